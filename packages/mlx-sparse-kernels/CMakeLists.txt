@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.27)
+project(mlx_sparse_kernels LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+find_package(nanobind CONFIG REQUIRED)
+
+function(ask_python variable)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" ${ARGN}
+    OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+
+ask_python(MLX_ROOT -m mlx --cmake-dir)
+ask_python(MLX_BUILT_AGAINST -c "import mlx.core\nprint(mlx.core.__version__)")
+# A build directory may outlive the environment that it was first configured in.
+unset(MLX_DIR CACHE)
+find_package(MLX CONFIG REQUIRED)
+# The macOS wheel names frameworks by their path inside Xcode, which may not be installed.
+set_target_properties(mlx PROPERTIES INTERFACE_LINK_LIBRARIES "")
+
+include_directories(csrc)
+set(WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
+
+file(GLOB SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/cpu/*.cpp csrc/primitives/*.cpp)
+# No STABLE_ABI: MLX's wheels lack it, and arrays cross between modules only if both agree.
+nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${SOURCES})
+target_compile_options(_ext PRIVATE ${WARNINGS})
+target_link_libraries(_ext PRIVATE mlx Threads::Threads)
+
+# Compiles the vector kernels once more, for one instruction set.
+function(add_instruction_set name)
+  add_library(simd_${name} OBJECT csrc/cpu/simd/kernels.cpp)
+  target_compile_definitions(simd_${name} PRIVATE KERNELS_FOR=${name}_kernels)
+  target_compile_options(simd_${name} PRIVATE ${WARNINGS} -ffp-contract=fast ${ARGN})
+  target_link_libraries(_ext PRIVATE simd_${name})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(baseline)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon)
+else()
+  message(FATAL_ERROR "MLX runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}.")
+endif()
+
+if(APPLE)
+  set_target_properties(_ext PROPERTIES INSTALL_RPATH "@loader_path/../mlx/lib")
+else()
+  set_target_properties(_ext PROPERTIES INSTALL_RPATH "$ORIGIN/../mlx/lib")
+endif()
+
+# In Python, so that it can be read before the extension is loaded against the wrong MLX.
+file(CONFIGURE OUTPUT _build_info.py CONTENT "MLX_VERSION = \"${MLX_BUILT_AGAINST}\"\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_build_info.py" DESTINATION mlx_sparse_kernels)
+install(TARGETS _ext LIBRARY DESTINATION mlx_sparse_kernels)

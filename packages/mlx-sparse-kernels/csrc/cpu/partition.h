@@ -1,0 +1,53 @@
+// Splitting a pattern into tasks of equal cost.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/types.h"
+
+namespace sparse::cpu {
+
+// Runs of whole rows, each about `grain` units long, where a row and a stored entry are one unit
+// each. A row belongs to the run in which it starts, so only the last row of a run can be long.
+class RowRuns {
+ public:
+  RowRuns(const Compressed& pattern, int64_t grain)
+      : pattern_(pattern), grain_(std::max<int64_t>(grain, 1)) {}
+
+  static int64_t units(const Compressed& pattern) {
+    return int64_t{pattern.indptr[pattern.rows]} + pattern.rows;
+  }
+
+  int64_t size() const { return ceil_div(units(pattern_), grain_); }
+
+  std::pair<int32_t, int32_t> operator[](int64_t run) const {
+    const int32_t begin = first_row_from(run * grain_, 0, pattern_.rows);
+    const int64_t limit = std::min<int64_t>(pattern_.rows, begin + grain_);
+    return {begin, first_row_from((run + 1) * grain_, begin, limit)};
+  }
+
+ private:
+  int32_t first_row_from(int64_t unit, int64_t low, int64_t high) const {
+    while (low < high) {
+      const int64_t middle = (low + high) / 2;
+      pattern_.indptr[middle] + middle < unit ? low = middle + 1 : high = middle;
+    }
+    return static_cast<int32_t>(low);
+  }
+
+  Compressed pattern_;
+  int64_t grain_;
+};
+
+inline Compressed slice_rows(Compressed pattern, int32_t begin, int32_t end) {
+  pattern.indptr += begin;
+  pattern.rows = end - begin;
+  return pattern;
+}
+
+// The rows of `count` used entries from `first` on. They are written to `buffer` unless the pattern
+// stores them.
+const int32_t* rows_of(const Entries& entries, int64_t first, int64_t count, int32_t* buffer);
+
+}  // namespace sparse::cpu

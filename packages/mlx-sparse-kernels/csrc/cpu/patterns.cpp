@@ -1,0 +1,152 @@
+#include "cpu/patterns.h"
+
+#include <atomic>
+#include <numeric>
+
+#include "cpu/partition.h"
+#include "cpu/thread_pool.h"
+
+namespace sparse::cpu {
+namespace {
+
+constexpr int64_t kBlock = 2048;
+
+// Copies the values for which is_faulty(position) is false and zeroes the rest.
+template <class Index, class Test>
+int32_t checked_copy(const Index* from, int64_t size, int32_t* out, Test is_faulty) {
+  std::atomic<bool> any{false};
+  parallel_ranges(size, 0.25, [&](int64_t begin, int64_t end) {
+    int faults = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      const bool faulty = is_faulty(i);
+      faults |= faulty;
+      out[i] = faulty ? 0 : static_cast<int32_t>(from[i]);
+    }
+    if (faults) any = true;
+  });
+  if (!any) return kNoFault;
+  int64_t first = 0;
+  while (first < size - 1 && !is_faulty(first)) ++first;
+  return static_cast<int32_t>(std::min<int64_t>(first, INT32_MAX));
+}
+
+// Calls body(first, count, rows, columns) on blocks of the used entries.
+template <class Body>
+void for_blocks(const Entries& entries, Body body) {
+  int32_t buffer[kBlock];
+  const int64_t used = used_entries(entries);
+  for (int64_t first = 0; first < used; first += kBlock) {
+    const int64_t count = std::min(kBlock, used - first);
+    body(first, count, rows_of(entries, first, count, buffer), entries.column + first);
+  }
+}
+
+// Calls visit(entry, key, other index) for the entries whose key is in [low, high), in order.
+template <class Visit>
+void for_keys(const Entries& entries, bool by_column, int32_t low, int32_t high, Visit visit) {
+  for_blocks(
+      entries, [&](int64_t first, int64_t count, const int32_t* keys, const int32_t* others) {
+        if (by_column) std::swap(keys, others);
+        // Listed without a branch, which shuffled keys would make unpredictable.
+        int32_t chosen[kBlock], size = 0;
+        for (int32_t i = 0; i < count; ++i) {
+          chosen[size] = i;
+          size += static_cast<uint32_t>(keys[i] - low) < static_cast<uint32_t>(high - low);
+        }
+        for (int32_t i = 0; i < size; ++i)
+          visit(first + chosen[i], keys[chosen[i]], others[chosen[i]]);
+      });
+}
+
+}  // namespace
+
+template <class Index>
+int32_t check_indices(const Index* indices, int64_t size, int64_t low, int64_t high, int32_t* out) {
+  const Index least = low, most = high;
+  return checked_copy(
+      indices, size, out, [=](int64_t i) { return (indices[i] < least) | (indices[i] > most); });
+}
+
+template <class Index>
+int32_t check_indptr(const Index* indptr, int64_t size, int64_t entries, int32_t* out) {
+  const int32_t fault = checked_copy(indptr, size, out, [=](int64_t i) {
+    const bool starts_well = i == 0 ? indptr[0] == 0 : indptr[i] >= indptr[i - 1];
+    return !starts_well || (i == size - 1 ? indptr[i] != entries : indptr[i] > entries);
+  });
+  if (fault != kNoFault) std::fill_n(out, size, 0);
+  return fault;
+}
+
+template int32_t check_indices(const int32_t*, int64_t, int64_t, int64_t, int32_t*);
+template int32_t check_indices(const int64_t*, int64_t, int64_t, int64_t, int32_t*);
+template int32_t check_indptr(const int32_t*, int64_t, int64_t, int32_t*);
+template int32_t check_indptr(const int64_t*, int64_t, int64_t, int32_t*);
+
+void expand_rows(const Entries& entries, int32_t* out) {
+  const int64_t used = used_entries(entries);
+  parallel_ranges(used, 1, [&](int64_t begin, int64_t end) {
+    rows_of(entries, begin, end - begin, out + begin);
+  });
+  std::fill(out + used, out + entries.size, 0);
+}
+
+Ordering ordering_of(const Entries& entries) {
+  int64_t previous = -1;
+  bool falls = false, repeats = false;
+  for_blocks(entries, [&](int64_t, int64_t count, const int32_t* rows, const int32_t* columns) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t position = int64_t{rows[i]} << 32 | columns[i];
+      falls |= position < previous;
+      repeats |= position == previous;
+      previous = position;
+    }
+  });
+  return falls ? kUnsorted : repeats ? kSorted : kSortedAndUnique;
+}
+
+void group_entries(const Entries& entries, bool by_column, const Grouping& out) {
+  const int64_t groups = by_column ? entries.columns : entries.rows, used = used_entries(entries);
+  // Each thread reads every entry but places only its own range of keys, so more gain little.
+  const int threads = std::min(threads_for(used), 8);
+  const auto on_each_thread = [&](auto visit) {
+    parallel_for(threads, threads, [&](int64_t part, int) {
+      for_keys(entries, by_column, groups * part / threads, groups * (part + 1) / threads, visit);
+    });
+  };
+
+  // A group's cursor ends where the next group starts, so the cursors become the offsets.
+  int32_t* cursors = out.indptr + 1;
+  std::fill_n(out.indptr, groups + 1, 0);
+  on_each_thread([&](int64_t, int32_t key, int32_t) { ++cursors[key]; });
+  std::exclusive_scan(cursors, cursors + groups, cursors, 0);
+  on_each_thread([&](int64_t entry, int32_t key, int32_t other) {
+    const int32_t at = cursors[key]++;
+    out.indices[at] = other;
+    out.order[at] = static_cast<int32_t>(entry);
+  });
+  std::fill(out.indices + used, out.indices + entries.size, 0);
+  std::iota(out.order + used, out.order + entries.size, static_cast<int32_t>(used));
+}
+
+void sort_groups(const Grouping& grouping, int32_t groups, uint64_t* scratch) {
+  const Compressed pattern{.indptr = grouping.indptr, .rows = groups};
+  const RowRuns runs(pattern, 16384);
+  parallel_for(runs.size(), threads_for(8.0 * RowRuns::units(pattern)), [&](int64_t run, int) {
+    const auto [first, last] = runs[run];
+    uint64_t* keys = scratch + grouping.indptr[first];
+    for (int32_t group = first; group < last; ++group) {
+      int32_t* indices = grouping.indices + grouping.indptr[group];
+      int32_t* order = grouping.order + grouping.indptr[group];
+      const int32_t size = grouping.indptr[group + 1] - grouping.indptr[group];
+      if (std::is_sorted(indices, indices + size)) continue;
+      for (int32_t i = 0; i < size; ++i) keys[i] = uint64_t(indices[i]) << 32 | uint32_t(order[i]);
+      std::sort(keys, keys + size);
+      for (int32_t i = 0; i < size; ++i) {
+        indices[i] = static_cast<int32_t>(keys[i] >> 32);
+        order[i] = static_cast<int32_t>(keys[i]);
+      }
+    }
+  });
+}
+
+}  // namespace sparse::cpu

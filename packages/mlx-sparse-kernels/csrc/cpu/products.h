@@ -1,0 +1,42 @@
+// Whole operations on values: each plans its work, shares it among the threads and calls the vector
+// kernels. No plan that changes the order of a sum depends on the number of threads.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/operand.h"
+
+namespace sparse::cpu {
+
+// A row-major result that is not empty.
+struct Result {
+  const Kernels& kernels;  // for the operands' value type
+  Extents batch;
+  char* data;
+};
+
+void spmm(const Compressed&, const Operand& x, const Operand& values, const Result&);
+
+// The same product, adding each entry to its row in turn. It needs no grouping by output row, but
+// each member of the batch runs on one thread.
+void scatter_spmm(
+    const Entries&, bool transposed, const Operand& x, const Operand& values, const Result&);
+
+void sddmm(const Entries&, const Operand& a, const Operand& b, const Result&);
+
+void segment_argmax(
+    const Compressed&, const Operand& x, const Operand& values, bool give_columns, const Result&);
+
+struct Relation {
+  Compressed pattern;
+  const int32_t* taps;  // stored like values
+  int32_t tap_count;
+};
+
+// The weights may have any strides.
+void relation_matmul(
+    const Relation&, const Operand& x, const Operand& weights, const Operand& bias, const Result&);
+
+// `a` has a row for each column of the pattern, and `b` one for each row.
+void relation_outer(const Relation&, const Operand& a, const Operand& b, const Result&);
+
+}  // namespace sparse::cpu

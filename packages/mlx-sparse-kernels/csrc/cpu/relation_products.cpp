@@ -1,0 +1,169 @@
+// Both products walk the output in blocks of rows and sort each block's pairs by tap. A tap's
+// weights are then used many times in a row while the block's rows stay in cache, and nothing of
+// size pairs x channels is ever stored.
+#include <cstring>
+
+#include "cpu/partition.h"
+#include "cpu/products.h"
+#include "cpu/scratch.h"
+#include "cpu/thread_pool.h"
+
+namespace sparse::cpu {
+namespace {
+
+// A dense multiply-add is this much cheaper than the sparse one that threads_for counts in.
+constexpr double kDenseCost = 0.125;
+
+struct Worker {
+  Scratch pairs, reals;
+};
+
+Channels channels_of(const Kernels& kernels, int64_t in, int64_t out) {
+  return {in * kernels.parts, out * kernels.parts, round_up(out * kernels.parts, kernels.lanes)};
+}
+
+// The rows whose sums take a fair part of a core's second-level cache.
+int64_t block_rows(const Kernels& kernels, const Channels& channels) {
+  return std::clamp<int64_t>((192 << 10) / (channels.padded_out * kernels.real_size), 192, 1024);
+}
+
+// Calls body(first row, end row, pairs) for equal blocks of at most `most` rows. The pairs' targets
+// count from the block's first row.
+template <class Body>
+void for_blocks(
+    const Relation& relation, std::pair<int32_t, int32_t> run, int64_t most, Scratch& scratch,
+    Body body) {
+  const Compressed& pattern = relation.pattern;
+  const auto tap_of = [&](int32_t p) {
+    return relation.taps[pattern.order ? pattern.order[p] : p];
+  };
+  const int64_t rows = run.second - run.first, blocks = ceil_div(rows, most);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int32_t begin = run.first + rows * block / blocks;
+    const int32_t end = run.first + rows * (block + 1) / blocks;
+    const int32_t first = pattern.indptr[begin];
+    const int64_t count = pattern.indptr[end] - first, slots = relation.tap_count + int64_t{2};
+
+    int32_t* starts = scratch.get<int32_t>(slots + 3 * count);
+    int32_t *sources = starts + slots, *targets = sources + count, *row_of = targets + count;
+    std::fill_n(starts, slots, 0);
+    for (int64_t i = 0; i < count; ++i) ++(starts + 2)[tap_of(first + i)];
+    for (int64_t tap = 2; tap < slots; ++tap) starts[tap] += starts[tap - 1];
+    if (count > 0)
+      rows_of({.indptr = pattern.indptr + begin, .rows = end - begin}, first, count, row_of);
+    // Each cursor ends where the next tap starts, which leaves `starts` as its name says.
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t at = (starts + 1)[tap_of(first + i)]++;
+      sources[at] = pattern.indices[first + i];
+      targets[at] = row_of[i];
+    }
+    body(begin, end, TapPairs{starts, sources, targets, relation.tap_count});
+  }
+}
+
+double work_of(const Relation& relation, const Channels& channels) {
+  return RowRuns::units(relation.pattern) * (8 + kDenseCost * channels.in * channels.padded_out);
+}
+
+}  // namespace
+
+void relation_matmul(
+    const Relation& relation, const Operand& x, const Operand& weights, const Operand& bias,
+    const Result& result) {
+  const Kernels& kernels = result.kernels;
+  const Channels channels = channels_of(kernels, weights.extent(-2), weights.extent(-1));
+  const int64_t tap_bytes = channels.in * channels.padded_out * kernels.real_size;
+  const auto panels = allocate(relation.tap_count * tap_bytes);
+
+  const int threads = threads_for(work_of(relation, channels));
+  const int64_t most_rows = block_rows(kernels, channels);
+  // Each run reads all the weights, so a small relation gets few runs.
+  const int64_t runs_per_thread =
+      std::clamp<int64_t>(relation.pattern.rows / most_rows / threads, 1, 16);
+  const RowRuns runs(
+      relation.pattern, ceil_div(RowRuns::units(relation.pattern), threads * runs_per_thread));
+  std::vector<Worker> workers(threads);
+
+  const char* packed = nullptr;
+  for (int64_t member = 0; member < count_of(result.batch); ++member) {
+    if (const char* taps = weights.member(result.batch, member); taps != packed) {
+      packed = taps;
+      parallel_ranges(relation.tap_count, tap_bytes / 4.0, [&](int64_t tap, int64_t end) {
+        for (; tap < end; ++tap) {
+          kernels.pack_weights(
+              taps + tap * weights.stride(-3) * kernels.value_size, weights.stride(-2),
+              weights.stride(-1), channels, panels.get() + tap * tap_bytes);
+        }
+      });
+    }
+    parallel_for(runs.size(), threads, [&](int64_t run, int id) {
+      Worker& worker = workers[id];
+      for_blocks(
+          relation, runs[run], most_rows, worker.pairs,
+          [&](int32_t begin, int32_t end, const TapPairs& pairs) {
+            const int64_t reals = (end - begin) * channels.padded_out + kMatmulPairs * channels.in;
+            const int64_t row = member * relation.pattern.rows + begin;
+            kernels.relation_matmul(
+                pairs, x.rows(result.batch, member), panels.get(),
+                bias.member(result.batch, member), channels, end - begin,
+                worker.reals.get(reals * kernels.real_size),
+                result.data + row * weights.extent(-1) * kernels.value_size);
+          });
+    });
+  }
+}
+
+void relation_outer(
+    const Relation& relation, const Operand& a, const Operand& b, const Result& result) {
+  const Kernels& kernels = result.kernels;
+  const Channels channels = channels_of(kernels, a.extent(-1), b.extent(-1));
+  const int64_t taps = relation.tap_count, units = RowRuns::units(relation.pattern);
+  const int64_t tap_reals = channels.in * channels.padded_out,
+                tap_bytes = tap_reals * kernels.real_size;
+
+  // Each run of rows has sums of its own, and is long enough to repay clearing and adding them.
+  const int64_t affordable = (32 << 20) / (taps * tap_bytes);
+  const int64_t wanted = std::clamp<int64_t>(std::min(units / (256 * taps), affordable), 1, 16);
+  const RowRuns runs(relation.pattern, ceil_div(units, wanted));
+  const auto sums = allocate(runs.size() * taps * tap_bytes);
+
+  // Few runs are also split by tap, which changes no sum.
+  const int threads = threads_for(work_of(relation, channels));
+  const int64_t groups = threads == 1 ? 1 : std::min(taps, ceil_div(4 * threads, wanted));
+  const int64_t scratch_bytes =
+      kOuterPairs * (channels.padded_out + channels.in) * kernels.real_size;
+  std::vector<Worker> workers(threads);
+
+  for (int64_t member = 0; member < count_of(result.batch); ++member) {
+    parallel_for(runs.size() * groups, threads, [&](int64_t task, int id) {
+      Worker& worker = workers[id];
+      const int64_t run = task / groups, group = task % groups;
+      const auto sums_of = [&](int64_t tap) { return sums.get() + (run * taps + tap) * tap_bytes; };
+      for (int64_t tap = group; tap < taps; tap += groups) std::memset(sums_of(tap), 0, tap_bytes);
+      for_blocks(
+          relation, runs[run], block_rows(kernels, channels), worker.pairs,
+          [&](int32_t begin, int32_t, const TapPairs& pairs) {
+            Rows block = b.rows(result.batch, member);
+            block.data =
+                static_cast<const char*>(block.data) + begin * block.stride * kernels.value_size;
+            for (int64_t tap = group; tap < taps; tap += groups) {
+              const int32_t first = pairs.starts[tap];
+              kernels.relation_outer(
+                  pairs.sources + first, pairs.targets + first, pairs.starts[tap + 1] - first,
+                  a.rows(result.batch, member), block, channels, worker.reals.get(scratch_bytes),
+                  sums_of(tap));
+            }
+          });
+    });
+    const int64_t out_bytes = a.extent(-1) * b.extent(-1) * kernels.value_size;
+    parallel_ranges(taps, kDenseCost * runs.size() * tap_reals, [&](int64_t tap, int64_t end) {
+      for (; tap < end; ++tap) {
+        kernels.finish_outer(
+            sums.get() + tap * tap_bytes, runs.size(), taps * tap_reals, channels,
+            result.data + (member * taps + tap) * out_bytes);
+      }
+    });
+  }
+}
+
+}  // namespace sparse::cpu

@@ -1,0 +1,224 @@
+#include "primitives/product.h"
+
+#include <cstring>
+
+#include "cpu/scratch.h"
+#include "mlx/backend/cpu/encoder.h"
+
+namespace sparse {
+namespace {
+
+cpu::ValueType to_cpu(mx::Dtype dtype) {
+  if (dtype == mx::float16) return cpu::ValueType::float16;
+  if (dtype == mx::bfloat16) return cpu::ValueType::bfloat16;
+  if (dtype == mx::float64) return cpu::ValueType::float64;
+  return dtype == mx::complex64 ? cpu::ValueType::complex64 : cpu::ValueType::float32;
+}
+
+cpu::Operand to_cpu(const array& a, int core_rank) {
+  return {
+      data_of<char>(a),
+      static_cast<int>(a.itemsize()),
+      {a.shape().begin(), a.shape().end()},
+      {a.strides().begin(), a.strides().end()},
+      core_rank};
+}
+
+}  // namespace
+
+const cpu::Operand& Launch::operator[](size_t i) const {
+  static const cpu::Operand& left_out = *new cpu::Operand;
+  return i < operands.size() ? operands[i] : left_out;
+}
+
+mx::Dtype value_type(const char* operation, const Arrays& operands) {
+  const mx::Dtype dtype = mx::result_type(operands);
+  if (!mx::issubdtype(dtype, mx::inexact)) {
+    fail<TypeError>(
+        operation, "values must be float32, float16, bfloat16, float64 or complex64 but are ",
+        dtype, ".");
+  }
+  return dtype;
+}
+
+array Product::make(const std::shared_ptr<Product>& primitive, Arrays operands) {
+  const mx::Dtype dtype = value_type(primitive->name(), operands);
+  mx::Shape shape = primitive->result_shape(operands);
+  const Sparsity& sparsity = primitive->sparsity_;
+  Arrays inputs = sparsity.arrays();
+  if (primitive->uses_grouping()) {
+    const Arrays& grouping = sparsity.pattern->grouped(sparsity.transposed);
+    inputs.insert(inputs.end(), grouping.begin(), grouping.end());
+  }
+  for (array& operand : operands) inputs.push_back(mx::astype(operand, dtype, primitive->stream()));
+  return array(std::move(shape), primitive->result_type(dtype), primitive, std::move(inputs));
+}
+
+void Product::expect(
+    const Arrays& operands, int operand, int axis, int length, const char* what) const {
+  if (operands[operand].shape(axis) == length) return;
+  fail(
+      name(), parameters()[operand].name, " must have ", length, " ", what, " but has shape ",
+      describe(operands[operand].shape()), ".");
+}
+
+mx::Shape Product::batch_shape(const Arrays& operands) const {
+  mx::Shape batch;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto& [label, core_rank, _] = parameters()[i];
+    const mx::Shape& shape = operands[i].shape();
+    if (std::ssize(shape) < core_rank) {
+      fail(
+          name(), label, " must have at least ", core_rank, core_rank == 1 ? " axis" : " axes",
+          " but has shape ", describe(shape), ".");
+    }
+    const mx::Shape leading(shape.begin(), shape.end() - core_rank);
+    try {
+      batch = mx::broadcast_shapes(batch, leading);
+    } catch (const std::invalid_argument&) {
+      fail(
+          name(), "batch axes must broadcast, but ", label, " has ", describe(leading), " against ",
+          describe(batch), ".");
+    }
+  }
+  return batch;
+}
+
+mx::Shape Product::result_shape(const Arrays& operands) const {
+  mx::Shape shape = batch_shape(operands);
+  for (int extent : core_shape(operands)) shape.push_back(extent);
+  double elements = 1;
+  for (int extent : shape) elements *= extent;
+  if (elements > 0x1p48) {
+    fail<std::overflow_error>(name(), "a result of shape ", describe(shape), " is too large.");
+  }
+  return shape;
+}
+
+std::vector<mx::Shape> Product::output_shapes(const Arrays& inputs) {
+  return {result_shape(operands_of(inputs))};
+}
+
+bool Product::is_equivalent(const mx::Primitive& other) const {
+  const auto& theirs = static_cast<const Product&>(other);
+  return sparsity_.layout() == theirs.sparsity_.layout() &&
+         sparsity_.transposed == theirs.sparsity_.transposed &&
+         sparsity_.tap_count == theirs.sparsity_.tap_count && reads_rows_ == theirs.reads_rows_;
+}
+
+void Product::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+  array& out = outputs[0];
+  allocate_output(out);
+  if (out.size() == 0) return;
+
+  const auto indices = [&](int i) { return data_of<const int32_t>(inputs[i]); };
+  const int grouping = uses_grouping() ? first_operand() - 3 : 0;
+  Launch launch{
+      .entries = sparsity_.layout().entries(indices(0), indices(1)),
+      .by_row =
+          {{indices(grouping), indices(grouping + 1),
+            uses_grouping() ? indices(grouping + 2) : nullptr, sparsity_.rows(),
+            sparsity_.columns()},
+           sparsity_.taps ? indices(2) : nullptr,
+           sparsity_.tap_count},
+      .transposed = sparsity_.transposed};
+
+  // Copies can be as large as an operand. Allocated here, a failure raises in the caller's thread.
+  const Arrays operands = operands_of(inputs);
+  std::vector<std::shared_ptr<char>> copies;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    launch.operands.push_back(to_cpu(operands[i], parameters()[i].core_rank));
+    const int64_t bytes = parameters()[i].any_strides ? 0 : launch.operands[i].packed_bytes();
+    copies.push_back(bytes > 0 ? cpu::allocate(bytes) : nullptr);
+  }
+
+  const mx::Shape batch = batch_shape(operands);
+  cpu::Result result{
+      cpu::kernels(to_cpu(operands[0].dtype())), {batch.begin(), batch.end()}, out.data<char>()};
+  mx::cpu::get_command_encoder(stream()).dispatch(
+      [kernel = kernel(), launch = std::move(launch), copies = std::move(copies),
+       result = std::move(result), bytes = out.nbytes()]() mutable {
+        try {
+          for (size_t i = 0; i < copies.size(); ++i) {
+            if (copies[i]) launch.operands[i] = launch.operands[i].packed(copies[i].get());
+          }
+          kernel(launch, result);
+        } catch (...) {
+          // Out of scratch memory. An exception here can be lost or hang MLX, so leave NaN, which
+          // is all ones in every value type.
+          std::memset(result.data, 0xff, bytes);
+        }
+      });
+}
+
+array Product::tangent_from(
+    const Sparsity& sparsity, Arrays operands, int operand, const array& tangent) {
+  operands[operand] = tangent;
+  return apply(sparsity, operands);
+}
+
+Arrays Product::jvp(
+    const Arrays& primals, const Arrays& tangents, const std::vector<int>& argnums) {
+  const Sparsity sparsity = sparsity_.rebound(primals);
+  const Arrays operands = operands_of(primals);
+  std::optional<array> total;
+  for (size_t i = 0; i < argnums.size(); ++i) {
+    const array term = tangent_from(sparsity, operands, argnums[i] - first_operand(), tangents[i]);
+    total = total ? mx::add(*total, term, stream()) : term;
+  }
+  return {mx::broadcast_to(*total, result_shape(operands), stream())};
+}
+
+array Product::precise_sum(const array& a, const std::vector<int>& axes) {
+  if (axes.empty()) return a;
+  const array wide = mx::astype(a, mx::promote_types(a.dtype(), mx::float32), stream());
+  return mx::astype(mx::sum(wide, axes, true, stream()), a.dtype(), stream());
+}
+
+Arrays Product::vjp(
+    const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+    const Arrays&) {
+  const Sparsity sparsity = sparsity_.rebound(primals);
+  const Arrays operands = operands_of(primals);
+  Arrays results;
+  for (int argnum : argnums) {
+    const array full = cotangent_of(sparsity, operands, argnum - first_operand(), cotangents[0]);
+    const mx::Shape& shape = primals[argnum].shape();
+    const int extra = full.ndim() - shape.size();
+    std::vector<int> leading, broadcast;
+    for (int axis = 0; axis < std::ssize(full.shape()); ++axis) {
+      if (axis < extra) leading.push_back(axis);
+      if (axis < extra || shape[axis - extra] != full.shape(axis)) broadcast.push_back(axis);
+    }
+    const array summed = precise_sum(full, broadcast);
+    results.push_back(extra > 0 ? mx::squeeze(summed, leading, stream()) : summed);
+  }
+  return results;
+}
+
+std::pair<Arrays, std::vector<int>> Product::vmap(
+    const Arrays& inputs, const std::vector<int>& axes) {
+  const auto operand_axes = axes.begin() + first_operand();
+  if (std::any_of(axes.begin(), operand_axes, [](int axis) { return axis >= 0; })) {
+    return map_slices(inputs, axes, stream(), [&](const Arrays& slices) {
+      return Arrays{apply(sparsity_.rebound(slices), operands_of(slices))};
+    });
+  }
+
+  // The mapped axis becomes the first batch axis, ahead of all that any operand has.
+  Arrays operands = operands_of(inputs);
+  const auto batch_rank = [&](size_t i) {
+    return static_cast<int>(operands[i].ndim()) - parameters()[i].core_rank -
+           (operand_axes[i] >= 0);
+  };
+  int rank = 0;
+  for (size_t i = 0; i < operands.size(); ++i) rank = std::max(rank, batch_rank(i));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (operand_axes[i] < 0) continue;
+    operands[i] = mx::moveaxis(operands[i], operand_axes[i], 0, stream());
+    while (batch_rank(i) < rank) operands[i] = mx::expand_dims(operands[i], 1, stream());
+  }
+  return {{apply(sparsity_.rebound(inputs), operands)}, {0}};
+}
+
+}  // namespace sparse

@@ -1,0 +1,43 @@
+#include "primitives/sparsity.h"
+
+#include "primitives/structure.h"
+
+namespace sparse {
+
+cpu::Entries Layout::entries(const int32_t* outer, const int32_t* inner) const {
+  return {compressed ? outer : nullptr, compressed ? nullptr : outer, inner, rows, columns, size};
+}
+
+Pattern::Pattern(array outer, array inner, bool compressed, int32_t rows, int32_t columns)
+    : outer_(std::move(outer)),
+      inner_(std::move(inner)),
+      layout_{compressed, rows, columns, inner_.shape(0)} {}
+
+const Arrays& Pattern::grouped(bool by_column) const {
+  std::lock_guard lock(mutex_);
+  Arrays& grouping = groupings_[by_column];
+  if (grouping.empty()) {
+    const Arrays built = group_entries(*this, by_column, false, {});
+    if (!is_traced(built)) settle(built);
+    grouping = built;
+  }
+  return grouping;
+}
+
+Arrays Sparsity::arrays() const {
+  Arrays arrays{pattern->outer(), pattern->inner()};
+  if (taps) arrays.push_back(*taps);
+  return arrays;
+}
+
+Sparsity Sparsity::rebound(const Arrays& inputs) const {
+  Sparsity result = *this;
+  if (inputs[0].id() != pattern->outer().id() || inputs[1].id() != pattern->inner().id()) {
+    result.pattern = std::make_shared<Pattern>(
+        inputs[0], inputs[1], layout().compressed, layout().rows, layout().columns);
+  }
+  if (taps) result.taps = inputs[2];
+  return result;
+}
+
+}  // namespace sparse

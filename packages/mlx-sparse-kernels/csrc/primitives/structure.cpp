@@ -1,0 +1,163 @@
+#include "primitives/structure.h"
+
+#include "cpu/coordinates.h"
+#include "cpu/patterns.h"
+#include "primitives/builder.h"
+
+namespace sparse {
+namespace {
+
+// Runs check(pointer, size, out) on indices of any integer type.
+template <class Check>
+Arrays build_check(
+    const char* name, const array& source, std::vector<int64_t> parameters, Check check,
+    mx::StreamOrDevice stream_or_device) {
+  const mx::Stream stream = cpu_stream(stream_or_device);
+  array indices = source;
+  if (indices.dtype() == mx::uint64) {
+    // Above 2^63 the cast below would turn an index that is too large into a small negative one.
+    indices = mx::minimum(indices, array(INT64_MAX, mx::uint64), stream);
+  }
+  const bool wide = indices.dtype() != mx::int32;
+  if (wide) indices = mx::astype(indices, mx::int64, stream);
+  return build(
+      {.name = name,
+       .parameters = std::move(parameters),
+       .shapes = {source.shape(), {}},
+       .kernel =
+           [=, size = source.size()](const Buffers& b) {
+             *b.out(1) =
+                 wide ? check(b.in<int64_t>(0), size, b.out(0)) : check(b.in(0), size, b.out(0));
+           }},
+      {indices}, stream);
+}
+
+// Runs kernel(entries, buffers) on a pattern.
+template <class Kernel>
+Arrays build_from(const Pattern& pattern, Recipe recipe, Kernel kernel, mx::StreamOrDevice stream) {
+  const Layout layout = pattern.layout();
+  recipe.parameters.insert(
+      recipe.parameters.end(), {layout.compressed, layout.rows, layout.columns});
+  recipe.kernel = [=](const Buffers& b) { kernel(layout.entries(b.in(0), b.in(1)), b); };
+  return build(recipe, {pattern.outer(), pattern.inner()}, stream);
+}
+
+cpu::Coordinates coordinates_in(const Buffers& b, int first_input, int32_t capacity) {
+  return {
+      b.in<cpu::Coordinate>(first_input), capacity,
+      std::clamp(*b.in(first_input + 1), 0, capacity)};
+}
+
+}  // namespace
+
+Arrays check_indices(const array& indices, int32_t low, int32_t high, mx::StreamOrDevice stream) {
+  const auto check = [=](const auto* from, int64_t size, int32_t* out) {
+    return cpu::check_indices(from, size, low, high, out);
+  };
+  return build_check("check_indices", indices, {low, high}, check, stream);
+}
+
+Arrays check_indptr(const array& indptr, int32_t entries, mx::StreamOrDevice stream) {
+  const auto check = [=](const auto* from, int64_t size, int32_t* out) {
+    return cpu::check_indptr(from, size, entries, out);
+  };
+  return build_check("check_indptr", indptr, {entries}, check, stream);
+}
+
+array expand_rows(const Pattern& pattern, mx::StreamOrDevice stream) {
+  if (!pattern.layout().compressed) return pattern.outer();
+  return build_from(
+      pattern, {.name = "expand_rows", .shapes = {pattern.inner().shape()}},
+      [](const cpu::Entries& entries, const Buffers& b) { cpu::expand_rows(entries, b.out(0)); },
+      stream)[0];
+}
+
+array ordering(const Pattern& pattern, mx::StreamOrDevice stream) {
+  return build_from(
+      pattern, {.name = "ordering", .shapes = {mx::Shape{}}},
+      [](const cpu::Entries& entries, const Buffers& b) { *b.out(0) = cpu::ordering_of(entries); },
+      stream)[0];
+}
+
+Arrays group_entries(const Pattern& pattern, bool by_column, bool sort, mx::StreamOrDevice stream) {
+  const Layout& layout = pattern.layout();
+  const int32_t groups = by_column ? layout.columns : layout.rows;
+  const int offsets = axis_length("compress", "the row offsets", groups + int64_t{1});
+  // Entries that arrive row by row are sorted within each column already.
+  sort = sort && !(layout.compressed && by_column);
+  return build_from(
+      pattern,
+      {.name = "group_entries",
+       .parameters = {by_column, sort},
+       .shapes = {{offsets}, {layout.size}, {layout.size}},
+       .scratch_bytes = sort ? layout.size * int64_t{sizeof(uint64_t)} : 0},
+      [=](const cpu::Entries& entries, const Buffers& b) {
+        const cpu::Grouping grouping{b.out(0), b.out(1), b.out(2)};
+        cpu::group_entries(entries, by_column, grouping);
+        if (sort) cpu::sort_groups(grouping, groups, static_cast<uint64_t*>(b.scratch));
+      },
+      stream);
+}
+
+Arrays hash_coordinates(
+    const array& coords, const array& active, Triple stride, mx::StreamOrDevice stream) {
+  const int32_t capacity = coords.shape(0);
+  if (capacity > cpu::kMaxCoordinates) {
+    fail<std::overflow_error>(
+        "hash_coordinates", "takes at most ", cpu::kMaxCoordinates, " rows but got ", capacity,
+        ".");
+  }
+  return build(
+      {.name = "hash_coordinates",
+       .parameters = {stride[0], stride[1], stride[2]},
+       .shapes = {{static_cast<int>(cpu::table_size(capacity))}, {capacity, 4}, {capacity}, {1}},
+       .kernel =
+           [=](const Buffers& b) {
+             *b.out(3) = cpu::hash_coordinates(
+                 coordinates_in(b, 0, capacity), stride, b.out(0), b.out<cpu::Coordinate>(1),
+                 b.out(2));
+           }},
+      {coords, active}, stream);
+}
+
+array find_neighbors(
+    const array& table, const array& hashed, const array& outputs, const array& active,
+    Triple stride, const array& offsets, mx::StreamOrDevice stream) {
+  const int32_t rows = outputs.shape(0), taps = offsets.shape(0);
+  axis_length("map_kernel", "output rows times taps", int64_t{rows} * taps);
+  return build(
+      {.name = "find_neighbors",
+       .parameters = {stride[0], stride[1], stride[2]},
+       .shapes = {{rows, taps}},
+       .kernel =
+           [=, words = table.shape(0)](const Buffers& b) {
+             cpu::find_neighbors(
+                 {b.in(0), words, b.in<cpu::Coordinate>(1)}, coordinates_in(b, 2, rows), stride,
+                 b.in<Triple>(4), taps, b.out(0));
+           }},
+      {table, hashed, outputs, active, offsets}, stream)[0];
+}
+
+array count_neighbors(const array& neighbors, mx::StreamOrDevice stream) {
+  const int32_t rows = neighbors.shape(0), taps = neighbors.shape(1);
+  return build(
+      {.name = "count_neighbors",
+       .shapes = {{rows + 1}},
+       .kernel = [=](const Buffers& b) { cpu::count_neighbors(b.in(0), rows, taps, b.out(0)); }},
+      {neighbors}, stream)[0];
+}
+
+Arrays list_neighbors(
+    const array& neighbors, const array& indptr, int32_t capacity, mx::StreamOrDevice stream) {
+  const int32_t rows = neighbors.shape(0), taps = neighbors.shape(1);
+  return build(
+      {.name = "list_neighbors",
+       .shapes = {{capacity}, {capacity}},
+       .kernel =
+           [=](const Buffers& b) {
+             cpu::list_neighbors(b.in(0), b.in(1), rows, taps, capacity, b.out(0), b.out(1));
+           }},
+      {neighbors, indptr}, stream);
+}
+
+}  // namespace sparse

@@ -1,0 +1,54 @@
+"""Differentiable sparse primitives for MLX."""
+
+from importlib.metadata import version as _version
+
+from . import _mlx_check  # noqa: F401  (must run before the extension loads)
+from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
+from ._container import Container, pack, unpack
+from ._coordinates import CoordinateTable, hash_coordinates, map_kernel
+from ._operations import relation_matmul, relation_outer, sddmm, segment_argmax, segment_max, spmm
+from ._pattern import Pattern
+from ._relation import Relation
+from ._runtime import (
+    available_instruction_sets,
+    get_instruction_set,
+    get_num_threads,
+    set_instruction_set,
+    set_num_threads,
+)
+from ._structure import Parts, Structure
+from ._transforms import compile, jvp, vjp
+
+__version__ = _version("mlx-sparse-kernels")
+
+__all__ = [
+    "Container",
+    "CoordinateTable",
+    "FrozenArray",
+    "Parts",
+    "Pattern",
+    "Relation",
+    "Structure",
+    "array_id",
+    "as_indices",
+    "as_values",
+    "available_instruction_sets",
+    "compile",
+    "get_instruction_set",
+    "get_num_threads",
+    "hash_coordinates",
+    "is_traced",
+    "jvp",
+    "map_kernel",
+    "pack",
+    "relation_matmul",
+    "relation_outer",
+    "sddmm",
+    "segment_argmax",
+    "segment_max",
+    "set_instruction_set",
+    "set_num_threads",
+    "spmm",
+    "unpack",
+    "vjp",
+]

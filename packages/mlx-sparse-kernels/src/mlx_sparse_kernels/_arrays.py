@@ -1,0 +1,93 @@
+"""Taking arrays in, and telling them apart."""
+
+from typing import Any, TypeAlias
+
+import mlx.core as mx
+import numpy as np
+
+from . import _ext
+
+StreamOrDevice: TypeAlias = mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType | None
+
+INT32_MAX = 2**31 - 1
+
+
+def array_id(array: mx.array) -> int:
+    """The identity of the underlying MLX array, for as long as that is alive.
+
+    Unlike `id`, it changes with an in-place edit and is shared by all handles on one array.
+    """
+    return _ext.array_id(array)
+
+
+def is_traced(*arrays: mx.array) -> bool:
+    """Whether any depends on an argument of `mx.compile` or a mapped input of `mx.vmap`.
+
+    Such an array cannot be read on the host.
+    """
+    return _ext.is_traced(arrays)
+
+
+class FrozenArray:
+    """Holds an array as it is now, whatever is later done in place to it or to `array`."""
+
+    __slots__ = ("_handle", "_kept")
+
+    def __init__(self, array: mx.array) -> None:
+        self._kept = _ext.alias(array)
+        self._handle = _ext.alias(array)
+
+    @property
+    def array(self) -> mx.array:
+        if _ext.array_id(self._handle) != _ext.array_id(self._kept):
+            self._handle = _ext.alias(self._kept)
+        return self._handle
+
+
+def _to_numpy(value: Any, operation: str, name: str) -> np.ndarray[Any, Any]:
+    try:
+        host = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"[{operation}] {name} is not a regular array: {error}") from None
+    if any(extent > INT32_MAX for extent in host.shape):
+        raise OverflowError(f"[{operation}] {name} has shape {host.shape}, beyond MLX's limit.")
+    return host.astype(host.dtype.newbyteorder("="), copy=False)
+
+
+def as_indices(value: Any, operation: str, name: str) -> mx.array:
+    """An MLX array of integers. One that is given comes back as it is; no value ever wraps.
+
+    `operation` and `name` are for error messages.
+    """
+    if isinstance(value, mx.array):
+        if mx.issubdtype(value.dtype, mx.integer):
+            return value
+        found = str(value.dtype)
+    else:
+        host = _to_numpy(value, operation, name)
+        typed = isinstance(value, np.ndarray)
+        if host.dtype.kind in "iu" or (host.size == 0 and not typed):
+            narrow = not typed and np.all((host >= -INT32_MAX) & (host <= INT32_MAX))
+            return mx.array(host.astype(np.int32) if narrow else host)
+        if host.dtype == object and host.size and all(type(item) is int for item in host.flat):
+            raise ValueError(f"[{operation}] {name} holds {max(host.flat, key=abs)}, beyond int64.")
+        found = type(value).__name__ if host.dtype == object else str(host.dtype)
+    raise TypeError(f"[{operation}] {name} must hold integers but holds {found}.")
+
+
+def as_values(value: Any, operation: str, name: str) -> mx.array:
+    """An MLX array of numbers. NumPy's double precision narrows to single, as in `mx.array`.
+
+    `operation` and `name` are for error messages.
+    """
+    if isinstance(value, mx.array):
+        return value
+    host = _to_numpy(value, operation, name)
+    if host.dtype.kind == "c":
+        return mx.array(host.astype(np.complex64, copy=False))
+    if host.dtype.kind == "f" and host.dtype.itemsize > 4:
+        return mx.array(host.astype(np.float32))
+    if host.dtype.kind in "biuf":
+        return mx.array(host)
+    found = type(value).__name__ if host.dtype == object else f"an array of {host.dtype}"
+    raise TypeError(f"[{operation}] {name} must be an array of numbers but is {found}.")

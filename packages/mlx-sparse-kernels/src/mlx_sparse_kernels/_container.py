@@ -1,0 +1,143 @@
+"""The base of sparse values that pass through MLX's transforms.
+
+Only a tuple subclass keeps its type through `mx.grad`, `mx.vmap` and `mx.compile`, which rebuild it
+as `cls(children)`. They refuse leaves that are not arrays and would zero integer ones, but leave a
+dict's keys alone. So a container is `((values, {structure: ()}),)`. The values stay out of the
+dict because `mx.grad` fills dicts in place.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, Self, TypeVar
+
+import mlx.core as mx
+
+from ._structure import Structure
+
+_C = TypeVar("_C", bound="Container")
+
+_OPERATORS = {
+    "add": "+", "radd": "+", "mul": "*", "rmul": "*", "contains": "in",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
+
+
+class _Opaque(tuple[Any, ...]):
+    """A tuple that MLX can walk and that nobody can use as one by mistake."""
+
+    __slots__ = ()
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+
+    def _refuse(self, use: str) -> NoReturn:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        # MLX's optimizers measure every tuple when they resume from a saved state.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("mlx."):
+            self._refuse("len()")
+        return tuple.__len__(self)
+
+    def __bool__(self) -> bool:
+        self._refuse("bool()")
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        self._refuse("conversion to a NumPy array")
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.__reduce__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._refuse("pickling")
+
+
+def _refusal(use: str) -> Callable[..., NoReturn]:
+    def method(self: _Opaque, *args: object) -> NoReturn:
+        self._refuse(use)
+
+    return method
+
+
+for _name, _symbol in _OPERATORS.items():
+    setattr(_Opaque, f"__{_name}__", _refusal(f"`{_symbol}`"))
+for _name in ("count", "index"):
+    setattr(_Opaque, _name, _refusal(f"{_name}()"))
+
+_NOT_A_ROW = (
+    "A[0] and iteration do not give the rows of a sparse value: they serve MLX's tree functions. "
+    "For a row of a sparse array write A[0, :], and for one of a SparseTensor x.feats[0]."
+)
+
+
+class _Contents(_Opaque):
+    """What `container[0]` gives, as `tree_map` requires."""
+
+    __slots__ = ()
+
+    def _refuse(self, use: str) -> NoReturn:
+        raise TypeError(_NOT_A_ROW)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_NOT_A_ROW)
+
+    def __repr__(self) -> str:
+        return f"<{_NOT_A_ROW}>"
+
+
+for _name in ("sub", "rsub", "truediv", "rtruediv", "matmul", "rmatmul", "neg", "float"):
+    setattr(_Contents, f"__{_name}__", _refusal(_name))
+
+
+class Container(_Opaque):
+    """One array of values on a `Structure`, which stock MLX transforms treat as a tree.
+
+    Gradients and mapped results keep the type and the structure. Subclasses build instances with
+    `pack` and read them with `unpack`. One with a constructor of its own must pass a lone
+    positional argument to this one, because that is how MLX rebuilds it.
+
+    Whatever a tuple would do, such as `+`, `==` or `len`, raises until a subclass defines it.
+    """
+
+    __slots__ = ()
+
+    #: Ends the message of an unsupported operation by saying what to write instead.
+    advice = "Work on its values instead."
+
+    def __new__(cls, children: Iterable[Any]) -> Self:
+        # Not validated further: optimizers put their state where the values were.
+        parts = () if isinstance(children, mx.array | Container) else _as_tuple(children)
+        if len(parts) != 1 or type(parts[0]) is not _Contents:
+            raise TypeError(f"{cls.__name__}() is missing arguments; see help({cls.__name__}).")
+        for structure in tuple.__getitem__(parts[0], 1):
+            structure._has_escaped()
+        return tuple.__new__(cls, parts)
+
+    def _refuse(self, use: str) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} does not support {use}. {self.advice}")
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is not int or index != 0:
+            self._refuse(f"the index {index!r}")
+        return tuple.__getitem__(self, 0)
+
+    def __repr__(self) -> str:
+        values, keys = tuple.__getitem__(self, 0)
+        return f"{type(self).__name__}({values!r}, {next(iter(keys))!r})"
+
+
+def _as_tuple(children: Any) -> tuple[Any, ...]:
+    return (
+        tuple(children) if isinstance(children, Iterable) and not hasattr(children, "shape") else ()
+    )
+
+
+def pack(cls: type[_C], values: mx.array, structure: Structure) -> _C:
+    """A container of that class. Whether the values fit the structure is the caller's to check."""
+    return tuple.__new__(cls, (tuple.__new__(_Contents, (values, {structure: ()})),))
+
+
+def unpack(container: Container) -> tuple[mx.array, Any]:
+    """The values and the structure. Raises if the structure has escaped from a trace."""
+    values, (structure,) = tuple.__getitem__(container, 0)
+    structure.require_usable()
+    return values, structure

@@ -1,0 +1,180 @@
+"""Hashing (batch, x, y, z) coordinates, and mapping a kernel over them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from . import _ext
+from ._arrays import INT32_MAX, FrozenArray, StreamOrDevice, as_indices, is_traced
+from ._checks import Checked, as_size, check_range
+from ._pattern import trusted
+from ._relation import Relation, trusted_relation
+from ._structure import Structure, all_of
+
+
+def _as_stride(stride: int | Sequence[int], operation: str) -> tuple[int, ...]:
+    steps = tuple(stride) if isinstance(stride, Sequence) else (stride,) * 3
+    if len(steps) != 3:
+        raise ValueError(f"[{operation}] stride must be one integer or three but is {stride}.")
+    return tuple(as_size(step, operation, "stride", least=1) for step in steps)
+
+
+def _as_rows(value: Any, width: int, operation: str, name: str) -> mx.array:
+    rows = as_indices(value, operation, name)
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise ValueError(f"[{operation}] {name} must have shape (N, {width}) but has {rows.shape}.")
+    return rows
+
+
+def _narrow(rows: mx.array, operation: str, name: str, stream: StreamOrDevice) -> Checked:
+    if rows.dtype == mx.int32:
+        return Checked(rows, None)
+    return check_range(rows, -INT32_MAX - 1, INT32_MAX, operation, name, stream)
+
+
+class CoordinateTable(Structure):
+    """Distinct coordinates in a hash table. Build one with `hash_coordinates`.
+
+    If they are traced their number is not known, so there is a row for each one given and
+    `active_rows` says how many are in use. Otherwise there is no padding unless asked for.
+    """
+
+    _words: mx.array
+    _coords: FrozenArray
+    _active: FrozenArray
+    _inverse: FrozenArray
+
+    def __init__(self) -> None:
+        raise TypeError("Build a CoordinateTable with hash_coordinates.")
+
+    @property
+    def coords(self) -> mx.array:
+        """int32 (capacity, 4), by first appearance. Padding rows are zero."""
+        self.require_usable()
+        return self._coords.array
+
+    @property
+    def active_rows(self) -> mx.array:
+        """int32 (1,)."""
+        self.require_usable()
+        return self._active.array
+
+    @property
+    def inverse(self) -> mx.array:
+        """For each row that was hashed, its row in `coords`; -1 for padding."""
+        self.require_usable()
+        return self._inverse.array
+
+    @property
+    def capacity(self) -> int:
+        return self._coords.array.shape[0]
+
+    def lookup(self, queries: Any, *, stream: StreamOrDevice = None) -> mx.array:
+        """The row of each (N, 4) query in `coords`, or -1."""
+        queries = _as_rows(queries, 4, "lookup", "queries")
+        narrow = queries.astype(mx.int32)
+        everything = mx.array([queries.shape[0]], mx.int32)
+        rows = self._neighbors(narrow, everything, (1, 1, 1), mx.zeros((1, 3), mx.int32), stream)
+        if queries.dtype != mx.int32:
+            fits = (narrow.astype(queries.dtype) == queries) & ((narrow < 0) == (queries < 0))
+            rows = mx.where(mx.all(fits, axis=1, keepdims=True), rows, -1)
+        return rows[:, 0]
+
+    def __repr__(self) -> str:
+        return f"CoordinateTable(capacity={self.capacity})"
+
+    def _neighbors(
+        self,
+        centres: mx.array,
+        active: mx.array,
+        stride: Sequence[int],
+        offsets: mx.array,
+        stream: StreamOrDevice,
+    ) -> mx.array:
+        return _ext.find_neighbors(
+            self._words, self.coords, centres, active, stride, offsets, stream
+        )
+
+
+def hash_coordinates(
+    coords: Any,
+    *,
+    active_rows: Any = None,
+    stride: int | Sequence[int] = 1,
+    keep_capacity: bool = False,
+    stream: StreamOrDevice = None,
+) -> CoordinateTable:
+    """Hash the distinct values of (batch, floor(xyz / stride)).
+
+    Args:
+        coords: (N, 4) integers that fit in int32. They may repeat.
+        active_rows: How many leading rows count, as an array of one integer. The rest are ignored.
+        keep_capacity: Pad the result to N rows even where its exact size is known.
+    """
+    operation = "hash_coordinates"
+    coords = _as_rows(coords, 4, operation, "coords")
+    steps = _as_stride(stride, operation)
+    capacity = coords.shape[0]
+    active = Checked(mx.array([capacity], mx.int32), None)
+    if active_rows is not None:
+        active_rows = as_indices(active_rows, operation, "active_rows")
+        if active_rows.size != 1:
+            raise ValueError(
+                f"[{operation}] active_rows must be one integer but has shape {active_rows.shape}."
+            )
+        active = check_range(active_rows.reshape(1), 0, capacity, operation, "active_rows", stream)
+        if coords.dtype != mx.int32:
+            coords = mx.where(mx.arange(capacity)[:, None] < active.array, coords, 0)
+    narrow = _narrow(coords, operation, "coords", stream)
+
+    arrays = _ext.hash_coordinates(narrow.array, active.array, steps, stream)
+    table = object.__new__(CoordinateTable)
+    Structure.__init__(table, arrays, valid=all_of([active.valid, narrow.valid]))
+    words, distinct, inverse, count = arrays
+    if not (table.traced or keep_capacity) and int(count) < capacity:
+        distinct = mx.contiguous(distinct[: int(count)], stream=stream)
+        _ext.settle([distinct])
+    table._words = words
+    table._coords, table._inverse, table._active = map(FrozenArray, (distinct, inverse, count))
+    return table
+
+
+def map_kernel(
+    inputs: CoordinateTable,
+    outputs: CoordinateTable,
+    offsets: Any,
+    *,
+    stride: int | Sequence[int] = 1,
+    stream: StreamOrDevice = None,
+) -> Relation:
+    """Pair each output with the input at `output * stride + offsets[tap]`, where there is one.
+
+    The result is CSR, sorted by output and then tap. If anything is traced the number of pairs is
+    not known, so the pattern stores an upper bound and the surplus entries belong to no row.
+
+    Args:
+        offsets: (taps, 3) integers.
+    """
+    operation = "map_kernel"
+    for name, table in (("inputs", inputs), ("outputs", outputs)):
+        if not isinstance(table, CoordinateTable):
+            raise TypeError(
+                f"[{operation}] {name} must be a CoordinateTable but is {type(table).__name__}."
+            )
+    narrow = _narrow(_as_rows(offsets, 3, operation, "offsets"), operation, "offsets", stream)
+    tap_count = as_size(narrow.array.shape[0], operation, "the number of offsets", least=1)
+    steps = _as_stride(stride, operation)
+
+    neighbors = inputs._neighbors(outputs.coords, outputs.active_rows, steps, narrow.array, stream)
+    indptr = _ext.count_neighbors(neighbors, stream)
+    if is_traced(indptr):
+        # Each input meets a tap once at most, and so does each output.
+        pairs = min(inputs.capacity, outputs.capacity) * tap_count
+    else:
+        _ext.settle([neighbors, indptr])
+        pairs = int(indptr[-1])
+    sources, taps = _ext.list_neighbors(neighbors, indptr, pairs, stream)
+    shape = outputs.capacity, inputs.capacity
+    pattern = trusted("csr", indptr, sources, shape, parents=[inputs, outputs], valid=narrow.valid)
+    return trusted_relation(pattern, taps, tap_count)

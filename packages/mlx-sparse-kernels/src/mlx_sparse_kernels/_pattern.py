@@ -1,0 +1,267 @@
+"""The positions of a sparse matrix's stored entries."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import mlx.core as mx
+
+from . import _ext
+from ._arrays import FrozenArray, StreamOrDevice, array_id, as_indices
+from ._checks import Checked, as_shape, check_indptr, check_range, require_vector
+from ._structure import Identity, Parts, Structure, all_of
+
+Format = Literal["coo", "csr", "csc"]
+
+_TRANSPOSED: dict[Format, Format] = {"coo": "coo", "csr": "csc", "csc": "csr"}
+
+# Finds a live pattern by its index arrays. Each pattern keeps those alive, so no id is stale.
+_live: "weakref.WeakValueDictionary[tuple[Any, ...], Pattern]" = weakref.WeakValueDictionary()
+
+
+def _key(compressed: bool, outer: mx.array, inner: mx.array, shape: Sequence[int]) -> Any:
+    return compressed, array_id(outer), array_id(inner), *shape
+
+
+class Pattern(Structure):
+    """Where the entries of an (m, n) matrix are stored, in the order of their values.
+
+    Build one with `coo`, `csr` or `csc`. Indices may be unsorted and repeated; repeated entries add
+    up. They are checked once, and building from the same MLX arrays again returns the same pattern
+    for as long as it is alive. Traced indices cannot be checked in time to raise: if they are bad,
+    results are NaN.
+    """
+
+    # A pattern is stored by row. CSC, like any transpose, is a view with `_stored` set.
+    _stored: "Pattern | None"
+    _sparsity: _ext.Sparsity
+    _format: Format
+    _shape: tuple[int, int]
+    _index_dtype: mx.Dtype
+    _outer: mx.array  # row offsets, or the row of each entry
+    _inner: mx.array
+    _shown: tuple[FrozenArray, FrozenArray] | None
+    _sources: tuple[mx.array, ...]
+    _view: "weakref.ref[Pattern] | None"
+    _view_identity: Identity
+
+    def __init__(self) -> None:
+        raise TypeError("Build a Pattern with Pattern.coo, Pattern.csr or Pattern.csc.")
+
+    @staticmethod
+    def coo(
+        row: Any, col: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
+    ) -> "Pattern":
+        """Entry p is at (row[p], col[p])."""
+        rows, columns = as_shape(shape, "coo")
+        row, col = as_indices(row, "coo", "row"), as_indices(col, "coo", "col")
+        if (known := _live.get(_key(False, row, col, (rows, columns)))) is not None:
+            return known
+        if (known := _live.get(_key(False, col, row, (columns, rows)))) is not None:
+            return known.T
+        require_vector(row, "coo", "row")
+        require_vector(col, "coo", "col", row.size)
+        outer = check_range(row, 0, rows - 1, "coo", "row", stream)
+        inner = check_range(col, 0, columns - 1, "coo", "col", stream)
+        return _from_checked("coo", (row, col), outer, inner, (rows, columns))
+
+    @staticmethod
+    def csr(
+        indices: Any, indptr: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
+    ) -> "Pattern":
+        """Row i holds the columns indices[indptr[i]:indptr[i + 1]]."""
+        return _compressed("csr", indices, indptr, as_shape(shape, "csr"), stream)
+
+    @staticmethod
+    def csc(
+        indices: Any, indptr: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
+    ) -> "Pattern":
+        """Column j holds the rows indices[indptr[j]:indptr[j + 1]]."""
+        rows, columns = as_shape(shape, "csc")
+        return _compressed("csc", indices, indptr, (columns, rows), stream).T
+
+    @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries."""
+        return self._inner.size
+
+    @property
+    def index_dtype(self) -> mx.Dtype:
+        """int64 if it was built from any 64-bit array, and otherwise int32."""
+        return self._index_dtype
+
+    @property
+    def T(self) -> "Pattern":
+        """The transpose, at no cost: the same entries in the same order. CSR becomes CSC."""
+        if self._stored is not None:
+            return self._stored
+        view = self._view() if self._view else None
+        if view is None:
+            # Held weakly, so that no cycle delays freeing. Its identity is kept here instead.
+            view = object.__new__(Pattern)
+            view.__dict__.update(self.__dict__)
+            view._stored, view._identity = self, self._view_identity
+            view._sparsity = self._sparsity.transpose()
+            view._format, view._shape = _TRANSPOSED[self._format], (self._shape[1], self._shape[0])
+            self._view = weakref.ref(view)
+        return view
+
+    @property
+    def indptr(self) -> mx.array:
+        """The offsets of the rows of CSR or the columns of CSC."""
+        return self._compressed_arrays("indptr")[0]
+
+    @property
+    def indices(self) -> mx.array:
+        """The columns of CSR or the rows of CSC."""
+        return self._compressed_arrays("indices")[1]
+
+    @property
+    def row(self) -> mx.array:
+        """The row of each entry, in any format."""
+        if self._stored is not None:
+            return self._stored.col
+        if self._format == "coo":
+            return self._arrays()[0]
+        expand = self._sparsity.expand_rows
+        return self.derived("row", lambda: FrozenArray(expand().astype(self._index_dtype))).array
+
+    @property
+    def col(self) -> mx.array:
+        """The column of each entry, in any format."""
+        return self._arrays()[1] if self._stored is None else self._stored.row
+
+    @property
+    def sorted_indices(self) -> bool:
+        """Whether entries rise by row and then column (CSC: the reverse). False if traced."""
+        return self._ordering() > 0
+
+    @property
+    def canonical(self) -> bool:
+        """Whether entries are sorted and none is repeated. False if traced."""
+        return self._ordering() > 1
+
+    def compress(
+        self, format: Literal["csr", "csc"] = "csr", *, stream: StreamOrDevice = None
+    ) -> tuple["Pattern", mx.array]:
+        """The same entries in that format with sorted indices, and where each one came from.
+
+        `values[..., order]` are the values on the new pattern. Repeated entries are kept, in order.
+        """
+        if format == "csc":
+            pattern, order = self.T.compress("csr", stream=stream)
+            return pattern.T, order
+        if format != "csr":
+            raise ValueError(f'[compress] format must be "csr" or "csc" but is {format!r}.')
+
+        def build() -> tuple[Pattern, mx.array]:
+            indptr, indices, order = self._sparsity.sorted_by_row(stream)
+            return trusted("csr", indptr, indices, self._shape, like=self), order
+
+        pattern, order = self.derived("compress", build)
+        return pattern, _ext.alias(order)
+
+    def __repr__(self) -> str:
+        return f"Pattern({self._format}, shape={self._shape}, nnz={self.nnz})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        build, arrays, constants = self.decompose()
+        return build, (*arrays, *constants)
+
+    def decompose(self) -> Parts:
+        arrays = (self.row, self.col) if self._format == "coo" else (self.indices, self.indptr)
+        return Parts(getattr(Pattern, self._format), arrays, (self._shape,))
+
+    def _ordering(self) -> int:
+        if self.traced:
+            return 0
+        if self._stored is None:
+            return self.derived("ordering", lambda: int(self._sparsity.ordering()))
+        if self._format == "csc":
+            return self._stored._ordering()
+        swapped = _ext.Sparsity(self._inner, self._outer, False, *self._shape)
+        return self.derived("ordering", lambda: int(swapped.ordering()))
+
+    def _compressed_arrays(self, name: str) -> tuple[mx.array, mx.array]:
+        if self._format == "coo":
+            raise AttributeError(f"COO has row and col, but no {name}.")
+        return (self if self._stored is None else self._stored)._arrays()
+
+    def _arrays(self) -> tuple[mx.array, mx.array]:
+        self.require_usable()
+        if self._shown is None:
+            # Copies, since a NumPy view could write to them and the kernels trust their own.
+            self._show(*(a.astype(self._index_dtype) + 0 for a in (self._outer, self._inner)))
+        assert self._shown is not None
+        return self._shown[0].array, self._shown[1].array
+
+    def _show(self, outer: mx.array, inner: mx.array) -> None:
+        if not self.traced:
+            mx.eval(outer, inner)
+        self._shown = FrozenArray(outer), FrozenArray(inner)
+        _live[_key(self._format != "coo", outer, inner, self._shape)] = self
+
+
+def trusted(
+    format: Literal["coo", "csr"],
+    outer: mx.array,
+    inner: mx.array,
+    shape: tuple[int, int],
+    *,
+    like: Pattern | None = None,
+    parents: Sequence[Structure] = (),
+    valid: mx.array | None = None,
+) -> Pattern:
+    """A pattern on arrays that a builder made, and that no user can reach."""
+    pattern = object.__new__(Pattern)
+    parents = parents if like is None else [like, *parents]
+    Structure.__init__(pattern, [outer, inner], parents=parents, valid=valid)
+    pattern._sparsity = _ext.Sparsity(outer, inner, format == "csr", *shape)
+    pattern._format, pattern._shape = format, shape
+    pattern._index_dtype = mx.int32 if like is None else like._index_dtype
+    pattern._outer, pattern._inner = outer, inner
+    pattern._stored = pattern._view = pattern._shown = None
+    pattern._view_identity = Identity()
+    return pattern
+
+
+def _from_checked(
+    format: Literal["coo", "csr"],
+    sources: tuple[mx.array, mx.array],
+    outer: Checked,
+    inner: Checked,
+    shape: tuple[int, int],
+) -> Pattern:
+    pattern = trusted(
+        format, outer.array, inner.array, shape, valid=all_of([outer.valid, inner.valid])
+    )
+    if any(source.dtype.size == 8 for source in sources):
+        pattern._index_dtype = mx.int64
+    pattern._sources = tuple(_ext.alias(source) for source in sources)
+    _live[_key(format != "coo", *sources, shape)] = pattern
+    # Traced sources may be out of range, so they are never handed out to be followed.
+    if not pattern.traced and all(source.dtype == pattern._index_dtype for source in sources):
+        pattern._show(*sources)
+    return pattern
+
+
+def _compressed(
+    operation: str, indices: Any, indptr: Any, shape: tuple[int, int], stream: StreamOrDevice
+) -> Pattern:
+    indices = as_indices(indices, operation, "indices")
+    indptr = as_indices(indptr, operation, "indptr")
+    if (known := _live.get(_key(True, indptr, indices, shape))) is not None:
+        return known
+    require_vector(indices, operation, "indices")
+    require_vector(indptr, operation, "indptr", shape[0] + 1)
+    outer = check_indptr(indptr, indices.size, operation, stream)
+    inner = check_range(indices, 0, shape[1] - 1, operation, "indices", stream)
+    return _from_checked("csr", (indptr, indices), outer, inner, shape)

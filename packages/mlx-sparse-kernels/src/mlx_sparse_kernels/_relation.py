@@ -1,0 +1,83 @@
+"""Pairs of rows, each with the tap whose weights connect them."""
+
+from typing import Any
+
+import mlx.core as mx
+
+from . import _ext
+from ._arrays import FrozenArray, StreamOrDevice, as_indices
+from ._checks import as_size, check_range, require_vector
+from ._pattern import Pattern
+from ._structure import Structure
+
+
+class Relation(Structure):
+    """A pattern of (output row, input row) pairs, with a tap for each.
+
+    `map_kernel` builds the relation of a convolution. Any labelled graph is one too.
+
+    Args:
+        pattern: Of shape (outputs, inputs), in any format.
+        taps: For each stored entry, a number below `tap_count`.
+        tap_count: The number of weight matrices.
+    """
+
+    def __init__(
+        self, pattern: Pattern, taps: Any, tap_count: int, *, stream: StreamOrDevice = None
+    ) -> None:
+        if not isinstance(pattern, Pattern):
+            raise TypeError(
+                f"[Relation] pattern must be a Pattern but is {type(pattern).__name__}."
+            )
+        tap_count = as_size(tap_count, "Relation", "tap_count", least=1)
+        taps = as_indices(taps, "Relation", "taps")
+        require_vector(taps, "Relation", "taps", pattern.nnz)
+        checked = check_range(taps, 0, tap_count - 1, "Relation", "taps", stream)
+        self._adopt(pattern, checked.array, tap_count, checked.valid)
+
+    def _adopt(
+        self, pattern: Pattern, taps: mx.array, tap_count: int, valid: mx.array | None = None
+    ) -> "Relation":
+        super().__init__([taps], parents=[pattern], valid=valid)
+        self._pattern, self._taps, self._tap_count = pattern, taps, tap_count
+        self._sparsity: _ext.Sparsity = pattern._sparsity.with_taps(taps, tap_count)
+        return self
+
+    @property
+    def pattern(self) -> Pattern:
+        return self._pattern
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(outputs, inputs)."""
+        return self._pattern.shape
+
+    @property
+    def taps(self) -> mx.array:
+        """The tap of each stored entry."""
+        # A copy, since a NumPy view could write to it and the kernels trust their own.
+        return self.derived("taps", lambda: FrozenArray(self._taps + 0)).array
+
+    @property
+    def tap_count(self) -> int:
+        return self._tap_count
+
+    @property
+    def T(self) -> "Relation":
+        """The same pairs and taps, from outputs to inputs."""
+        return self.derived(
+            "T", lambda: trusted_relation(self._pattern.T, self._taps, self._tap_count, self._valid)
+        )
+
+    def __repr__(self) -> str:
+        return f"Relation(shape={self.shape}, pairs={self._pattern.nnz}, taps={self._tap_count})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Relation, (self._pattern, self.taps, self._tap_count)
+
+
+def trusted_relation(
+    pattern: Pattern, taps: mx.array, tap_count: int, valid: mx.array | None = None
+) -> Relation:
+    """A relation on taps that a builder made, and that no user can reach."""
+    return object.__new__(Relation)._adopt(pattern, taps, tap_count, valid)

@@ -1,0 +1,74 @@
+"""A pytest plugin with the settings and fixtures of every package's tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mlx_sparse_kernels as kernels
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = os.environ.get("MLX_SPARSE_DATA")
+    if not folder:
+        pytest.skip("set MLX_SPARSE_DATA to the folder of real matrices, graphs and scans")
+    return Path(folder)
+
+
+@pytest.fixture(params=kernels.available_instruction_sets())
+def instruction_set(request):
+    before = kernels.get_instruction_set()
+    kernels.set_instruction_set(request.param)
+    yield request.param
+    kernels.set_instruction_set(before)
+
+
+@pytest.fixture
+def assert_same_bits_on_any_threads():
+    def check(compute):
+        results = []
+        for threads in (1, 2, 3, 7):
+            kernels.set_num_threads(threads)
+            results.append([np.array(part).tobytes() for part in compute()])
+        assert all(result == results[0] for result in results)
+
+    before = kernels.get_num_threads()
+    yield check
+    kernels.set_num_threads(before)
+
+
+@pytest.fixture
+def run_python():
+    """Runs a program in a fresh interpreter, and gives the finished process."""
+
+    def run(program, **environment):
+        return subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return run

@@ -1,0 +1,115 @@
+"""Containers under MLX's own tree handling, much of which is undocumented."""
+
+import operator
+import pickle
+
+import mlx.core as mx
+import mlx.optimizers as optim
+import numpy as np
+import pytest
+from mlx.utils import tree_flatten, tree_map
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern, pack, unpack
+
+
+class Matrix(kernels.Container):
+    advice = "Use unpack."
+
+
+def matrix(columns=(0, 2, 1, 3)):
+    return pack(Matrix, mx.array([2.0, -1, 4, 5]), Pattern.csr(columns, [0, 2, 2, 4], (3, 4)))
+
+
+def loss(a):
+    values, pattern = unpack(a)
+    return kernels.spmm(pattern, values, mx.arange(4.0)).sum()
+
+
+@pytest.mark.parametrize(
+    "gradient",
+    [
+        mx.grad(loss),
+        mx.compile(mx.grad(loss)),
+        mx.grad(mx.compile(loss)),
+        mx.grad(mx.checkpoint(loss)),
+        lambda a: mx.value_and_grad(lambda tree: loss(tree["a"][0]))({"a": [a]})[1]["a"][0],
+    ],
+)
+def test_a_gradient_keeps_type_and_pattern(gradient):
+    # Each pattern is freed before the next is made, which would expose a key made from an address.
+    for columns in ([0, 2, 1, 3], [3, 3, 0, 1], [1, 0, 0, 2]):
+        a = matrix(columns)
+        result = gradient(a)
+        assert type(result) is Matrix
+        assert unpack(result)[1] is unpack(a)[1]
+        assert unpack(result)[0].tolist() == columns
+
+
+def test_vmap_maps_the_values():
+    batch = pack(Matrix, mx.arange(8.0).reshape(2, 4), unpack(matrix())[1])
+    assert mx.vmap(loss)(batch).tolist() == [13, 37]
+    assert unpack(mx.vmap(mx.grad(loss))(batch))[0].tolist() == [[0, 2, 1, 3]] * 2
+
+
+def test_an_array_that_is_both_passed_and_closed_over():
+    a = matrix()
+    gradient = mx.grad(lambda b: loss(b) * loss(a))(a)
+    assert unpack(gradient)[0].tolist() == [0, 34, 17, 51]
+
+
+def test_tree_functions_and_optimizers():
+    a = matrix()
+    mx.eval(a)
+    assert [value.tolist() for _, value in tree_flatten(a)] == [[2, -1, 4, 5]]
+    assert loss(tree_map(operator.add, a, a)).item() == 34
+    optimizer = optim.SGD(1.0, momentum=0.5)
+    parameters = optimizer.apply_gradients({"a": a}, {"a": a})
+    optimizer.state = optimizer.state
+    parameters = optimizer.apply_gradients({"a": a}, parameters)
+    assert unpack(parameters["a"])[0].tolist() == [-3, 1.5, -6, -7.5]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        len,
+        bool,
+        np.asarray,
+        pickle.dumps,
+        lambda a: a + a,
+        lambda a: (1,) + a,  # noqa: RUF005
+        lambda a: a * 2,
+        lambda a: 2 * a,
+        lambda a: a == a,
+        lambda a: a < a,
+        lambda a: 1 in a,
+        lambda a: a.count(1),
+    ],
+)
+def test_the_tuple_never_shows(use):
+    with pytest.raises(TypeError, match="Use unpack"):
+        use(matrix())
+    with pytest.raises(TypeError, match=r"A\[0, :\]"):
+        use(matrix()[0])
+
+
+def test_indexing_and_construction_say_what_is_wrong():
+    with pytest.raises(TypeError, match="Use unpack"):
+        matrix()[1]
+    with pytest.raises(AttributeError, match=r"A\[0, :\]"):
+        matrix()[0].todense()
+    for argument in (mx.ones(1), np.ones(1), [1], 3, matrix()):
+        with pytest.raises(TypeError, match="missing arguments"):
+            Matrix(argument)
+
+
+@pytest.mark.parametrize("transform", [mx.compile, mx.vmap])
+def test_structure_that_escapes_a_trace_raises_on_every_use(transform):
+    def build(columns, values):
+        return pack(Matrix, values, Pattern.coo([0] * columns.size, columns.flatten(), (1, 4)))
+
+    escaped = transform(build)(mx.array([[1], [2]]), mx.ones((2, 1)))
+    for use in (unpack, mx.grad(loss), mx.compile(loss)):
+        with pytest.raises(ValueError, match="outside"):
+            use(escaped)
