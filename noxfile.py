@@ -1,0 +1,95 @@
+"""Checks and benchmarks. `uv run nox` runs every check; `uv run nox -l` lists the sessions."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+# In order of dependency.
+PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
+PEERS = ["torch==2.13.0"]
+
+nox.options.default_venv_backend = "uv"
+
+_wheels: dict[str, str] = {}
+
+
+def wheel(session: nox.Session, package: str) -> str:
+    """The package's wheel, built once for all sessions of a run."""
+    if package not in _wheels:
+        folder = ROOT / "dist" / package
+        # Building in the workspace's environment reuses the objects that `uv run` compiled.
+        shared = ["--no-build-isolation"] if package == PACKAGES[0] else []
+        session.run_install(
+            *("uv", "build", "--quiet", "--wheel", "--clear", "--package", package, *shared),
+            *("--python", sys.executable, "--out-dir", str(folder)),
+            external=True,
+        )
+        (_wheels[package],) = map(str, folder.glob("*.whl"))
+    return _wheels[package]
+
+
+def install(session: nox.Session, package: str, *groups: str) -> None:
+    """Install a package with its declared dependencies alone, and these groups of tools."""
+    ours = [wheel(session, name) for name in PACKAGES[: PACKAGES.index(package) + 1]]
+    session.install(*ours, *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def test_package(session: nox.Session, package: str) -> None:
+    install(session, package, "test")
+    session.run("pytest", "-q", f"packages/{package}/tests", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def lint(session: nox.Session) -> None:
+    """ruff on all Python; clang-format on C++ and Metal."""
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    folders = [ROOT / "packages" / PACKAGES[0] / "csrc", ROOT / "shared-metal"]
+    sources = [p for f in folders for p in f.rglob("*") if p.suffix in (".cpp", ".h", ".metal")]
+    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+
+
+@nox.session(venv_backend="none")
+def types(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    session.run("mypy")
+
+
+@nox.session
+def kernels(session: nox.Session) -> None:
+    """The tests of mlx-sparse-kernels, installed alone."""
+    test_package(session, "mlx-sparse-kernels")
+
+
+@nox.session
+def sparse(session: nox.Session) -> None:
+    """The tests of mlx-sparse, with its declared dependencies."""
+    test_package(session, "mlx-sparse")
+
+
+@nox.session
+def lattice(session: nox.Session) -> None:
+    """The tests of mlx-lattice, with its declared dependencies."""
+    test_package(session, "mlx-lattice")
+
+
+@nox.session
+def integration(session: nox.Session) -> None:
+    """All packages together: SciPy, real data, the examples and the manual."""
+    install(session, PACKAGES[-1], "test", "reference")
+    session.run("pytest", "-q", "tests-integration", *session.posargs)
+
+
+# With pip, whose configuration can point at a CPU build of PyTorch, and kept between runs.
+@nox.session(default=False, venv_backend="venv", reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Time each operation against its peers. An argument keeps the operations that contain it."""
+    install(session, PACKAGES[-1], "reference")
+    session.install("--force-reinstall", "--no-deps", *_wheels.values())
+    session.install(*PEERS)
+    harness = {"PYTHONPATH": str(ROOT / "packages" / PACKAGES[0] / "benchmarks")}
+    for script in sorted(ROOT.glob("packages/*/benchmarks/bench_*.py")):
+        session.run("python", script.relative_to(ROOT), *session.posargs, env=harness)

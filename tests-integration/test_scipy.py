@@ -1,0 +1,42 @@
+import mlx.core as mx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from twins import assert_close
+
+import mlx_sparse as ms
+
+
+@pytest.mark.parametrize("source", ["coo", "csr", "csc", "lil", "dia", "bsr"])
+@pytest.mark.parametrize("format", ["coo", "CSR", "csc"])
+def test_from_scipy(source, format, rng):
+    matrix = sp.random_array((9, 7), density=0.3, rng=rng).asformat(source)
+    a = ms.from_scipy(matrix, format=format)
+    assert (a.format, a.dtype, a.index_dtype) == (format.lower(), mx.float32, mx.int32)
+    assert a.has_canonical_format
+    assert_close(a.todense(), matrix.toarray())
+    x = rng.standard_normal((7, 3))
+    assert_close(a @ x, matrix @ x)
+
+
+def test_types_and_duplicates():
+    matrix = sp.coo_matrix(([1 + 2.0**-40, 2.0], ([0, 0], [1, 1])), (1, 2))
+    kept = ms.from_scipy(
+        matrix, format="coo", dtype=mx.float64, index_dtype=mx.int64, canonical=False
+    )
+    assert (kept.data.tolist(), kept.index_dtype) == ([1 + 2.0**-40, 2], mx.int64)
+    assert ms.from_scipy(matrix).nnz == 1
+    assert matrix.nnz == 2
+    assert ms.from_scipy(matrix * 1j).dtype == mx.complex64
+    with pytest.raises(TypeError, match="complex"):
+        ms.from_scipy(matrix * 1j, dtype=mx.float32)
+
+
+@pytest.mark.parametrize("field", ["indices", "indptr"])
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+def test_a_corrupt_scipy_matrix_is_refused(field, format):
+    matrix = sp.csr_array(np.eye(3))
+    setattr(matrix, field, getattr(matrix, field).astype(np.int64))
+    getattr(matrix, field)[1] = 2**32 + 1
+    with pytest.raises(ValueError, match="4294967297"):
+        ms.from_scipy(matrix, format=format)
