@@ -1,6 +1,6 @@
 """Random problems for each primitive, with a dense twin built from plain NumPy indices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mlx.core as mx
 import numpy as np
@@ -103,37 +103,66 @@ def _relation(rng, e, sizes):
     ]
 
 
-def relation_matmul(rng, e, sizes, dtype):
+def _blocks(a, groups):
+    size = a.shape[-1] // groups
+    return [a[..., group * size : (group + 1) * size] for group in range(groups)]
+
+
+def relation_matmul(rng, e, sizes, dtype, groups=1):
     relation, mask = _relation(rng, e, sizes)
 
     def dense(x, weights, bias):
-        by_tap = mask(x) * (e.gather_columns(x)[..., None, :, :] @ weights)
+        rows = e.gather_columns(x)[..., None, :, :]
+        blocks = zip(_blocks(rows, groups), _blocks(weights, groups), strict=True)
+        by_tap = mask(x) * mx.concatenate([a @ w for a, w in blocks], -1)
         return e.sum_into_rows(by_tap.sum(-3)) + bias[..., None, :]
 
-    cores = (e.pattern.shape[1], sizes.width), (sizes.taps, sizes.width, sizes.out_width)
+    c_in, c_out = groups * sizes.width, groups * sizes.out_width
+    cores = (e.pattern.shape[1], c_in), (sizes.taps, sizes.width, c_out)
     return (
-        lambda x, weights, bias: kernels.relation_matmul(relation, x, weights, bias),
+        lambda x, weights, bias: kernels.relation_matmul(relation, x, weights, bias, groups=groups),
         dense,
-        _operands(rng, dtype, sizes, *cores, (sizes.out_width,)),
+        _operands(rng, dtype, sizes, *cores, (c_out,)),
     )
 
 
-def relation_outer(rng, e, sizes, dtype):
+def relation_outer(rng, e, sizes, dtype, groups=1):
     relation, mask = _relation(rng, e, sizes)
 
     def dense(a, b):
         by_tap = mask(a) * e.gather_columns(a)[..., None, :, :]
-        return by_tap.swapaxes(-1, -2) @ e.gather_rows(b)[..., None, :, :]
+        rows = e.gather_rows(b)[..., None, :, :]
+        blocks = zip(_blocks(by_tap, groups), _blocks(rows, groups), strict=True)
+        return mx.concatenate([left.swapaxes(-1, -2) @ right for left, right in blocks], -1)
 
     outputs, inputs = e.pattern.shape
     return (
-        lambda a, b: kernels.relation_outer(relation, a, b),
+        lambda a, b: kernels.relation_outer(relation, a, b, groups=groups),
         dense,
-        _operands(rng, dtype, sizes, (inputs, sizes.width), (outputs, sizes.out_width)),
+        _operands(
+            rng, dtype, sizes, (inputs, groups * sizes.width), (outputs, groups * sizes.out_width)
+        ),
     )
 
 
+def grouped_matmul(rng, e, sizes, dtype):
+    return relation_matmul(rng, e, sizes, dtype, groups=2)
+
+
+def grouped_outer(rng, e, sizes, dtype):
+    return relation_outer(rng, e, sizes, dtype, groups=2)
+
+
+def depthwise_matmul(rng, e, sizes, dtype):
+    return relation_matmul(rng, e, replace(sizes, width=1, out_width=1), dtype, sizes.width + 1)
+
+
+def depthwise_outer(rng, e, sizes, dtype):
+    return relation_outer(rng, e, replace(sizes, width=1, out_width=1), dtype, sizes.width + 1)
+
+
 PROBLEMS = [spmm, spmm_transposed, spmm_of_ones, sddmm, relation_matmul, relation_outer]
+PROBLEMS += [grouped_matmul, grouped_outer, depthwise_matmul, depthwise_outer]
 
 BATCHES = [((), (), ()), ((2,), (), ()), ((), (3,), (1,)), ((2, 1), (3,), (2, 3)), ((), (), (2,))]
 

@@ -9,6 +9,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/thread_pool.h"
+#include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/structure.h"
 
@@ -69,8 +70,10 @@ void bind_operations(nb::module_& m) {
       stream);
   m.def(
       "relation_matmul", &relation_matmul, "sparsity"_a, "x"_a, "weights"_a, "bias"_a.none(),
-      stream);
-  m.def("relation_outer", &relation_outer, "sparsity"_a, "a"_a, "b"_a, stream);
+      "groups"_a, stream);
+  m.def("relation_outer", &relation_outer, "sparsity"_a, "a"_a, "b"_a, "groups"_a, stream);
+  m.def("channel_affine", &channel_affine, "slots"_a, "rectify"_a, stream);
+  m.def("channel_sums", &channel_sums, "slots"_a, stream);
 }
 
 void bind_runtime(nb::module_& m) {

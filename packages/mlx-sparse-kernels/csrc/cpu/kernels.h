@@ -37,11 +37,22 @@ struct TapPairs {
   int32_t taps;
 };
 
-// Channel counts in reals. Panels and sums have rows of `padded_out`, a whole number of vectors.
+// One group's channel counts, in reals. Panels and sums have rows of `padded_out`, a whole number
+// of vectors.
 struct Channels {
   int64_t in;
   int64_t out;
   int64_t padded_out;
+  int64_t out_stride;  // between the rows of the result, which holds every group
+  bool depthwise;      // `in` is 1, and each output channel reads the input channel of its number
+};
+
+// The operands of channel_affine and channel_sums. All but `x` may be null.
+struct ChannelOperands {
+  Rows x, other, gate;
+  const void *centre, *scale, *shift;  // reals
+  int64_t width;
+  bool rectify;
 };
 
 struct Kernels {
@@ -81,6 +92,11 @@ struct Kernels {
       const Channels&, void* scratch, void* sums);
   // Rounds one tap's weight gradient, given as `count` sums that are `stride` reals apart.
   void (*finish_outer)(void* sums, int64_t count, int64_t stride, const Channels&, void* out);
+
+  // Both cover the rows from `begin` to `end`, and are null for complex numbers. The first writes
+  // those rows of `out`, and the second (2, width) reals.
+  void (*channel_affine)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
+  void (*channel_sums)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
 };
 
 // The kernels of the instruction set in use.

@@ -34,9 +34,11 @@ struct Relation {
 
 // The weights may have any strides.
 void relation_matmul(
-    const Relation&, const Operand& x, const Operand& weights, const Operand& bias, const Result&);
+    const Relation&, const Operand& x, const Operand& weights, const Operand& bias, int32_t groups,
+    const Result&);
 
 // `a` has a row for each column of the pattern, and `b` one for each row.
-void relation_outer(const Relation&, const Operand& a, const Operand& b, const Result&);
+void relation_outer(
+    const Relation&, const Operand& a, const Operand& b, int32_t groups, const Result&);
 
 }  // namespace sparse::cpu

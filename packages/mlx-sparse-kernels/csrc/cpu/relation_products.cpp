@@ -18,8 +18,24 @@ struct Worker {
   Scratch pairs, reals;
 };
 
-Channels channels_of(const Kernels& kernels, int64_t in, int64_t out) {
-  return {in * kernels.parts, out * kernels.parts, round_up(out * kernels.parts, kernels.lanes)};
+// Each group is a product of its own, except that depthwise ones share a vector in a single pass.
+struct Groups {
+  Groups(const Kernels& kernels, int64_t group_in, int64_t all_out, int64_t groups) {
+    const bool depthwise = groups > 1 && group_in == 1 && all_out == groups && kernels.parts == 1;
+    count = depthwise ? 1 : groups;
+    const int64_t out = all_out / count * kernels.parts;
+    channels = {
+        group_in * kernels.parts, out, round_up(out, kernels.lanes), out * count, depthwise};
+    in_bytes = group_in * kernels.value_size;
+    out_bytes = all_out / count * kernels.value_size;
+  }
+
+  Channels channels;
+  int64_t count, in_bytes, out_bytes;
+};
+
+Rows shifted(Rows rows, int64_t bytes) {
+  return {static_cast<const char*>(rows.data) + bytes, rows.stride};
 }
 
 // The rows whose sums take a fair part of a core's second-level cache.
@@ -61,21 +77,23 @@ void for_blocks(
   }
 }
 
-double work_of(const Relation& relation, const Channels& channels) {
-  return RowRuns::units(relation.pattern) * (8 + kDenseCost * channels.in * channels.padded_out);
+double work_of(const Relation& relation, const Groups& groups) {
+  const double products = groups.count * groups.channels.in * groups.channels.padded_out;
+  return RowRuns::units(relation.pattern) * (8 + kDenseCost * products);
 }
 
 }  // namespace
 
 void relation_matmul(
     const Relation& relation, const Operand& x, const Operand& weights, const Operand& bias,
-    const Result& result) {
+    int32_t group_count, const Result& result) {
   const Kernels& kernels = result.kernels;
-  const Channels channels = channels_of(kernels, weights.extent(-2), weights.extent(-1));
+  const Groups groups(kernels, weights.extent(-2), weights.extent(-1), group_count);
+  const Channels& channels = groups.channels;
   const int64_t tap_bytes = channels.in * channels.padded_out * kernels.real_size;
-  const auto panels = allocate(relation.tap_count * tap_bytes);
+  const auto panels = allocate(groups.count * relation.tap_count * tap_bytes);
 
-  const int threads = threads_for(work_of(relation, channels));
+  const int threads = threads_for(work_of(relation, groups));
   const int64_t most_rows = block_rows(kernels, channels);
   // Each run reads all the weights, so a small relation gets few runs.
   const int64_t runs_per_thread =
@@ -88,11 +106,14 @@ void relation_matmul(
   for (int64_t member = 0; member < count_of(result.batch); ++member) {
     if (const char* taps = weights.member(result.batch, member); taps != packed) {
       packed = taps;
-      parallel_ranges(relation.tap_count, tap_bytes / 4.0, [&](int64_t tap, int64_t end) {
-        for (; tap < end; ++tap) {
+      const int64_t count = groups.count * relation.tap_count;
+      parallel_ranges(count, tap_bytes / 4.0, [&](int64_t i, int64_t end) {
+        for (; i < end; ++i) {
+          const int64_t group = i / relation.tap_count, tap = i % relation.tap_count;
           kernels.pack_weights(
-              taps + tap * weights.stride(-3) * kernels.value_size, weights.stride(-2),
-              weights.stride(-1), channels, panels.get() + tap * tap_bytes);
+              taps + tap * weights.stride(-3) * kernels.value_size +
+                  group * groups.out_bytes * weights.stride(-1),
+              weights.stride(-2), weights.stride(-1), channels, panels.get() + i * tap_bytes);
         }
       });
     }
@@ -103,23 +124,30 @@ void relation_matmul(
           [&](int32_t begin, int32_t end, const TapPairs& pairs) {
             const int64_t reals = (end - begin) * channels.padded_out + kMatmulPairs * channels.in;
             const int64_t row = member * relation.pattern.rows + begin;
-            kernels.relation_matmul(
-                pairs, x.rows(result.batch, member), panels.get(),
-                bias.member(result.batch, member), channels, end - begin,
-                worker.reals.get(reals * kernels.real_size),
-                result.data + row * weights.extent(-1) * kernels.value_size);
+            const char* biases = bias.member(result.batch, member);
+            for (int64_t group = 0; group < groups.count; ++group) {
+              kernels.relation_matmul(
+                  pairs, shifted(x.rows(result.batch, member), group * groups.in_bytes),
+                  panels.get() + group * relation.tap_count * tap_bytes,
+                  biases ? biases + group * groups.out_bytes : nullptr, channels, end - begin,
+                  worker.reals.get(reals * kernels.real_size),
+                  result.data + (row * groups.count + group) * groups.out_bytes);
+            }
           });
     });
   }
 }
 
 void relation_outer(
-    const Relation& relation, const Operand& a, const Operand& b, const Result& result) {
+    const Relation& relation, const Operand& a, const Operand& b, int32_t group_count,
+    const Result& result) {
   const Kernels& kernels = result.kernels;
-  const Channels channels = channels_of(kernels, a.extent(-1), b.extent(-1));
+  const int64_t group_in = a.extent(-1) / group_count;
+  const Groups groups(kernels, group_in, b.extent(-1), group_count);
+  const Channels& channels = groups.channels;
   const int64_t taps = relation.tap_count, units = RowRuns::units(relation.pattern);
-  const int64_t tap_reals = channels.in * channels.padded_out,
-                tap_bytes = tap_reals * kernels.real_size;
+  const int64_t group_bytes = channels.in * channels.padded_out * kernels.real_size;
+  const int64_t tap_bytes = groups.count * group_bytes, tap_reals = tap_bytes / kernels.real_size;
 
   // Each run of rows has sums of its own, and is long enough to repay clearing and adding them.
   const int64_t affordable = (32 << 20) / (taps * tap_bytes);
@@ -128,39 +156,43 @@ void relation_outer(
   const auto sums = allocate(runs.size() * taps * tap_bytes);
 
   // Few runs are also split by tap, which changes no sum.
-  const int threads = threads_for(work_of(relation, channels));
-  const int64_t groups = threads == 1 ? 1 : std::min(taps, ceil_div(4 * threads, wanted));
+  const int threads = threads_for(work_of(relation, groups));
+  const int64_t shares = threads == 1 ? 1 : std::min(taps, ceil_div(4 * threads, wanted));
   const int64_t scratch_bytes =
       kOuterPairs * (channels.padded_out + channels.in) * kernels.real_size;
   std::vector<Worker> workers(threads);
 
   for (int64_t member = 0; member < count_of(result.batch); ++member) {
-    parallel_for(runs.size() * groups, threads, [&](int64_t task, int id) {
+    parallel_for(runs.size() * shares, threads, [&](int64_t task, int id) {
       Worker& worker = workers[id];
-      const int64_t run = task / groups, group = task % groups;
+      const int64_t run = task / shares, share = task % shares;
       const auto sums_of = [&](int64_t tap) { return sums.get() + (run * taps + tap) * tap_bytes; };
-      for (int64_t tap = group; tap < taps; tap += groups) std::memset(sums_of(tap), 0, tap_bytes);
+      for (int64_t tap = share; tap < taps; tap += shares) std::memset(sums_of(tap), 0, tap_bytes);
       for_blocks(
           relation, runs[run], block_rows(kernels, channels), worker.pairs,
           [&](int32_t begin, int32_t, const TapPairs& pairs) {
             Rows block = b.rows(result.batch, member);
-            block.data =
-                static_cast<const char*>(block.data) + begin * block.stride * kernels.value_size;
-            for (int64_t tap = group; tap < taps; tap += groups) {
+            block = shifted(block, begin * block.stride * kernels.value_size);
+            for (int64_t tap = share; tap < taps; tap += shares) {
               const int32_t first = pairs.starts[tap];
-              kernels.relation_outer(
-                  pairs.sources + first, pairs.targets + first, pairs.starts[tap + 1] - first,
-                  a.rows(result.batch, member), block, channels, worker.reals.get(scratch_bytes),
-                  sums_of(tap));
+              for (int64_t group = 0; group < groups.count; ++group) {
+                kernels.relation_outer(
+                    pairs.sources + first, pairs.targets + first, pairs.starts[tap + 1] - first,
+                    shifted(a.rows(result.batch, member), group * groups.in_bytes),
+                    shifted(block, group * groups.out_bytes), channels,
+                    worker.reals.get(scratch_bytes), sums_of(tap) + group * group_bytes);
+              }
             }
           });
     });
-    const int64_t out_bytes = a.extent(-1) * b.extent(-1) * kernels.value_size;
+    const int64_t out_bytes = group_in * b.extent(-1) * kernels.value_size;
     parallel_ranges(taps, kDenseCost * runs.size() * tap_reals, [&](int64_t tap, int64_t end) {
       for (; tap < end; ++tap) {
-        kernels.finish_outer(
-            sums.get() + tap * tap_bytes, runs.size(), taps * tap_reals, channels,
-            result.data + (member * taps + tap) * out_bytes);
+        for (int64_t group = 0; group < groups.count; ++group) {
+          kernels.finish_outer(
+              sums.get() + tap * tap_bytes + group * group_bytes, runs.size(), taps * tap_reals,
+              channels, result.data + (member * taps + tap) * out_bytes + group * groups.out_bytes);
+        }
       }
     });
   }

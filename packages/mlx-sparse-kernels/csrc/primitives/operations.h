@@ -15,8 +15,9 @@ array segment_argmax(
 
 array relation_matmul(
     const Sparsity&, const array& x, const array& weights, const std::optional<array>& bias,
-    mx::StreamOrDevice);
+    int groups, mx::StreamOrDevice);
 
-array relation_outer(const Sparsity&, const array& a, const array& b, mx::StreamOrDevice);
+array relation_outer(
+    const Sparsity&, const array& a, const array& b, int groups, mx::StreamOrDevice);
 
 }  // namespace sparse

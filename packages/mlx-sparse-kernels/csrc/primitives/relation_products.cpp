@@ -1,13 +1,48 @@
 // relation_matmul and relation_outer, which are each other's derivatives.
+#include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/product.h"
 
 namespace sparse {
 namespace {
 
-class RelationMatmul : public Product {
+// Output channel block g of `groups` reads input channel block g alone.
+class RelationProduct : public Product {
  public:
-  using Product::Product;
+  RelationProduct(mx::Stream stream, Sparsity sparsity, int groups)
+      : Product(stream, std::move(sparsity), true), groups_(groups) {}
+
+  bool is_equivalent(const mx::Primitive& other) const override {
+    return Product::is_equivalent(other) &&
+           groups_ == static_cast<const RelationProduct&>(other).groups_;
+  }
+
+ protected:
+  // The channels of one group of that operand.
+  int group_channels(const Arrays& operands, int operand) const {
+    const int channels = operands[operand].shape(-1);
+    if (groups_ < 1 || channels % groups_ != 0) {
+      fail(
+          name(), "groups must be positive and divide the ", channels, " channels of ",
+          parameters()[operand].name, " but is ", groups_, ".");
+    }
+    return channels / groups_;
+  }
+
+  // Transposes each group's matrix: (..., c_in / groups, c_out) to (..., c_out / groups, c_in).
+  array transposed(const array& weights) {
+    if (groups_ == 1) return mx::swapaxes(weights, -1, -2, stream());
+    const array blocks =
+        mx::unflatten(weights, -1, {groups_, weights.shape(-1) / groups_}, stream());
+    return mx::flatten(mx::swapaxes(blocks, -1, -3, stream()), -2, -1, stream());
+  }
+
+  const int groups_;
+};
+
+class RelationMatmul : public RelationProduct {
+ public:
+  using RelationProduct::RelationProduct;
   DEFINE_NAME(relation_matmul)
 
  protected:
@@ -22,20 +57,21 @@ class RelationMatmul : public Product {
     const int channels = operands[kWeights].shape(-1);
     expect(operands, kX, -2, sparsity().columns(), "rows");
     expect(operands, kWeights, -3, sparsity().tap_count, "taps");
-    expect(operands, kWeights, -2, operands[kX].shape(-1), "input channels");
+    expect(operands, kWeights, -2, group_channels(operands, kX), "input channels");
+    group_channels(operands, kWeights);
     if (operands.size() > kBias) expect(operands, kBias, -1, channels, "channels");
     return {sparsity().rows(), channels};
   }
 
   Kernel kernel() const override {
-    return [](const Launch& in, const cpu::Result& out) {
-      cpu::relation_matmul(in.by_row, in[kX], in[kWeights], in[kBias], out);
+    return [groups = groups_](const Launch& in, const cpu::Result& out) {
+      cpu::relation_matmul(in.by_row, in[kX], in[kWeights], in[kBias], groups, out);
     };
   }
 
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     const auto bias = operands.size() > kBias ? std::optional(operands[kBias]) : std::nullopt;
-    return relation_matmul(sparsity, operands[kX], operands[kWeights], bias, stream());
+    return relation_matmul(sparsity, operands[kX], operands[kWeights], bias, groups_, stream());
   }
 
   array tangent_from(
@@ -49,17 +85,23 @@ class RelationMatmul : public Product {
   array cotangent_of(
       const Sparsity& sparsity, const Arrays& operands, int operand, const array& g) override {
     if (operand == kBias) {
+      if (g.ndim() == 2 && g.size() > 0 && g.dtype() != mx::complex64) {
+        const array total = mx::take(channel_sums({g}, stream()), 0, 0, stream());
+        return mx::astype(total, g.dtype(), stream());
+      }
       return mx::squeeze(precise_sum(g, {static_cast<int>(g.ndim()) - 2}), -2, stream());
     }
-    if (operand == kWeights) return relation_outer(sparsity, conjugate(operands[kX]), g, stream());
-    const array adjoint = mx::swapaxes(conjugate(operands[kWeights]), -1, -2, stream());
-    return relation_matmul(sparsity.transpose(), g, adjoint, std::nullopt, stream());
+    if (operand == kWeights) {
+      return relation_outer(sparsity, conjugate(operands[kX]), g, groups_, stream());
+    }
+    const array adjoint = transposed(conjugate(operands[kWeights]));
+    return relation_matmul(sparsity.transpose(), g, adjoint, std::nullopt, groups_, stream());
   }
 };
 
-class RelationOuter : public Product {
+class RelationOuter : public RelationProduct {
  public:
-  using Product::Product;
+  using RelationProduct::RelationProduct;
   DEFINE_NAME(relation_outer)
 
  protected:
@@ -71,17 +113,18 @@ class RelationOuter : public Product {
   mx::Shape core_shape(const Arrays& operands) const override {
     expect(operands, 0, -2, sparsity().columns(), "rows");
     expect(operands, 1, -2, sparsity().rows(), "rows");
-    return {sparsity().tap_count, operands[0].shape(-1), operands[1].shape(-1)};
+    group_channels(operands, 1);
+    return {sparsity().tap_count, group_channels(operands, 0), operands[1].shape(-1)};
   }
 
   Kernel kernel() const override {
-    return [](const Launch& in, const cpu::Result& out) {
-      cpu::relation_outer(in.by_row, in[0], in[1], out);
+    return [groups = groups_](const Launch& in, const cpu::Result& out) {
+      cpu::relation_outer(in.by_row, in[0], in[1], groups, out);
     };
   }
 
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
-    return relation_outer(sparsity, operands[0], operands[1], stream());
+    return relation_outer(sparsity, operands[0], operands[1], groups_, stream());
   }
 
   // For S[t] = sum of a[i]^T b[o] over pairs (o, i, t):
@@ -89,9 +132,9 @@ class RelationOuter : public Product {
   array cotangent_of(
       const Sparsity& sparsity, const Arrays& operands, int operand, const array& g) override {
     const array other = conjugate(operands[1 - operand]);
-    if (operand == 1) return relation_matmul(sparsity, other, g, std::nullopt, stream());
+    if (operand == 1) return relation_matmul(sparsity, other, g, std::nullopt, groups_, stream());
     return relation_matmul(
-        sparsity.transpose(), other, mx::swapaxes(g, -1, -2, stream()), std::nullopt, stream());
+        sparsity.transpose(), other, transposed(g), std::nullopt, groups_, stream());
   }
 };
 
@@ -99,15 +142,17 @@ class RelationOuter : public Product {
 
 array relation_matmul(
     const Sparsity& sparsity, const array& x, const array& weights,
-    const std::optional<array>& bias, mx::StreamOrDevice stream) {
+    const std::optional<array>& bias, int groups, mx::StreamOrDevice stream) {
   return Product::make(
-      std::make_shared<RelationMatmul>(cpu_stream(stream), sparsity, true),
+      std::make_shared<RelationMatmul>(cpu_stream(stream), sparsity, groups),
       bias ? Arrays{x, weights, *bias} : Arrays{x, weights});
 }
 
 array relation_outer(
-    const Sparsity& sparsity, const array& a, const array& b, mx::StreamOrDevice stream) {
-  return Product::make(std::make_shared<RelationOuter>(cpu_stream(stream), sparsity, true), {a, b});
+    const Sparsity& sparsity, const array& a, const array& b, int groups,
+    mx::StreamOrDevice stream) {
+  return Product::make(
+      std::make_shared<RelationOuter>(cpu_stream(stream), sparsity, groups), {a, b});
 }
 
 }  // namespace sparse

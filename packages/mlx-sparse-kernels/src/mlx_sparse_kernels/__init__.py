@@ -4,6 +4,7 @@ from importlib.metadata import version as _version
 
 from . import _mlx_check  # noqa: F401  (must run before the extension loads)
 from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
+from ._channels import channel_affine, channel_sums
 from ._container import Container, pack, unpack
 from ._coordinates import CoordinateTable, hash_coordinates, map_kernel
 from ._operations import relation_matmul, relation_outer, sddmm, segment_argmax, segment_max, spmm
@@ -33,6 +34,8 @@ __all__ = [
     "as_indices",
     "as_values",
     "available_instruction_sets",
+    "channel_affine",
+    "channel_sums",
     "compile",
     "get_instruction_set",
     "get_num_threads",

@@ -9,6 +9,7 @@ import mlx.core as mx
 
 from . import _ext
 from ._arrays import StreamOrDevice
+from ._checks import as_size
 from ._pattern import Pattern
 from ._relation import Relation
 
@@ -127,6 +128,7 @@ def relation_matmul(
     weights: mx.array,
     bias: mx.array | None = None,
     *,
+    groups: int = 1,
     stream: StreamOrDevice = None,
 ) -> mx.array:
     """A sparse convolution: y[o] = bias + sum of x[i] @ weights[t] over pairs (o, i) with tap t.
@@ -134,18 +136,20 @@ def relation_matmul(
     Args:
         relation: Of shape (outputs, inputs). Pass `relation.T` to go the other way.
         x: (..., inputs, c_in).
-        weights: (..., taps, c_in, c_out).
+        weights: (..., taps, c_in / groups, c_out).
         bias: (..., c_out).
+        groups: Splits the channels into equal blocks; output block g reads input block g alone.
 
     Returns:
         (..., outputs, c_out).
     """
     sparsity = _sparsity("relation_matmul", Relation, relation, x=x, weights=weights, bias=bias)
-    return relation.guard(_ext.relation_matmul(sparsity, x, weights, bias, stream))
+    groups = as_size(groups, "relation_matmul", "groups", least=1)
+    return relation.guard(_ext.relation_matmul(sparsity, x, weights, bias, groups, stream))
 
 
 def relation_outer(
-    relation: Relation, a: mx.array, b: mx.array, *, stream: StreamOrDevice = None
+    relation: Relation, a: mx.array, b: mx.array, *, groups: int = 1, stream: StreamOrDevice = None
 ) -> mx.array:
     """For each tap, the sum of outer(a[i], b[o]) over its pairs (o, i), without conjugating.
 
@@ -153,9 +157,11 @@ def relation_outer(
         relation: Of shape (outputs, inputs).
         a: (..., inputs, c_in).
         b: (..., outputs, c_out).
+        groups: Keeps only the products within each of this many equal blocks of channels.
 
     Returns:
-        (..., taps, c_in, c_out).
+        (..., taps, c_in / groups, c_out).
     """
     sparsity = _sparsity("relation_outer", Relation, relation, a=a, b=b)
-    return relation.guard(_ext.relation_outer(sparsity, a, b, stream))
+    groups = as_size(groups, "relation_outer", "groups", least=1)
+    return relation.guard(_ext.relation_outer(sparsity, a, b, groups, stream))

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with KERNELS_FOR naming the function to define.
 #include "cpu/simd/argmax.h"
+#include "cpu/simd/channels.h"
 #include "cpu/simd/relation.h"
 #include "cpu/simd/sddmm.h"
 #include "cpu/simd/spmm.h"
@@ -25,6 +26,10 @@ constexpr Kernels kernels_of() {
       .finish_outer = finish_outer<T>,
   };
   if constexpr (!kIsHalf<T>) table.scatter = scatter<T>;
+  if constexpr (!kIsComplex<T>) {
+    table.channel_affine = channel_affine<T>;
+    table.channel_sums = channel_sums<T>;
+  }
   return table;
 }
 

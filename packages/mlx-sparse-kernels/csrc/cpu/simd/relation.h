@@ -72,6 +72,19 @@ __attribute__((noinline)) void outer_tile(
       [&](int m) { return sums + m * stride; });
 }
 
+// sums += a * b, channel by channel: all that a depthwise pair takes.
+template <class R, class A, class B>
+ALWAYS_INLINE void add_products(R* sums, const A* a, const B* b, int64_t size) {
+  const auto add = [&]<int N>(Count<N>, int64_t& at) {
+    for (; at + N <= size; at += N) {
+      store<N>(sums + at, load<N>(sums + at) + load<N>(a + at) * load<N>(b + at));
+    }
+  };
+  int64_t at = 0;
+  add(Count<kLanes<R>>{}, at);
+  add(Count<1>{}, at);
+}
+
 template <class T>
 void pack_weights(
     const void* untyped, int64_t in_stride, int64_t out_stride, const Channels& channels,
@@ -112,6 +125,13 @@ void relation_matmul(
   const int32_t total = pairs.starts[pairs.taps];
   for (int32_t tap = 0; tap < pairs.taps; ++tap) {
     const int32_t end = pairs.starts[tap + 1];
+    if (channels.depthwise) {
+      const R* weights = static_cast<const R*>(panels) + tap * stride;
+      for (int32_t p = pairs.starts[tap]; p < end; ++p) {
+        add_products(sums + pairs.targets[p] * stride, x[pairs.sources[p]], weights, channels.out);
+      }
+      continue;
+    }
     for_each_panel<R>(stride, [&]<int V>(Count<V>, int64_t column) {
       const R* panel = static_cast<const R*>(panels) + (tap * stride + column) * channels.in;
       for (int32_t p = pairs.starts[tap], count; p < end; p += count) {
@@ -139,7 +159,8 @@ void relation_matmul(
   }
 
   for (int32_t row = 0; row < rows; ++row) {
-    copy_reals(sums + row * stride, channels.out, static_cast<Part<T>*>(out) + row * channels.out);
+    copy_reals(
+        sums + row * stride, channels.out, static_cast<Part<T>*>(out) + row * channels.out_stride);
   }
 }
 
@@ -150,6 +171,12 @@ void relation_outer(
   using R = Real<T>;
   const RealRows<T> a(untyped_a), b(untyped_b);
   const int64_t stride = channels.padded_out;
+  if (channels.depthwise) {
+    for (int32_t p = 0; p < count; ++p) {
+      add_products(static_cast<R*>(sums), a[sources[p]], b[targets[p]], channels.out);
+    }
+    return;
+  }
   R* right = static_cast<R*>(scratch);
   R* left = right + kOuterPairs * stride;
 
@@ -188,7 +215,7 @@ void finish_outer(
       }
     }
     sum_partials<T>(
-        sums, count, stride, channels.out, static_cast<Part<T>*>(out) + i * channels.out);
+        sums, count, stride, channels.out, static_cast<Part<T>*>(out) + i * channels.out_stride);
   }
 }
 

@@ -1,0 +1,125 @@
+"""channel_affine and channel_sums against plain MLX."""
+
+import itertools
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from twins import STACKS, assert_close, check_twins, exact_array, name_of, random_array
+
+import mlx_sparse_kernels as kernels
+
+REALS = [mx.float32, mx.float64, mx.float16, mx.bfloat16]
+OPTIONS = ("scale", "shift", "centre", "residual")
+
+
+def masked(x, active):
+    return x if active is None else mx.where(mx.arange(len(x))[:, None] < active, x, 0)
+
+
+def affine(rng, shape, dtype, names=OPTIONS, relu=True, active=None):
+    rows = None if active is None else mx.array([active])
+
+    def sparse(x, *rest):
+        given = dict(zip(names, rest, strict=True))
+        return kernels.channel_affine(x, relu=relu, active_rows=rows, **given)
+
+    def dense(x, *rest):
+        given = dict(zip(names, rest, strict=True))
+        y = (x - given.get("centre", 0)) * given.get("scale", 1) + given.get("shift", 0)
+        y = y + given.get("residual", 0)
+        return masked(y * mx.stop_gradient(y > 0) if relu else y, active)
+
+    shapes = [shape, *(shape if name == "residual" else shape[1:] for name in names)]
+    return sparse, dense, [exact_array(rng, each, dtype) for each in shapes]
+
+
+def sums(rng, shape, dtype, weighted=True, active=None):
+    rows = None if active is None else mx.array([active])
+
+    def dense(x, centre, *weights):
+        w = masked(weights[0] if weighted else x - centre, active)
+        return mx.stack([w.sum(0), (w * (x - centre)).sum(0)])
+
+    return (
+        lambda x, centre, *w: kernels.channel_sums(x, *w, centre=centre, active_rows=rows),
+        dense,
+        [exact_array(rng, each, dtype) for each in [shape, shape[1:], shape][: 2 + weighted]],
+    )
+
+
+@pytest.mark.parametrize("stack", STACKS, ids=name_of)
+@pytest.mark.parametrize("flag", [False, True])
+def test_transforms(stack, flag, rng):
+    check_twins(*affine(rng, (7, 3), mx.float64, relu=flag, active=5), stack)
+    check_twins(*sums(rng, (7, 3), mx.float64, weighted=flag, active=5), stack)
+
+
+@pytest.mark.parametrize("stack", [(), ("grad",), ("jvp",)], ids=name_of)
+def test_any_operand_may_be_left_out(stack, rng):
+    for count, relu in itertools.product(range(4), (False, True)):
+        for names in itertools.combinations(OPTIONS, count):
+            check_twins(*affine(rng, (5, 3), mx.float32, names, relu), stack)
+
+
+@pytest.mark.parametrize("problem", [affine, sums])
+def test_each_operand_has_a_tangent_of_its_own(problem, rng):
+    sparse, dense, arrays = problem(rng, (6, 3), mx.float32, active=4)
+    for i, array in enumerate(arrays):
+
+        def alone(f, i=i):
+            return lambda a: f(*arrays[:i], a, *arrays[i + 1 :])
+
+        check_twins(alone(sparse), alone(dense), [array], ("jvp",))
+
+
+@pytest.mark.parametrize("dtype", REALS, ids=name_of)
+def test_every_width_on_every_instruction_set(dtype, instruction_set, rng):
+    for width in [*range(20), 31, 32, 33, 100]:
+        for problem in (affine, sums):
+            sparse, dense, arrays = problem(rng, (width * 7 % 40, width), dtype)
+            check_twins(sparse, dense, arrays)
+            check_twins(sparse, dense, [mx.contiguous(a.T).T for a in arrays])
+
+
+def test_nan_passes_the_relu_and_padding_is_never_read():
+    x, active = mx.array([[-1.0, mx.nan], [2.0, 3.0], [mx.nan, mx.inf]]), mx.array([2])
+    result = kernels.channel_affine(x, relu=True, active_rows=active)
+    np.testing.assert_array_equal(result, [[0, np.nan], [2, 3], [0, 0]])
+    gradient = mx.grad(lambda x: kernels.channel_sums(x, active_rows=active).sum())(x[:, :1])
+    assert gradient.tolist() == [[-1], [5], [0]]
+    assert kernels.channel_sums(x[:2, :1], active_rows=mx.array([99])).tolist() == [[1], [5]]
+
+
+def test_long_sums(rng, assert_same_bits_on_any_threads):
+    x = random_array(rng, (20_000, 21), mx.float16) + 1
+    assert_same_bits_on_any_threads(lambda: [kernels.channel_sums(x)])
+    wide = np.array(x, np.float64)
+    assert_close(kernels.channel_sums(x), np.stack([wide.sum(0), (wide**2).sum(0)]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"x": mx.ones(3)}, ValueError, "two axes"),
+        ({"scale": mx.ones(2)}, ValueError, r"scale must have shape \(3,\)"),
+        ({"residual": mx.ones((1, 3))}, ValueError, "residual"),
+        ({"x": mx.ones((2, 3), mx.int32)}, TypeError, "int32"),
+        ({"shift": mx.ones(3, mx.complex64)}, TypeError, "complex64"),
+        ({"active_rows": mx.ones(1)}, TypeError, "active_rows"),
+        ({"x": None}, TypeError, "mx.array"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=message):
+        kernels.channel_affine(**{"x": mx.ones((2, 3)), **arguments})
+
+
+def test_groups_must_divide_the_channels():
+    relation = kernels.Relation(kernels.Pattern.coo([0], [0], (1, 1)), [0], 1)
+    x = mx.ones((1, 4))
+    for weights, groups in [((1, 2, 4), 0), ((1, 1, 3), 3), ((1, 2, 3), 2), ((1, 4, 4), 2)]:
+        with pytest.raises(ValueError, match=r"groups|input channels"):
+            kernels.relation_matmul(relation, x, mx.ones(weights), groups=groups)
+    with pytest.raises(ValueError, match="groups"):
+        kernels.relation_outer(relation, x, mx.ones((1, 3)), groups=2)
