@@ -43,6 +43,12 @@ void bind_structure(nb::module_& m) {
             return Sparsity{self.pattern, self.transposed, taps, count};
           })
       .def("expand_rows", [](const Sparsity& self) { return expand_rows(*self.pattern, {}); })
+      .def(
+          "merge_repeats",
+          [](const Sparsity& self, mx::StreamOrDevice s) {
+            return merge_repeats(*self.pattern, s);
+          },
+          stream)
       .def("ordering", [](const Sparsity& self) { return ordering(*self.pattern, {}); })
       .def(
           "sorted_by_row",
@@ -53,6 +59,8 @@ void bind_structure(nb::module_& m) {
 
   m.def("check_indices", &check_indices, "indices"_a, "low"_a, "high"_a, stream);
   m.def("check_indptr", &check_indptr, "indptr"_a, "entries"_a, stream);
+  m.def("count_product", &count_product, "left"_a, "right"_a, stream);
+  m.def("list_product", &list_product, "left"_a, "right"_a, "indptr"_a, "size"_a, stream);
   m.def("hash_coordinates", &hash_coordinates, "coords"_a, "active"_a, "stride"_a, stream);
   m.def(
       "find_neighbors", &find_neighbors, "table"_a, "hashed"_a, "outputs"_a, "active"_a, "stride"_a,
@@ -64,6 +72,7 @@ void bind_structure(nb::module_& m) {
 void bind_operations(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();
   m.def("spmm", &spmm, "sparsity"_a, "values"_a.none(), "x"_a, stream);
+  m.def("masked_spgemm", &masked_spgemm, "mask"_a, "left"_a, "a"_a, "right"_a, "b"_a, stream);
   m.def("sddmm", &sddmm, "sparsity"_a, "a"_a, "b"_a, stream);
   m.def(
       "segment_argmax", &segment_argmax, "sparsity"_a, "values"_a.none(), "x"_a, "give_columns"_a,

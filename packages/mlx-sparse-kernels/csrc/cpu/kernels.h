@@ -29,6 +29,16 @@ struct SpmmPiece {
   bool prefetch;
 };
 
+struct SpgemmPiece {
+  Compressed mask, left;  // `indptr` and `rows` describe this piece alone
+  Compressed right;       // transposed if `by_dots`
+  const void* left_values;
+  const void* right_reals;  // in the order of `right`
+  bool by_dots;
+  void* line;  // a value's reals for each column of `right`; all zero if `by_dots`
+  void* out;
+};
+
 // Pairs of rows, sorted by tap.
 struct TapPairs {
   const int32_t* starts;  // one for each tap, and the end
@@ -73,6 +83,10 @@ struct Kernels {
   void (*argmax)(
       const Compressed&, const void* values, Rows x, int32_t width, bool give_columns,
       int32_t* out);
+  void (*masked_spgemm)(const SpgemmPiece&);
+  // out[p] = values[order[p]] as reals, for p in [begin, end). The order may be null.
+  void (*gather_values)(
+      const void* values, const int32_t* order, int64_t begin, int64_t end, void* out);
   // Adds `count` runs of `size` reals, `stride` apart, in order, and rounds them to values.
   void (*sum_partials)(
       const void* partials, int64_t count, int64_t stride, int64_t size, void* out);

@@ -26,6 +26,12 @@ void sddmm(const Entries&, const Operand& a, const Operand& b, const Result&);
 void segment_argmax(
     const Compressed&, const Operand& x, const Operand& values, bool give_columns, const Result&);
 
+// Builds each row of the result from the rows of `right`. With `by_dots`, `right` is the transposed
+// factor, and each entry is the dot product of two rows. `size` counts the mask's stored entries.
+void masked_spgemm(
+    const Compressed& mask, int32_t size, const Compressed& left, const Operand& a,
+    const Compressed& right, const Operand& b, bool by_dots, const Result&);
+
 struct Relation {
   Compressed pattern;
   const int32_t* taps;  // stored like values

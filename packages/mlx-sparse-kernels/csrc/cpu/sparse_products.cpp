@@ -156,6 +156,41 @@ void sddmm(const Entries& entries, const Operand& a, const Operand& b, const Res
   });
 }
 
+void masked_spgemm(
+    const Compressed& mask, int32_t size, const Compressed& left, const Operand& a,
+    const Compressed& right, const Operand& b, bool by_dots, const Result& result) {
+  const Kernels& kernels = result.kernels;
+  const int64_t number_size = kernels.parts * kernels.real_size, used = mask.indptr[mask.rows];
+  const int64_t right_size = right.indptr[right.rows];
+  const Compressed& paired = by_dots ? mask : left;
+  const int threads = threads_for(
+      RowRuns::units(mask) + RowRuns::units(paired) * (right_size / (right.rows + 1.0)));
+  const RowRuns runs(mask, std::min<int64_t>(kMaxPiece, RowRuns::units(mask) / (16 * threads)));
+
+  const int64_t line_bytes = round_up(right.columns * number_size, 2 * kCacheLine);
+  const auto lines = allocate(threads * line_bytes);
+  std::memset(lines.get(), 0, threads * line_bytes);
+  // The inner loop reads each of these many times, so they are put in order and widened once.
+  const bool ready = right.order == nullptr && number_size == kernels.value_size;
+  const auto reals = allocate(ready ? 0 : right_size * number_size);
+
+  for (int64_t member = 0; member < count_of(result.batch); ++member) {
+    const char* values = b.member(result.batch, member);
+    parallel_ranges(ready ? 0 : right_size, 1, [&](int64_t begin, int64_t end) {
+      kernels.gather_values(values, right.order, begin, end, reals.get());
+    });
+    char* out = result.data + member * size * kernels.value_size;
+    std::memset(out + used * kernels.value_size, 0, (size - used) * kernels.value_size);
+    parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
+      const auto [begin, end] = runs[run];
+      kernels.masked_spgemm(
+          {slice_rows(mask, begin, end), slice_rows(left, begin, end), right,
+           a.member(result.batch, member), ready ? values : reals.get(), by_dots,
+           lines.get() + worker * line_bytes, out});
+    });
+  }
+}
+
 void segment_argmax(
     const Compressed& pattern, const Operand& x, const Operand& values, bool give_columns,
     const Result& result) {

@@ -13,6 +13,10 @@ array segment_argmax(
     const Sparsity&, const std::optional<array>& values, const array& x, bool give_columns,
     mx::StreamOrDevice);
 
+array masked_spgemm(
+    const Sparsity& mask, const Sparsity& left, const array& a, const Sparsity& right,
+    const array& b, mx::StreamOrDevice);
+
 array relation_matmul(
     const Sparsity&, const array& x, const array& weights, const std::optional<array>& bias,
     int groups, mx::StreamOrDevice);

@@ -46,12 +46,18 @@ array Product::make(const std::shared_ptr<Product>& primitive, Arrays operands) 
   mx::Shape shape = primitive->result_shape(operands);
   const Sparsity& sparsity = primitive->sparsity_;
   Arrays inputs = sparsity.arrays();
-  if (primitive->uses_grouping()) {
-    const Arrays& grouping = sparsity.pattern->grouped(sparsity.transposed);
-    inputs.insert(inputs.end(), grouping.begin(), grouping.end());
-  }
+  const auto add_grouping = [&](const Sparsity& read) {
+    if (!read.stored_by_row()) std::ranges::copy(read.by_row(), std::back_inserter(inputs));
+  };
+  if (primitive->reads_rows_) add_grouping(sparsity);
+  std::ranges::for_each(sparsity.factors, add_grouping);
   for (array& operand : operands) inputs.push_back(mx::astype(operand, dtype, primitive->stream()));
   return array(std::move(shape), primitive->result_type(dtype), primitive, std::move(inputs));
+}
+
+int Product::first_operand() const {
+  const auto regrouped = std::ranges::count(sparsity_.factors, false, &Sparsity::stored_by_row);
+  return first_grouping() + 3 * (uses_grouping() + regrouped);
 }
 
 void Product::expect(
@@ -101,9 +107,7 @@ std::vector<mx::Shape> Product::output_shapes(const Arrays& inputs) {
 
 bool Product::is_equivalent(const mx::Primitive& other) const {
   const auto& theirs = static_cast<const Product&>(other);
-  return sparsity_.layout() == theirs.sparsity_.layout() &&
-         sparsity_.transposed == theirs.sparsity_.transposed &&
-         sparsity_.tap_count == theirs.sparsity_.tap_count && reads_rows_ == theirs.reads_rows_;
+  return sparsity_.same_form(theirs.sparsity_) && reads_rows_ == theirs.reads_rows_;
 }
 
 void Product::eval_cpu(const Arrays& inputs, Arrays& outputs) {
@@ -112,16 +116,22 @@ void Product::eval_cpu(const Arrays& inputs, Arrays& outputs) {
   if (out.size() == 0) return;
 
   const auto indices = [&](int i) { return data_of<const int32_t>(inputs[i]); };
-  const int grouping = uses_grouping() ? first_operand() - 3 : 0;
+  int next_grouping = first_grouping();
+  const auto rows_of = [&](const Sparsity& read, int own) -> cpu::Compressed {
+    if (read.stored_by_row())
+      return {indices(own), indices(own + 1), nullptr, read.rows(), read.columns()};
+    const int first = std::exchange(next_grouping, next_grouping + 3);
+    return {indices(first), indices(first + 1), indices(first + 2), read.rows(), read.columns()};
+  };
   Launch launch{
       .entries = sparsity_.layout().entries(indices(0), indices(1)),
       .by_row =
-          {{indices(grouping), indices(grouping + 1),
-            uses_grouping() ? indices(grouping + 2) : nullptr, sparsity_.rows(),
-            sparsity_.columns()},
-           sparsity_.taps ? indices(2) : nullptr,
-           sparsity_.tap_count},
+          {reads_rows_ ? rows_of(sparsity_, 0) : cpu::Compressed{},
+           sparsity_.taps ? indices(2) : nullptr, sparsity_.tap_count},
       .transposed = sparsity_.transposed};
+  for (const Sparsity& factor : sparsity_.factors) {
+    launch.factors.push_back(rows_of(factor, 2 + 2 * launch.factors.size()));
+  }
 
   // Copies can be as large as an operand. Allocated here, a failure raises in the caller's thread.
   const Arrays operands = operands_of(inputs);

@@ -1,7 +1,8 @@
 // The base of the primitives that take a pattern and dense operands. It supplies promotion,
 // broadcasting, strides and the transform rules, given a shape rule, a kernel and the adjoints.
 //
-// The inputs are the sparsity's arrays, then its grouping by row if one is used, then the operands.
+// The inputs are the sparsity's arrays, then a grouping for each pattern that is read by row but
+// not stored so, then the operands.
 #pragma once
 
 #include <span>
@@ -15,6 +16,7 @@ namespace sparse {
 struct Launch {
   cpu::Entries entries;  // as stored, not transposed
   cpu::Relation by_row;  // set if the primitive reads rows
+  std::vector<cpu::Compressed> factors;
   bool transposed;
   std::vector<cpu::Operand> operands;
 
@@ -70,7 +72,10 @@ class Product : public CpuPrimitive {
 
  private:
   bool uses_grouping() const { return reads_rows_ && !sparsity_.stored_by_row(); }
-  int first_operand() const { return 2 + sparsity_.taps.has_value() + 3 * uses_grouping(); }
+  int first_grouping() const {
+    return 2 + sparsity_.taps.has_value() + 2 * sparsity_.factors.size();
+  }
+  int first_operand() const;
   Arrays operands_of(const Arrays& inputs) const {
     return {inputs.begin() + first_operand(), inputs.end()};
   }

@@ -27,7 +27,20 @@ const Arrays& Pattern::grouped(bool by_column) const {
 Arrays Sparsity::arrays() const {
   Arrays arrays{pattern->outer(), pattern->inner()};
   if (taps) arrays.push_back(*taps);
+  for (const Sparsity& factor : factors)
+    std::ranges::copy(factor.arrays(), std::back_inserter(arrays));
   return arrays;
+}
+
+Arrays Sparsity::by_row() const {
+  return stored_by_row() ? Arrays{pattern->outer(), pattern->inner()}
+                         : pattern->grouped(transposed);
+}
+
+bool Sparsity::same_form(const Sparsity& other) const {
+  return layout() == other.layout() && transposed == other.transposed &&
+         tap_count == other.tap_count &&
+         std::ranges::equal(factors, other.factors, &Sparsity::same_form);
 }
 
 Sparsity Sparsity::rebound(const Arrays& inputs) const {
@@ -37,6 +50,10 @@ Sparsity Sparsity::rebound(const Arrays& inputs) const {
         inputs[0], inputs[1], layout().compressed, layout().rows, layout().columns);
   }
   if (taps) result.taps = inputs[2];
+  for (auto next = inputs.begin() + 2; Sparsity& factor : result.factors) {
+    factor = factor.rebound({next, next + 2});
+    next += 2;
+  }
   return result;
 }
 

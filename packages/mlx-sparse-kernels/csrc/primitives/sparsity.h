@@ -46,6 +46,7 @@ struct Sparsity {
   bool transposed = false;
   std::optional<array> taps;
   int32_t tap_count = 0;
+  std::vector<Sparsity> factors;  // of the product that this is the mask of; both are read by row
 
   const Layout& layout() const { return pattern->layout(); }
   int32_t rows() const { return transposed ? layout().columns : layout().rows; }
@@ -57,6 +58,12 @@ struct Sparsity {
 
   // The arrays that define it, which lead the inputs of a primitive.
   Arrays arrays() const;
+
+  // Offsets, indices and, unless it is stored by row, the order of its values.
+  Arrays by_row() const;
+
+  // Whether the same arrays would mean the same to both.
+  bool same_form(const Sparsity& other) const;
 
   // The same, on the arrays that lead `inputs`. A transform may have replaced traced ones, and what
   // was derived from those must not be used again.

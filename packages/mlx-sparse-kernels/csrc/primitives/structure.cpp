@@ -1,7 +1,9 @@
 #include "primitives/structure.h"
 
 #include "cpu/coordinates.h"
+#include "cpu/pattern_algebra.h"
 #include "cpu/patterns.h"
+#include "cpu/thread_pool.h"
 #include "primitives/builder.h"
 
 namespace sparse {
@@ -40,6 +42,30 @@ Arrays build_from(const Pattern& pattern, Recipe recipe, Kernel kernel, mx::Stre
       recipe.parameters.end(), {layout.compressed, layout.rows, layout.columns});
   recipe.kernel = [=](const Buffers& b) { kernel(layout.entries(b.in(0), b.in(1)), b); };
   return build(recipe, {pattern.outer(), pattern.inner()}, stream);
+}
+
+// Runs kernel(left, right, threads, buffers) on two factors. `extra` follows them as input 4.
+template <class Kernel>
+array build_product(
+    const char* name, const Sparsity& left, const Sparsity& right, const Arrays& extra, int size,
+    Kernel kernel, mx::StreamOrDevice stream) {
+  const Arrays a = left.by_row(), b = right.by_row();
+  Arrays inputs{a[0], a[1], b[0], b[1]};
+  inputs.insert(inputs.end(), extra.begin(), extra.end());
+  const int32_t rows = left.rows(), inner = right.rows(), columns = right.columns();
+  const int threads = cpu::thread_count();
+  return build(
+      {.name = name,
+       .parameters = {columns},
+       .shapes = {{size}},
+       .scratch_bytes = threads * cpu::product_scratch_bytes(columns),
+       .kernel =
+           [=](const Buffers& in) {
+             kernel(
+                 cpu::Compressed{in.in(0), in.in(1), nullptr, rows, inner},
+                 cpu::Compressed{in.in(2), in.in(3), nullptr, inner, columns}, threads, in);
+           }},
+      inputs, stream)[0];
 }
 
 cpu::Coordinates coordinates_in(const Buffers& b, int first_input, int32_t capacity) {
@@ -97,6 +123,34 @@ Arrays group_entries(const Pattern& pattern, bool by_column, bool sort, mx::Stre
         if (sort) cpu::sort_groups(grouping, groups, static_cast<uint64_t*>(b.scratch));
       },
       stream);
+}
+
+Arrays merge_repeats(const Pattern& pattern, mx::StreamOrDevice stream) {
+  const int32_t size = pattern.layout().size;
+  return build_from(
+      pattern, {.name = "merge_repeats", .shapes = {pattern.outer().shape(), {size}, {size + 1}}},
+      [](const cpu::Entries& entries, const Buffers& b) {
+        const cpu::Compressed sorted{entries.indptr, entries.column, nullptr, entries.rows};
+        cpu::merge_repeats(sorted, entries.size, b.out(0), b.out(1), b.out(2));
+      },
+      stream);
+}
+
+array count_product(const Sparsity& left, const Sparsity& right, mx::StreamOrDevice stream) {
+  const int offsets = axis_length("product_pattern", "the row offsets", left.rows() + int64_t{1});
+  const auto kernel = [](const auto& a, const auto& b, int threads, const Buffers& in) {
+    cpu::count_product(a, b, threads, static_cast<char*>(in.scratch), in.out(0));
+  };
+  return build_product("count_product", left, right, {}, offsets, kernel, stream);
+}
+
+array list_product(
+    const Sparsity& left, const Sparsity& right, const array& indptr, int32_t size,
+    mx::StreamOrDevice stream) {
+  const auto kernel = [](const auto& a, const auto& b, int threads, const Buffers& in) {
+    cpu::list_product(a, b, in.in(4), threads, static_cast<char*>(in.scratch), in.out(0));
+  };
+  return build_product("list_product", left, right, {indptr}, size, kernel, stream);
 }
 
 Arrays hash_coordinates(

@@ -21,6 +21,15 @@ array ordering(const Pattern&, mx::StreamOrDevice);
 // Offsets, indices and order.
 Arrays group_entries(const Pattern&, bool by_column, bool sort, mx::StreamOrDevice);
 
+// For a pattern that is sorted by row: the merged offsets and indices, and the offsets of the runs.
+Arrays merge_repeats(const Pattern&, mx::StreamOrDevice);
+
+// The offsets of a product's rows, ending in -1 if int32 cannot hold them, and then its columns.
+array count_product(const Sparsity& left, const Sparsity& right, mx::StreamOrDevice);
+array list_product(
+    const Sparsity& left, const Sparsity& right, const array& indptr, int32_t size,
+    mx::StreamOrDevice);
+
 // The table, the distinct cells, each row's cell and their count.
 Arrays hash_coordinates(
     const array& coords, const array& active, Triple stride, mx::StreamOrDevice);

@@ -3,6 +3,7 @@
 from importlib.metadata import version as _version
 
 from . import _mlx_check  # noqa: F401  (must run before the extension loads)
+from ._algebra import masked_spgemm, product_pattern, union_pattern
 from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
 from ._channels import channel_affine, channel_sums
 from ._container import Container, pack, unpack
@@ -43,7 +44,9 @@ __all__ = [
     "is_traced",
     "jvp",
     "map_kernel",
+    "masked_spgemm",
     "pack",
+    "product_pattern",
     "relation_matmul",
     "relation_outer",
     "sddmm",
@@ -52,6 +55,7 @@ __all__ = [
     "set_instruction_set",
     "set_num_threads",
     "spmm",
+    "union_pattern",
     "unpack",
     "vjp",
 ]

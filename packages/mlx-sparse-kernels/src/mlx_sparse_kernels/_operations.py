@@ -21,8 +21,7 @@ def _sparsity(
 ) -> _ext.Sparsity:
     if not isinstance(structure, kind):
         raise TypeError(
-            f"[{operation}] the first argument must be a {kind.__name__} "
-            f"but is {type(structure).__name__}."
+            f"[{operation}] expected a {kind.__name__} but got {type(structure).__name__}."
         )
     for name, operand in operands.items():
         if not (isinstance(operand, mx.array) or (operand is None and name in ("values", "bias"))):

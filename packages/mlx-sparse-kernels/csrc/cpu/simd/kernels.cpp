@@ -3,6 +3,7 @@
 #include "cpu/simd/channels.h"
 #include "cpu/simd/relation.h"
 #include "cpu/simd/sddmm.h"
+#include "cpu/simd/spgemm.h"
 #include "cpu/simd/spmm.h"
 
 namespace sparse::cpu {
@@ -19,6 +20,8 @@ constexpr Kernels kernels_of() {
       .scatter = nullptr,
       .sddmm = sddmm<T>,
       .argmax = argmax<T>,
+      .masked_spgemm = masked_spgemm<T>,
+      .gather_values = gather_values<T>,
       .sum_partials = sum_partials<T>,
       .pack_weights = pack_weights<T>,
       .relation_matmul = relation_matmul<T>,

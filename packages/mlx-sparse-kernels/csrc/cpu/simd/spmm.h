@@ -90,6 +90,13 @@ void spmm_columns(const SpmmPiece& piece, const Real<T>* values, int64_t column,
 
 template <class T>
 void spmm(const SpmmPiece& piece) {
+  if (kIsComplex<T> && piece.values == nullptr && piece.width <= INT32_MAX / 2) {
+    // Multiplying by 1 + 0i would be slower, and would turn an infinite part into NaN.
+    SpmmPiece reals = piece;
+    reals.width *= 2;
+    reals.x.stride *= 2;
+    return spmm<float>(reals);
+  }
   Real<T> buffer[kMaxPiece * kParts<T>];
   const Real<T>* values = piece_values<T>(piece, buffer);
   const int64_t width = int64_t{piece.width} * kParts<T>;

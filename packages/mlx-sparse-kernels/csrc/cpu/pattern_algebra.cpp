@@ -1,0 +1,150 @@
+#include "cpu/pattern_algebra.h"
+
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/partition.h"
+#include "cpu/thread_pool.h"
+
+namespace sparse::cpu {
+namespace {
+
+int64_t words_for(int32_t columns) {
+  return ceil_div(columns, 64);
+}
+
+// The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
+// order then takes a sort of those words alone.
+class ColumnSet {
+ public:
+  ColumnSet(char* scratch, int32_t columns)
+      : bits_(reinterpret_cast<uint64_t*>(scratch)),
+        used_(reinterpret_cast<int32_t*>(bits_ + words_for(columns))) {}
+
+  void fill(const Compressed& left, const Compressed& right, int32_t row) {
+    int64_t size = 0;
+    for (int32_t p = left.indptr[row]; p < left.indptr[row + 1]; ++p) {
+      const int32_t stop = right.indptr[left.indices[p] + 1];
+      for (int32_t q = right.indptr[left.indices[p]]; q < stop; ++q) {
+        const uint32_t column = right.indices[q], word = column / 64;
+        const uint64_t before = bits_[word];
+        bits_[word] = before | uint64_t{1} << column % 64;
+        used_[size] = word;
+        size += before == 0;
+      }
+    }
+    size_ = size;
+  }
+
+  // Both of these leave the set empty.
+  int32_t take_count() {
+    int32_t count = 0;
+    for (int64_t i = 0; i < size_; ++i) count += std::popcount(std::exchange(bits_[used_[i]], 0));
+    return count;
+  }
+
+  void take_sorted(int32_t* out) {
+    std::sort(used_, used_ + size_);
+    for (int64_t i = 0; i < size_; ++i) {
+      const int32_t first = used_[i] * 64;
+      for (uint64_t word = std::exchange(bits_[used_[i]], 0); word != 0; word &= word - 1) {
+        *out++ = first + std::countr_zero(word);
+      }
+    }
+  }
+
+ private:
+  uint64_t* bits_;
+  int32_t* used_;
+  int64_t size_ = 0;
+};
+
+// Calls body(begin, end, set) on runs of the left factor's rows.
+template <class Body>
+void for_product_rows(
+    const Compressed& left, const Compressed& right, int threads, char* scratch, Body body) {
+  const int64_t bytes = product_scratch_bytes(right.columns), units = RowRuns::units(left);
+  threads =
+      std::min(threads, threads_for(1.0 * units * RowRuns::units(right) / (right.rows + 1.0)));
+  for (int i = 0; i < threads; ++i)
+    std::memset(scratch + i * bytes, 0, 8 * words_for(right.columns));
+  const RowRuns runs(left, std::min<int64_t>(4096, units / (16 * threads)));
+  parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
+    ColumnSet set(scratch + worker * bytes, right.columns);
+    const auto [begin, end] = runs[run];
+    body(begin, end, set);
+  });
+}
+
+}  // namespace
+
+void merge_repeats(
+    const Compressed& sorted, int32_t size, int32_t* indptr, int32_t* indices, int32_t* runs) {
+  // Calls keep(entry) for the first entry of each run in a row.
+  const auto for_runs = [&](int64_t row, auto keep) {
+    int32_t previous = -1;
+    for (int32_t p = sorted.indptr[row]; p < sorted.indptr[row + 1]; ++p) {
+      if (std::exchange(previous, sorted.indices[p]) != sorted.indices[p]) keep(p);
+    }
+  };
+  const double cost = 1 + size / (sorted.rows + 1.0);
+  indptr[0] = 0;
+  parallel_ranges(sorted.rows, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      int32_t count = 0;
+      for_runs(row, [&](int32_t) { ++count; });
+      indptr[row + 1] = count;
+    }
+  });
+  std::partial_sum(indptr, indptr + sorted.rows + 1, indptr);
+  parallel_ranges(sorted.rows, cost, [&](int64_t begin, int64_t end) {
+    int32_t at = indptr[begin];
+    for (int64_t row = begin; row < end; ++row) {
+      for_runs(row, [&](int32_t p) {
+        indices[at] = sorted.indices[p];
+        runs[at++] = p;
+      });
+    }
+  });
+  const int32_t count = indptr[sorted.rows];
+  std::fill(indices + count, indices + size, 0);
+  std::fill(runs + count, runs + size + 1, sorted.indptr[sorted.rows]);
+}
+
+int64_t product_scratch_bytes(int32_t columns) {
+  return round_up(12 * words_for(columns) + 4, 2 * kCacheLine);
+}
+
+void count_product(
+    const Compressed& left, const Compressed& right, int threads, char* scratch, int32_t* indptr) {
+  std::atomic<int64_t> total{0};
+  for_product_rows(left, right, threads, scratch, [&](int32_t begin, int32_t end, ColumnSet& set) {
+    int64_t found = 0;
+    for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
+      set.fill(left, right, row);
+      found += indptr[row + 1] = set.take_count();
+    }
+    total += found;
+  });
+  indptr[0] = 0;
+  if (total > INT32_MAX) {
+    indptr[left.rows] = -1;
+  } else {
+    std::partial_sum(indptr, indptr + left.rows + 1, indptr);
+  }
+}
+
+void list_product(
+    const Compressed& left, const Compressed& right, const int32_t* indptr, int threads,
+    char* scratch, int32_t* indices) {
+  for_product_rows(left, right, threads, scratch, [&](int32_t begin, int32_t end, ColumnSet& set) {
+    for (int32_t row = begin; row < end; ++row) {
+      set.fill(left, right, row);
+      set.take_sorted(indices + indptr[row]);
+    }
+  });
+}
+
+}  // namespace sparse::cpu

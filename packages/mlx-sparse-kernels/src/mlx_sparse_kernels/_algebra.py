@@ -1,0 +1,131 @@
+"""Sums and products of sparse matrices: their patterns, and the masked product."""
+
+from collections.abc import Sequence
+
+import mlx.core as mx
+import numpy as np
+
+from . import _ext
+from ._arrays import INT32_MAX, StreamOrDevice
+from ._operations import _sparsity
+from ._pattern import Format, Pattern, trusted
+
+
+def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
+    for pattern in patterns:
+        _sparsity(operation, Pattern, pattern)
+        if pattern.traced:
+            raise ValueError(
+                f"[{operation}] the size of the result depends on indices that are traced. "
+                "Build the structure outside the compiled function."
+            )
+
+
+def _widest(patterns: Sequence[Pattern]) -> Pattern:
+    return max(patterns, key=lambda pattern: pattern.index_dtype.size)
+
+
+def _leading(array: mx.array, count: int) -> mx.array:
+    return array if count == array.size else mx.contiguous(array[:count], stream=mx.cpu)
+
+
+def union_pattern(
+    patterns: Sequence[Pattern], format: Format = "csr", *, stream: StreamOrDevice = None
+) -> tuple[Pattern, Pattern]:
+    """The positions that any of these patterns stores, sorted and distinct, and a plan for values.
+
+    `spmm(plan, None, values)` takes the patterns' values, joined end to end, to those of their sum.
+    For a single pattern this merges its repeated entries. The result is kept until one of the
+    patterns is freed. As "coo" it needs memory for the entries alone, whatever the shape.
+    """
+    _require_readable("union_pattern", patterns)
+    if len({pattern.shape for pattern in patterns}) != 1:
+        shapes = ", ".join(str(pattern.shape) for pattern in patterns) or "none"
+        raise ValueError(f"[union_pattern] the patterns must have one shape but have {shapes}.")
+    if format == "csc":
+        union, plan = union_pattern([pattern.T for pattern in patterns], stream=stream)
+        return union.T, plan
+    if format not in ("csr", "coo"):
+        raise ValueError(f'[union_pattern] format must be "coo", "csr" or "csc" but is {format!r}.')
+    return patterns[0].derived(
+        ("union", format), lambda: _unite(patterns, format, stream), *patterns[1:]
+    )
+
+
+def _unite(
+    patterns: Sequence[Pattern], format: Format, stream: StreamOrDevice
+) -> tuple[Pattern, Pattern]:
+    shape, size = patterns[0].shape, sum(pattern.nnz for pattern in patterns)
+    if size >= INT32_MAX:
+        raise OverflowError(f"[union_pattern] {size} entries are more than an MLX axis holds.")
+    joined, labels = patterns[0], None
+    # Sorting counts the entries of each row, so mostly empty rows are numbered afresh first.
+    renumber = format == "coo" and shape[0] > 16 * size
+    if renumber or len(patterns) > 1:
+        row = np.concatenate([pattern.row for pattern in patterns])
+        if renumber:
+            labels, row = np.unique(row, return_inverse=True)
+        rows = shape[0] if labels is None else len(labels)
+        joined = Pattern.coo(row, np.concatenate([p.col for p in patterns]), (rows, shape[1]))
+
+    sorted_indptr, sorted_indices, order = joined._sparsity.sorted_by_row(stream)
+    by_row = _ext.Sparsity(sorted_indptr, sorted_indices, True, *joined.shape)
+    indptr, indices, runs = by_row.merge_repeats(stream)
+    _ext.settle([order, indptr, indices, runs])
+    count = int(np.asarray(indptr)[-1])
+    plan = trusted("csr", _leading(runs, count + 1), order, (count, size))
+    union = trusted("csr", indptr, _leading(indices, count), joined.shape, like=_widest(patterns))
+    if format == "coo":
+        outer = union._sparsity.expand_rows()
+        if labels is not None:
+            outer = mx.array(labels[np.asarray(outer)].astype(np.int32))
+        union = trusted("coo", outer, union._inner, shape, like=union)
+    return union, plan
+
+
+def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = None) -> Pattern:
+    """The positions that `left @ right` can reach, as canonical CSR, kept until either is freed."""
+    _require_readable("product_pattern", [left, right])
+    if left.shape[1] != right.shape[0]:
+        raise ValueError(
+            f"[product_pattern] the inner dimensions must match, but the shapes are {left.shape} "
+            f"and {right.shape}."
+        )
+
+    def build() -> Pattern:
+        indptr = _ext.count_product(left._sparsity, right._sparsity, stream)
+        _ext.settle([indptr])
+        count = int(np.asarray(indptr)[-1])
+        if count < 0:
+            raise OverflowError(
+                f"[product_pattern] the product has more than {INT32_MAX} entries, the most that "
+                "an MLX axis holds."
+            )
+        indices = _ext.list_product(left._sparsity, right._sparsity, indptr, count, stream)
+        shape = left.shape[0], right.shape[1]
+        return trusted("csr", indptr, indices, shape, like=_widest([left, right]))
+
+    return left.derived("product", build, right)
+
+
+def masked_spgemm(
+    mask: Pattern,
+    left: Pattern,
+    a: mx.array,
+    right: Pattern,
+    b: mx.array,
+    *,
+    stream: StreamOrDevice = None,
+) -> mx.array:
+    """The entries of a product of two sparse matrices at the positions of `mask`.
+
+    Args:
+        mask: Of shape (m, n). `product_pattern` gives the one that holds the whole product.
+        left: Of shape (m, k), with values `a` of shape (..., left.nnz).
+        right: Of shape (k, n), with values `b` of shape (..., right.nnz).
+
+    Returns:
+        (..., mask.nnz).
+    """
+    on, by, times = (_sparsity("masked_spgemm", Pattern, p, a=a, b=b) for p in (mask, left, right))
+    return mask.guard(left.guard(right.guard(_ext.masked_spgemm(on, by, a, times, b, stream))))
