@@ -79,7 +79,7 @@ def lattice(session: nox.Session) -> None:
 @nox.session
 def integration(session: nox.Session) -> None:
     """All packages together: SciPy, real data, the examples and the manual."""
-    install(session, PACKAGES[-1], "test", "reference")
+    install(session, PACKAGES[-1], "test", "reference", "extras", "readers")
     session.run("pytest", "-q", "tests-integration", *session.posargs)
 
 

@@ -1,0 +1,96 @@
+"""Bare arrays of points: KITTI and nuScenes sweeps, their labels, and .npy files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mlx_sparse_kernels import files
+
+from ._cloud import Column, default_names, given_names
+
+SWEEP_COLUMNS = {
+    "kitti": ("x", "y", "z", "intensity"),
+    "nuscenes": ("x", "y", "z", "intensity", "ring"),
+}
+
+
+def _looks_like(layout: str, data: bytes) -> bool:
+    width = len(SWEEP_COLUMNS[layout])
+    if len(data) % (4 * width):
+        return False
+    rows = np.frombuffer(data, "<f4").reshape(-1, width)
+    with np.errstate(invalid="ignore"):
+        rows = rows[np.isfinite(rows).all(axis=1)]
+    # Read with the wrong width, coordinates land in the last columns.
+    plausible = np.all(abs(rows) < 1e8) and np.all((rows[:, 3] >= 0) & (rows[:, 3] < 2**16))
+    return bool(plausible and np.all(np.isin(rows[:, 4:], np.arange(256))))
+
+
+def sweep_layout(path: Path, data: bytes) -> str:
+    """A sweep has no header, so its name, its size and its values must tell."""
+    if path.name.lower().endswith(".pcd.bin") and not _looks_like("kitti", data):
+        return "nuscenes"
+    layouts = [layout for layout in SWEEP_COLUMNS if _looks_like(layout, data)]
+    if len(layouts) == 1 or (layouts and path.name.lower().endswith(".pcd.bin")):
+        return layouts[-1]
+    verdict = "could be either KITTI records of 16 bytes or" if layouts else (
+        "are truncated, or hold neither KITTI records of 16 bytes nor"
+    )  # fmt: skip
+    raise ValueError(
+        f'its {len(data)} bytes {verdict} nuScenes records of 20. Pass format="kitti" or '
+        '"nuscenes", or name its float32 values with columns=.'
+    )
+
+
+def read_sweep(data: bytes, names: Sequence[str]) -> list[Column]:
+    record = 4 * len(names)
+    if len(data) % record:
+        raise ValueError(
+            f"its {len(data)} bytes are no whole number of {record}-byte records. "
+            "It may be truncated."
+        )
+    return list(zip(names, np.frombuffer(data, "<f4").reshape(-1, len(names)).T, strict=True))
+
+
+def find_labels(sweep: Path) -> Path | None:
+    """The .label file beside a sweep, or in the labels folder beside SemanticKITTI's velodyne."""
+    folders = [sweep.parent]
+    if sweep.absolute().parent.name.lower() == "velodyne":
+        folders += [sweep.absolute().parent.with_name(name) for name in ("labels", "LABELS")]
+    choices = (f / f"{sweep.stem}{suffix}" for f in folders for suffix in (".label", ".LABEL"))
+    return next((choice for choice in choices if choice.is_file()), None)
+
+
+def read_labels(path: Path, count: int) -> list[Column]:
+    data = path.read_bytes()
+    if len(data) == 4 * count:
+        label, instance = np.frombuffer(data, "<u2").reshape(-1, 2).T
+        return [("label", label), ("instance", instance)]
+    if len(data) == count and path.suffix.lower() != ".label":  # nuScenes-lidarseg
+        return [("label", np.frombuffer(data, np.uint8))]
+    raise ValueError(
+        f"its {count} points need {4 * count} bytes of labels, but {path} has {len(data)}."
+    )
+
+
+def read_npy(path: Path, columns: Sequence[str] | None) -> list[Column]:
+    with path.open("rb") as file:
+        files.check_npy_size(file, path.stat().st_size)
+    array = np.load(path, allow_pickle=False)
+    if array.dtype.names:
+        parts = [array.reshape(-1)[name] for name in array.dtype.names]
+        names = list(array.dtype.names)
+    elif array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind not in "iuf":
+        raise ValueError(
+            f"it must hold real numbers of shape (N, 3 or more) but holds {array.dtype} "
+            f"{array.shape}."
+        )
+    elif columns is None and array.shape[1] > max(16, len(array)) and len(array):
+        raise ValueError(
+            f"its shape is {array.shape}, which looks like a column for each point. Transpose it, "
+            "or name its columns with columns=."
+        )
+    else:
+        parts, names = list(array.T), default_names(array.shape[1])
+    return list(zip(given_names(columns, len(parts)) if columns else names, parts, strict=True))
