@@ -110,7 +110,8 @@ def segment_max(
 
 def _pick(source: mx.array, rows: mx.array, stream: StreamOrDevice) -> mx.array:
     """source[..., rows[..., i, c], c], or 0 where the row is -1."""
-    source = source[(None,) * (rows.ndim - source.ndim)]
+    while source.ndim < rows.ndim:
+        source = source[None]
     if source.shape[-2] == 0 or rows.size == 0:
         nothing = mx.sum(source[..., :0, :], axis=-2, keepdims=True, stream=stream)
         return mx.broadcast_to(nothing, rows.shape, stream=stream)

@@ -1,106 +1,168 @@
-"""The three array classes."""
+"""The three array classes. Their methods are the functions of the operation modules."""
 
-from collections.abc import Sequence
-from typing import Any, Self, TypeGuard, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Self
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, is_traced
 
-from ._values import as_stored_values
-
-_INT32_MAX = 2**31 - 1
-_A = TypeVar("_A", bound="SparseArray")
+from . import _convert, _elementwise, _indexing, _interop, _products, _reduce, _select
+from ._core import CLASSES, Stored, assemble, from_pattern
+from ._values import as_floating, name_of, to_numpy
 
 
-class SparseArray(kernels.Container):
-    """What COO, CSR and CSC arrays share: values on an immutable pattern.
+def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "SparseArray"]:
+    def method(self: "SparseArray") -> "SparseArray":
+        return _elementwise.map_elements(self, function)
 
-    Leading axes of `data` are a batch of matrices on that one pattern. Repeated entries add up.
+    method.__doc__ = f"`mx.{function.__name__}` of each element."
+    return method
+
+
+class SparseArray(Stored):
+    """What COO, CSR and CSC arrays share, which is every method.
+
+    An array is values on an immutable pattern. Repeated entries add up. Leading axes of `data` are
+    a batch of matrices on that one pattern. No method changes the array that it is called on.
     """
 
     __slots__ = ()
-    advice = "Use its data, nnz or shape, or call todense()."
+
+    todense = toarray = _convert.todense
+    tocoo = _convert.tocoo
+    tocsr = _convert.tocsr
+    tocsc = _convert.tocsc
+    asformat = _convert.asformat
+    astype = _convert.astype
+    copy = _convert.copy
+    reshape = _convert.reshape
+    transpose = _convert.transpose
+    sort_indices = _convert.sort_indices
+    sum_duplicates = canonicalize = _convert.sum_duplicates
+    to_scipy = _interop.to_scipy
+
+    eliminate_zeros = _select.eliminate_zeros
+    nonzero = _select.nonzero
+    count_nonzero = _select.count_nonzero
+
+    sum = _reduce.sum
+    mean = _reduce.mean
+    max = _reduce.max
+    min = _reduce.min
+    row_sums = _reduce.row_sums
+    col_sums = column_sums = _reduce.col_sums
+    row_norms = _reduce.row_norms
+    col_norms = column_norms = _reduce.col_norms
+    diagonal = _reduce.diagonal
+    trace = _reduce.trace
+
+    __add__ = __radd__ = _elementwise.add
+    __sub__ = _elementwise.subtract
+    multiply = __mul__ = __rmul__ = _elementwise.multiply
+    __truediv__ = _elementwise.divide
+    power = __pow__ = _elementwise.power
+    maximum = _elementwise.maximum
+    minimum = _elementwise.minimum
+    conj = conjugate = _elementwise.conj
+    vdot = _elementwise.vdot
+    __abs__ = _of_elements(mx.abs)
+    sqrt = _of_elements(mx.sqrt)
+    sign = _of_elements(mx.sign)
+    sin = _of_elements(mx.sin)
+    tanh = _of_elements(mx.tanh)
+    expm1 = _of_elements(mx.expm1)
+    log1p = _of_elements(mx.log1p)
+
+    __matmul__ = _products.matmul
 
     @property
-    def data(self) -> mx.array:
-        """The stored values, of shape (..., nnz)."""
-        return kernels.unpack(self)[0]
+    def H(self) -> "SparseArray":
+        """The conjugate transpose."""
+        return self.conj().T
 
     @property
-    def pattern(self) -> Pattern:
-        pattern: Pattern = kernels.unpack(self)[1]
-        return pattern
+    def real(self) -> Self:
+        return self.with_data(self.data.real)
 
     @property
-    def format(self) -> str:
-        return self.pattern.format
+    def imag(self) -> Self:
+        return self.with_data(self.data.imag)
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.pattern.shape
+    def dot(self, other: Any) -> Any:
+        """The matrix product, as in SciPy. `vdot` is the inner product."""
+        return self * other if isinstance(other, int | float | complex) else self @ other
 
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return self.data.shape[:-1]
+    def __rmatmul__(self, other: Any) -> Any:
+        return _products.matmul(other, self)
 
-    @property
-    def ndim(self) -> int:
-        return 2
+    def __rsub__(self, other: Any) -> Any:
+        return _elementwise.subtract(other, self)
 
-    @property
-    def nnz(self) -> int:
-        """The number of stored entries, counting zeros and repeats."""
-        return self.pattern.nnz
+    def __neg__(self) -> Self:
+        return self.with_data(-self.data)
 
-    @property
-    def dtype(self) -> mx.Dtype:
-        return self.data.dtype
+    def __pos__(self) -> Self:
+        return self
 
-    @property
-    def index_dtype(self) -> mx.Dtype:
-        return self.pattern.index_dtype
+    def __getitem__(self, key: Any) -> Any:
+        """Integers, slices, index arrays and masks, on both axes.
 
-    @property
-    def has_canonical_format(self) -> bool:
-        """Whether the entries are sorted and none is repeated."""
-        return self.pattern.canonical
+        Two integers, or two index arrays that pair up, give dense elements. Anything else gives a
+        sparse array with two axes. A row is `A[i, :]`: MLX's tree functions need `A[0]`.
+        """
+        if type(key) is int and key == 0:
+            return super().__getitem__(0)
+        return _indexing.getitem(self, key)
 
-    @property
-    def T(self) -> "SparseArray":
-        """The transpose, at no cost. That of CSR is CSC."""
-        return from_pattern(self.pattern.T, self.data)
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "Sparse arrays are immutable. Add an array of the changes, or use A.with_data(values)."
+        )
 
-    def with_data(self, values: Any) -> Self:
-        """Other values, of shape (..., nnz), on the same pattern."""
-        return _build(type(self), self.pattern, values, "with_data")
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through NumPy, because MLX's own pickles narrow float64.
+        arrays = map(to_numpy, (self.data, *self.pattern.decompose().arrays))
+        return _unpickle, (self.format, self.shape, name_of(self.dtype), *arrays)
 
-    def todense(self) -> mx.array:
-        """The dense (..., m, n) array."""
-        data, pattern = kernels.unpack(self)
-        rows, columns = pattern.shape
-        if rows * columns > _INT32_MAX:
-            raise OverflowError(
-                f"[todense] a dense matrix may have {_INT32_MAX} elements, "
-                f"but this one has shape {pattern.shape}."
-            )
+    def __copy__(self) -> "SparseArray":
+        return self.copy()
 
-        def plan() -> Pattern:
-            cells = pattern.row * columns + pattern.col
-            return Pattern.coo(cells, mx.arange(pattern.nnz), (rows * columns, pattern.nnz))
-
-        flat = kernels.spmm(pattern.derived("todense", plan), None, pattern.guard(data)[..., None])
-        return flat.reshape(*data.shape[:-1], rows, columns)
-
-    def __matmul__(self, other: Any) -> mx.array:
-        data, pattern = kernels.unpack(self)
-        return kernels.spmm(pattern, data, kernels.as_values(other, "matmul", "the right operand"))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SparseArray":
+        return self.copy()
 
     def __repr__(self) -> str:
+        if not isinstance(self.data, mx.array):
+            return super().__repr__()  # an optimizer's state
         batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
-        dtype = str(self.dtype).removeprefix("mlx.core.")
-        return f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={dtype}{batch})"
+        details = f"shape={self.shape}, nnz={self.nnz}, dtype={name_of(self.dtype)}{batch}"
+        return f"{type(self).__name__}({details})"
+
+    def __str__(self) -> str:
+        """The summary, and the first entries if they can be read."""
+        shown = 10
+        if (
+            not isinstance(self.data, mx.array)
+            or self.batch_shape
+            or self.pattern.traced
+            or is_traced(self.data)
+        ):
+            return repr(self)
+        row, col, data = (
+            to_numpy(a[:shown]) for a in (self.pattern.row, self.pattern.col, self.data)
+        )
+        lines = [
+            f"  ({i}, {j})  {value}" for i, j, value in zip(row, col, data.astype(str), strict=True)
+        ]
+        return "\n".join([repr(self), *lines, *(["  ..."] if self.nnz > shown else [])])
+
+
+def _unpickle(
+    format: str, shape: tuple[int, int], dtype: str, data: Any, *indices: Any
+) -> SparseArray:
+    """Stored pickles name this function and pass it these arguments."""
+    pattern = getattr(Pattern, format)(*indices, shape)
+    return from_pattern(pattern, as_floating(data, "unpickling", "data", dtype))
 
 
 class COOArray(SparseArray):
@@ -118,7 +180,7 @@ class COOArray(SparseArray):
     ) -> Self:
         if shape is None:
             return super().__new__(cls, data)
-        return _build(cls, Pattern.coo(row, col, shape), data, "coo_array")
+        return assemble(cls, Pattern.coo(row, col, shape), data, "coo_array")
 
     @property
     def row(self) -> mx.array:
@@ -127,6 +189,10 @@ class COOArray(SparseArray):
     @property
     def col(self) -> mx.array:
         return self.pattern.col
+
+    @property
+    def coords(self) -> tuple[mx.array, mx.array]:
+        return self.row, self.col
 
 
 class _CompressedArray(SparseArray):
@@ -145,7 +211,7 @@ class _CompressedArray(SparseArray):
             return super().__new__(cls, data)
         compress = Pattern.csr if issubclass(cls, CSRArray) else Pattern.csc
         pattern = compress(indices, indptr, shape)
-        return _build(cls, pattern, data, f"{pattern.format}_array")
+        return assemble(cls, pattern, data, f"{pattern.format}_array")
 
     @property
     def indices(self) -> mx.array:
@@ -154,10 +220,6 @@ class _CompressedArray(SparseArray):
     @property
     def indptr(self) -> mx.array:
         return self.pattern.indptr
-
-    @property
-    def sorted_indices(self) -> bool:
-        return self.pattern.sorted_indices
 
 
 class CSRArray(_CompressedArray):
@@ -172,27 +234,4 @@ class CSCArray(_CompressedArray):
     __slots__ = ()
 
 
-CLASSES: dict[str, type[SparseArray]] = {"coo": COOArray, "csr": CSRArray, "csc": CSCArray}
-
-
-def _build(cls: type[_A], pattern: Pattern, values: Any, operation: str) -> _A:
-    return kernels.pack(cls, as_stored_values(values, pattern.nnz, operation), pattern)
-
-
-def from_pattern(pattern: Pattern, values: Any) -> SparseArray:
-    """Values of shape (..., nnz) on a pattern of the kernel package, in that pattern's format."""
-    if not isinstance(pattern, Pattern):
-        raise TypeError(f"[from_pattern] needs a Pattern but got {type(pattern).__name__}.")
-    return _build(CLASSES[pattern.format], pattern, values, "from_pattern")
-
-
-def issparse(x: object) -> TypeGuard[SparseArray]:
-    """Whether x is one of this package's arrays."""
-    return isinstance(x, SparseArray)
-
-
-def todense(array: SparseArray) -> mx.array:
-    """The same as `array.todense()`."""
-    if not issparse(array):
-        raise TypeError(f"[todense] needs a sparse array but got {type(array).__name__}.")
-    return array.todense()
+CLASSES.update(coo=COOArray, csr=CSRArray, csc=CSCArray)

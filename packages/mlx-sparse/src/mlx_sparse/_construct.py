@@ -1,4 +1,4 @@
-"""Building arrays from their buffers and from SciPy."""
+"""Building arrays from buffers, dense arrays, shapes and other sparse arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,111 +6,192 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from ._array import CLASSES, COOArray, CSCArray, CSRArray, SparseArray
-from ._values import as_floating
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern
+
+from ._array import COOArray, CSCArray, CSRArray, SparseArray
+from ._convert import canonical as make_canonical
+from ._core import from_pattern, issparse
+from ._interop import as_stored_in_scipy, from_scipy, is_scipy
+from ._plans import apply_plan, coo_pattern, selection
+from ._select import read_mask
+from ._values import Format, as_floating, as_index_dtype, require_countable
 
 
-def _buffers(format: str, arg: Any) -> tuple[Any, Any, Any]:
-    plain = (tuple, list)
-    if type(arg) in plain:
-        if format == "coo" and len(arg) == 2 and hasattr(arg[1], "__len__") and len(arg[1]) == 2:
-            return arg[0], arg[1][0], arg[1][1]
-        if format != "coo" and len(arg) == 3:
-            return arg[0], arg[1], arg[2]
-    form = "(data, (row, col))" if format == "coo" else "(data, indices, indptr)"
-    raise TypeError(f"[{format}_array] takes {form} but got {type(arg).__name__}.")
+def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
+    dense = as_floating(array, operation, "the dense array", dtype)
+    if dense.ndim < 2:
+        raise ValueError(f"[{operation}] a dense array needs two axes but has shape {dense.shape}.")
+    require_countable(dense.shape[-2] * dense.shape[-1], operation, "dense elements")
+    return dense
 
 
-def _construct(format: str, arg: Any, shape: Sequence[int], validate: Any) -> Any:
+def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray:
+    """The elements at these rising flat positions, as CSR."""
+    *batch, rows, columns = dense.shape
+    integer = np.int32 if index_dtype == mx.int32 else np.int64
+    indptr = np.searchsorted(cells, np.arange(rows + 1) * columns).astype(integer)
+    pattern = Pattern.csr((cells % max(columns, 1)).astype(integer), indptr, (rows, columns))
+    flat = dense.reshape(*batch, rows * columns)
+    return from_pattern(pattern, apply_plan(selection(cells, rows * columns), flat))
+
+
+def fromdense(
+    array: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
+) -> SparseArray:
+    """A canonical CSR array of the elements whose magnitude exceeds `threshold`, and any NaN.
+
+    Leading axes are a batch, which stores a position if any member needs it. The kept elements are
+    differentiable; a dropped one has no derivative.
+    """
+    if not threshold >= 0:
+        raise ValueError(f"[fromdense] threshold must be at least 0 but is {threshold}.")
+    dense = _as_matrix(array, dtype, "fromdense")
+    sizes = mx.abs(mx.stop_gradient(dense))
+    kept = mx.any(
+        ~(sizes.astype(mx.result_type(sizes.dtype, mx.float32)) <= threshold),
+        axis=tuple(range(dense.ndim - 2)),
+    )
+    cells = np.flatnonzero(read_mask(kept, "fromdense"))
+    return _at_cells(dense, cells, as_index_dtype(index_dtype, "fromdense"))
+
+
+def asarray(
+    x: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
+) -> SparseArray:
+    """CSR and CSC arrays as they are; COO, SciPy and dense arrays as canonical CSR."""
+    if is_scipy(x):
+        return from_scipy(x, dtype=dtype, index_dtype=index_dtype)
+    if not issparse(x):
+        return fromdense(x, threshold=threshold, dtype=dtype, index_dtype=index_dtype)
+    return _cast(x.tocsr(canonical=True) if x.format == "coo" else x, dtype)
+
+
+def as_block(x: Any, operation: str, dtype: Any = None) -> SparseArray:
+    """A sparse array for a sparse or dense operand of a constructor.
+
+    An MLX array keeps its zeros, because dropping them would silently zero their gradient.
+    """
+    if is_scipy(x):
+        return as_stored_in_scipy(x, dtype, operation)
+    if issparse(x):
+        return _cast(x, dtype)
+    dense = _as_matrix(x, dtype, operation)
+    if not isinstance(x, mx.array):
+        return fromdense(dense)
+    return _at_cells(dense, np.arange(dense.shape[-2] * dense.shape[-1]), mx.int32)
+
+
+def _cast(a: SparseArray, dtype: Any) -> SparseArray:
+    data = as_floating(a.data, "astype", "data", dtype)
+    return a if data.dtype == a.dtype else a.with_data(data)
+
+
+def _extent(indices: mx.array, operation: str) -> int:
+    if kernels.is_traced(indices) or indices.size == 0:
+        raise ValueError(f"[{operation}] shape must be given when the indices are traced or empty.")
+    return max(int(indices.max()) + 1, 1)
+
+
+def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) -> SparseArray:
+    operation = f"{format}_array"
+    if len(arg) == 2:
+        row, col = (
+            kernels.as_indices(i, operation, "an index array") for i in (arg[1][0], arg[1][1])
+        )
+        shape = (_extent(row, operation), _extent(col, operation)) if shape is None else shape
+        pattern = Pattern.coo(row, col, shape)
+    else:
+        indices, indptr = (kernels.as_indices(i, operation, "an index array") for i in arg[1:])
+        if shape is None:
+            shape = (indptr.size - 1, _extent(indices, operation))[:: 1 if format == "csr" else -1]
+        pattern = getattr(Pattern, format)(indices, indptr, shape)
+    a = from_pattern(pattern, as_floating(arg[0], operation, "data", dtype))
+    return a if a.format == format else make_canonical(a, format)
+
+
+def _construct(format: Format, arg: Any, shape: Any, dtype: Any, copy: bool, validate: Any) -> Any:
+    operation = f"{format}_array"
     if validate not in ("metadata", "full", True, False):
         raise ValueError(
-            f'[{format}_array] validate must be "metadata", "full" or a bool but is {validate!r}.'
+            f'[{operation}] validate must be "metadata", "full" or a bool but is {validate!r}.'
         )
-    cls: Any = CLASSES[format]
-    if isinstance(arg, cls):
-        if tuple(shape) != arg.shape:
-            raise ValueError(f"[{format}_array] shape is {shape} but the array has {arg.shape}.")
-        return arg
-    return cls(*_buffers(format, arg), shape)
+    if type(arg) is tuple:
+        if len(arg) == 2 and all(isinstance(size, int | np.integer) for size in arg):
+            nothing = np.zeros(0, np.int32)
+            empty = coo_pattern(nothing, nothing, arg, mx.int32)
+            a = from_pattern(empty, as_floating(nothing, operation, "data", dtype)).asformat(format)
+        elif (len(arg) == 3 and format != "coo") or (len(arg) == 2 and _is_pair(arg[1])):
+            a = _from_buffers(format, arg, shape, dtype)
+        else:
+            forms = "(m, n) or (data, (row, col))" + (
+                "" if format == "coo" else " or (data, indices, indptr)"
+            )
+            raise TypeError(f"[{operation}] a tuple must be {forms}.")
+    elif issparse(arg) or is_scipy(arg):
+        a = as_block(arg, operation, dtype)
+        a = make_canonical(a, format) if a.format == "coo" != format else a.asformat(format)
+    else:
+        a = fromdense(arg, dtype=dtype).asformat(format)
+    if shape is not None and tuple(shape) != a.shape:
+        raise ValueError(f"[{operation}] shape is {tuple(shape)} but the array has {a.shape}.")
+    return a.copy() if copy else a
+
+
+def _is_pair(indices: Any) -> bool:
+    return hasattr(indices, "__len__") and len(indices) == 2
 
 
 def coo_array(
     arg: Any,
-    shape: Sequence[int],
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
     *,
     validate: str | bool = "metadata",
     canonical: bool | None = None,
 ) -> COOArray:
-    """A COO array from `(data, (row, col))`.
+    """A COO array from `(data, (row, col))`, a shape, or a dense, sparse or SciPy array.
 
     The structure is always checked in full, once for each pattern, and whether it is canonical is
     read from it. So `validate` and `canonical` are accepted but change nothing.
+
+    Args:
+        shape: By default the smallest that holds the indices.
+        dtype: By default that of the data, with float32 for integers and for NumPy's float64.
     """
-    array: COOArray = _construct("coo", arg, shape, validate)
+    array: COOArray = _construct("coo", arg, shape, dtype, copy, validate)
     return array
 
 
 def csr_array(
     arg: Any,
-    shape: Sequence[int],
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
     *,
     validate: str | bool = "metadata",
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSRArray:
-    """A CSR array from `(data, indices, indptr)`. The keywords are as in `coo_array`."""
-    array: CSRArray = _construct("csr", arg, shape, validate)
+    """A CSR array from `(data, indices, indptr)`, or from anything that `coo_array` takes.
+
+    From coordinates, repeated entries are added up.
+    """
+    array: CSRArray = _construct("csr", arg, shape, dtype, copy, validate)
     return array
 
 
 def csc_array(
     arg: Any,
-    shape: Sequence[int],
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
     *,
     validate: str | bool = "metadata",
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSCArray:
-    """A CSC array from `(data, indices, indptr)`. The keywords are as in `coo_array`."""
-    array: CSCArray = _construct("csc", arg, shape, validate)
-    return array
-
-
-def _indices_of(matrix: Any) -> tuple[Any, Any]:
-    return (matrix.row, matrix.col) if matrix.format == "coo" else (matrix.indices, matrix.indptr)
-
-
-def from_scipy(
-    matrix: Any,
-    *,
-    format: str = "csr",
-    dtype: mx.Dtype | None = None,
-    index_dtype: mx.Dtype = mx.int32,
-    canonical: bool = True,
-) -> SparseArray:
-    """A copy of a SciPy sparse array or matrix.
-
-    Args:
-        dtype: By default complex64 for complex data and otherwise float32.
-        canonical: Sort the entries and add up repeated ones.
-    """
-    if not hasattr(matrix, "tocsr") or isinstance(matrix, SparseArray):
-        raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
-    if str(format).lower() not in CLASSES:
-        raise ValueError(f'[from_scipy] format must be "coo", "csr" or "csc" but is {format!r}.')
-    if index_dtype not in (mx.int32, mx.int64):
-        raise TypeError(f"[from_scipy] index_dtype must be int32 or int64 but is {index_dtype}.")
-    if matrix.ndim != 2:
-        raise ValueError(f"[from_scipy] needs two axes but got shape {matrix.shape}.")
-    format = format.lower()
-    if matrix.format in CLASSES:
-        # SciPy's conversions follow indices without checking them.
-        CLASSES[matrix.format](matrix.data, *_indices_of(matrix), matrix.shape)  # type: ignore[call-arg]
-    copy = matrix.asformat(format, copy=True)
-    if canonical:
-        copy.sum_duplicates()
-    integer = np.int32 if index_dtype == mx.int32 else np.int64
-    data = as_floating(copy.data, "from_scipy", "data", dtype)
-    cls: Any = CLASSES[format]
-    array: SparseArray = cls(data, *(b.astype(integer) for b in _indices_of(copy)), copy.shape)
+    """A CSC array; see `csr_array`."""
+    array: CSCArray = _construct("csc", arg, shape, dtype, copy, validate)
     return array

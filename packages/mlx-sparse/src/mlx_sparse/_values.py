@@ -1,28 +1,112 @@
-"""Turning what users pass into stored values."""
+"""Turning what users pass into values, types, formats and axes."""
 
-from typing import Any
+import operator
+from typing import Any, Literal, cast
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 
+Format = Literal["coo", "csr", "csc"]
 
-def as_floating(values: Any, operation: str, name: str, dtype: mx.Dtype | None = None) -> mx.array:
-    """An array of a value type: `dtype` if given, else its own, with float32 for integers."""
-    if dtype is not None and not (isinstance(dtype, mx.Dtype) and mx.issubdtype(dtype, mx.inexact)):
+INT32_MAX = 2**31 - 1
+
+VALUE_TYPES = {
+    "float32": mx.float32,
+    "float16": mx.float16,
+    "bfloat16": mx.bfloat16,
+    "float64": mx.float64,
+    "complex64": mx.complex64,
+}
+
+
+def name_of(dtype: Any) -> str:
+    """The name of an MLX or NumPy type."""
+    if isinstance(dtype, mx.Dtype | str):
+        return str(dtype).removeprefix("mlx.core.")
+    try:
+        return str(np.dtype(dtype).name)
+    except TypeError:
+        return repr(dtype)
+
+
+def as_dtype(dtype: Any, operation: str) -> mx.Dtype:
+    """A value type, from MLX's name for it or NumPy's. complex128 narrows, as MLX lacks it."""
+    name = name_of(dtype)
+    if name == "complex128":
+        return mx.complex64
+    if name not in VALUE_TYPES:
         raise TypeError(
-            f"[{operation}] dtype must be mx.float32, float16, bfloat16, float64 or complex64 "
-            f"but is {dtype!r}."
+            f"[{operation}] dtype must be one of {', '.join(VALUE_TYPES)} but is {name}."
         )
+    return VALUE_TYPES[name]
+
+
+def as_index_dtype(dtype: Any, operation: str) -> mx.Dtype:
+    if name_of(dtype) not in ("int32", "int64"):
+        raise TypeError(
+            f"[{operation}] index_dtype must be int32 or int64 but is {name_of(dtype)}."
+        )
+    return mx.int32 if name_of(dtype) == "int32" else mx.int64
+
+
+def as_format(
+    format: Any, default: str, operation: str, unsupported: type[Exception] = NotImplementedError
+) -> Format:
+    name = default if format is None else str(format).lower()
+    if name not in ("coo", "csr", "csc"):
+        error = unsupported if name in ("bsr", "dia", "dok", "lil") else ValueError
+        raise error(f'[{operation}] format must be "coo", "csr" or "csc" but is {format!r}.')
+    return cast(Format, name)
+
+
+def as_integer(value: Any, operation: str, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"[{operation}] {name} must be an integer but is {value!r}.") from None
+
+
+def as_axis(axis: Any, operation: str) -> int:
+    if not -2 <= as_integer(axis, operation, "axis") < 2:
+        raise ValueError(f"[{operation}] axis must be 0, 1, -2 or -1 but is {axis}.")
+    return int(axis) % 2
+
+
+def as_shape(shape: Any) -> tuple[int, int]:
+    """A pair of sizes that a pattern can have."""
+    return kernels.Pattern.coo((), (), shape).shape
+
+
+def require_countable(count: int, operation: str, what: str = "stored entries") -> None:
+    if count > INT32_MAX:
+        raise OverflowError(
+            f"[{operation}] the result would have {count} {what}, but the limit is {INT32_MAX}."
+        )
+
+
+def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx.array:
+    """An array of a value type: `dtype` if given, else its own, with float32 for integers."""
     array = kernels.as_values(values, operation, name)
     if dtype is None:
         return array if mx.issubdtype(array.dtype, mx.inexact) else array.astype(mx.float32)
-    if array.dtype == mx.complex64 and dtype != mx.complex64:
-        raise TypeError(f"[{operation}] {name} is complex and cannot be stored as {dtype}.")
-    if dtype == mx.float64 and not isinstance(values, mx.array):
+    wanted = as_dtype(dtype, operation)
+    if array.dtype == mx.complex64 and wanted != mx.complex64:
+        raise TypeError(
+            f"[{operation}] {name} is complex and cannot become {name_of(wanted)}; take .real."
+        )
+    if wanted == mx.float64 and not isinstance(values, mx.array):
         return mx.array(np.asarray(values, np.float64), dtype=mx.float64)
-    return array.astype(dtype)
+    return array.astype(wanted)
+
+
+def as_operand(values: Any, partner: mx.Dtype, operation: str, name: str) -> mx.array:
+    """A dense operand. NumPy's float64 stays float64 if it meets a float64 array."""
+    array = kernels.as_values(values, operation, name)
+    if partner == mx.float64 and array is not values and array.dtype != mx.complex64:
+        return as_floating(values, operation, name, mx.float64)
+    return array
 
 
 def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
@@ -33,3 +117,15 @@ def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
             f"but has shape {data.shape}."
         )
     return data
+
+
+def widen(values: mx.array) -> mx.array:
+    """Half types as float32, for steps whose rounding would add up."""
+    return values.astype(mx.result_type(values.dtype, mx.float32))
+
+
+def to_numpy(values: mx.array) -> np.ndarray[Any, Any]:
+    """A copy. bfloat16, which NumPy lacks, becomes float32."""
+    values = values.astype(mx.float32) if values.dtype == mx.bfloat16 else values
+    mx.eval(values)
+    return np.array(values)

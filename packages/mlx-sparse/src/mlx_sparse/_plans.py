@@ -1,0 +1,108 @@
+"""Linear maps on stored values.
+
+Moving, copying and adding up values are all one thing: `spmm` with implicit ones on a pattern, the
+plan. So every operation built from plans has derivatives of any order and can be mapped.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern
+
+HostArray: TypeAlias = np.ndarray[Any, Any]
+Indices: TypeAlias = mx.array | HostArray
+
+
+def apply_plan(plan: Pattern, values: mx.array) -> mx.array:
+    """Maps (..., n) to (..., m) for a plan of shape (m, n)."""
+    return kernels.spmm(plan, None, values[..., None]).squeeze(-1)
+
+
+def selection(sources: Indices, size: int) -> Pattern:
+    """The plan that gives values[..., sources] from `size` values."""
+    count = sources.shape[0]
+    return Pattern.csr(sources, np.arange(count + 1, dtype=np.int32), (count, size))
+
+
+def accumulation(targets: Indices, size: int) -> Pattern:
+    """The plan that adds value p to position targets[p] of `size` zeros."""
+    return selection(targets, size).T
+
+
+def coo_pattern(row: Indices, col: Indices, shape: Sequence[int], index_dtype: mx.Dtype) -> Pattern:
+    """For indices that are known to be in range, so that narrowing them cannot wrap."""
+    row, col = (mx.array(i) if isinstance(i, np.ndarray) else i for i in (row, col))
+    return Pattern.coo(row.astype(index_dtype), col.astype(index_dtype), shape)
+
+
+def widest_index(patterns: Sequence[Pattern]) -> mx.Dtype:
+    return mx.int64 if any(p.index_dtype == mx.int64 for p in patterns) else mx.int32
+
+
+def require_readable(pattern: Pattern, operation: str) -> None:
+    if pattern.traced:
+        raise ValueError(
+            f"[{operation}] the size of the result depends on indices that are traced. "
+            "Build the structure outside the compiled function."
+        )
+
+
+def positions(pattern: Pattern, operation: str) -> tuple[HostArray, HostArray]:
+    """The rows and columns on the host, as int64."""
+    require_readable(pattern, operation)
+    return np.array(pattern.row, np.int64), np.array(pattern.col, np.int64)
+
+
+def runs(starts: HostArray, lengths: HostArray) -> HostArray:
+    """The ranges from each start, of each length, joined end to end."""
+    shifts = starts - (np.cumsum(lengths) - lengths)
+    joined: HostArray = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+    return joined
+
+
+def is_hypersparse(extent: int, nnz: int) -> bool:
+    """Whether an array with an item for each row or column would dwarf the entries."""
+    return extent > max(2**20, 16 * nnz)
+
+
+def ones_column(rows: int, dtype: mx.Dtype) -> mx.array:
+    """A (rows, 1) array of ones that takes no memory."""
+    return mx.broadcast_to(mx.array(1, dtype), (rows, 1))
+
+
+def row_totals(pattern: Pattern, values: mx.array) -> mx.array:
+    """(..., nnz) to (..., m)."""
+    return kernels.spmm(pattern, values, ones_column(pattern.shape[1], values.dtype)).squeeze(-1)
+
+
+def row_maxima(pattern: Pattern, values: mx.array) -> mx.array:
+    """(..., nnz) to (..., m), with 0 for an empty row."""
+    ones = ones_column(pattern.shape[1], values.dtype)
+    return kernels.segment_max(pattern, values, ones).squeeze(-1)
+
+
+def spread_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
+    """(..., m) to (..., nnz): each entry gets its row's value."""
+    return kernels.sddmm(pattern, per_row[..., None], ones_column(pattern.shape[1], per_row.dtype))
+
+
+def as_one_row(pattern: Pattern) -> Pattern:
+    """All the entries in a (1, 1) matrix, so that a reduction by row takes them all."""
+    nnz = pattern.nnz
+    return pattern.derived(
+        "one row", lambda: Pattern.csr(np.zeros(nnz, np.int32), [0, nnz], (1, 1))
+    )
+
+
+def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:
+    """Concatenates (..., nnz) arrays, broadcasting their batches and promoting their types."""
+    try:
+        batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    except ValueError:
+        shapes = ", ".join(str(part.shape[:-1]) for part in parts)
+        raise ValueError(f"[{operation}] the batch shapes {shapes} do not broadcast.") from None
+    return mx.concatenate([mx.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], axis=-1)

@@ -1,0 +1,54 @@
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+
+from .._array import SparseArray
+from .._core import require_single, require_sparse
+from .._plans import row_totals, spread_rows
+from .._products import matmul
+from .._values import as_integer
+from ..random import random_array
+from ._parameter import SparseParameter
+
+
+class SparseLinear(Module):
+    """`x @ W.T + b`, with a sparse W of shape (output_dims, input_dims) on a fixed pattern.
+
+    Args:
+        density: The share of W to store, at random positions. Each row's values start uniform in
+            ±1/sqrt(its stored entries), and the bias at zero.
+    """
+
+    def __init__(
+        self, input_dims: int, output_dims: int, bias: bool = True, *, density: float = 0.1
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        shape = (as_integer(output_dims, "SparseLinear", "output_dims"), input_dims)
+        uniform = random_array(shape, density=density, format="csr")
+        pattern = uniform.pattern
+        fan_in = spread_rows(pattern, row_totals(pattern, mx.ones(pattern.nnz)))
+        self.weight = SparseParameter(uniform.with_data((2 * uniform.data - 1) * mx.rsqrt(fan_in)))
+        if bias:
+            self.bias = mx.zeros(output_dims)
+
+    @classmethod
+    def from_array(cls, weight: SparseArray, bias: mx.array | bool = True) -> "SparseLinear":
+        """A layer that starts from this (output_dims, input_dims) array, and a bias or zeros."""
+        require_single(require_sparse(weight, "SparseLinear"), "SparseLinear")
+        outputs, inputs = weight.shape
+        layer = cls(inputs, outputs, bias=False, density=0)
+        layer.weight = SparseParameter(weight)
+        if isinstance(bias, mx.array):
+            if bias.shape != (outputs,):
+                raise ValueError(
+                    f"[SparseLinear] bias must have shape ({outputs},) but has {bias.shape}."
+                )
+            layer.bias = bias
+        elif bias:
+            layer.bias = mx.zeros(outputs, weight.dtype)
+        return layer
+
+    def __call__(self, x: mx.array) -> mx.array:
+        # One wide product, where the leading axes would otherwise be a batch of narrow ones.
+        y: mx.array = matmul(x.flatten(0, -2) if x.ndim > 2 else x, self.weight().T)
+        y = y.reshape(*x.shape[:-1], y.shape[-1])
+        return y + self.bias if "bias" in self else y

@@ -1,0 +1,83 @@
+"""A sparse array as a module, since `nn.Module` leaves tuples out of its parameters."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx.nn.layers.base import Module
+
+from mlx_sparse_kernels import Pattern, is_traced
+
+from .._array import SparseArray
+from .._core import from_pattern, require_sparse
+from .._plans import require_readable
+
+
+def _index_names(format: str) -> tuple[str, str]:
+    return ("row", "col") if format == "coo" else ("indices", "indptr")
+
+
+class _Everything(set[str]):
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+class _SavedPattern(Module):
+    """The indices as parameters, so that they are saved. They never train and never change.
+
+    The shape is stored under a name made from the whole pattern. `load_weights` compares names
+    before it assigns anything, so it refuses another pattern with the model still intact.
+    """
+
+    def __init__(self, pattern: Pattern) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        # Proof against `unfreeze`, after which an optimizer would turn the indices into floats.
+        self._no_grad = _Everything()
+        arrays = [np.asarray(a, "<i4") for a in (*pattern.decompose().arrays, pattern.shape)]
+        digest = hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]
+        names = *_index_names(pattern.format), f"{pattern.format}_{digest}"
+        for name, array in zip(names, arrays, strict=True):
+            self[name] = mx.array(array)
+
+    def __setitem__(self, name: str, new: mx.array) -> None:
+        old = self.get(name)
+        # mx.compile swaps placeholders in and out of a model's state.
+        if old is None or new is old or is_traced(old, new):
+            super().__setitem__(name, new)
+        elif mx.issubdtype(new.dtype, mx.integer) and not mx.array_equal(old, new):
+            raise ValueError(f"These weights are for another sparse pattern: its {name} differs.")
+
+
+class SparseParameter(Module):
+    """A sparse array whose values are trained. Call it to get the array.
+
+    Its parameters are `data` and, under `pattern`, indices that are saved but never trained.
+    Loading weights that were saved with another pattern raises ValueError.
+    """
+
+    def __init__(self, array: SparseArray) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._pattern = require_sparse(array, "SparseParameter").pattern
+        require_readable(self._pattern, "SparseParameter")
+        self.data = mx.array(array.data)
+        self.pattern = _SavedPattern(self._pattern)
+
+    @classmethod
+    def from_weights(cls, weights: Mapping[str, Any], prefix: str = "") -> "SparseParameter":
+        """The one that was saved under this name, as in `mx.load(path), "layers.0.weight"`."""
+        stem = f"{prefix}." if prefix else ""
+        for format in ("coo", "csr", "csc"):
+            for key in weights:
+                if key.startswith(f"{stem}pattern.{format}_"):
+                    indices = (weights[f"{stem}pattern.{name}"] for name in _index_names(format))
+                    pattern = getattr(Pattern, format)(*indices, weights[key].tolist())
+                    return cls(from_pattern(pattern, weights[f"{stem}data"]))
+        raise ValueError(f"[from_weights] no sparse parameter was saved under {prefix!r}.")
+
+    def __call__(self) -> SparseArray:
+        return from_pattern(self._pattern, self.data)
+
+    def _extra_repr(self) -> str:
+        return repr(self())

@@ -1,0 +1,128 @@
+"""Operation x format x type x transform, against the dense twins and the manual's table."""
+
+import itertools
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from operation_table import CASES, FORMATS, SHAPE, example
+from twins import DTYPES, PAIRS, SINGLES, assert_close, check_twins, name_of, random_array, widen
+
+import mlx_sparse as ms
+
+CAPABILITIES = ["Complex", "Batched values", "Traced values", "Traced indices"]
+
+
+def documented():
+    lines = (Path(__file__).parents[3] / "docs/operations.md").read_text().splitlines()
+    header, _, *rows = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")
+    )
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+TABLE = documented()
+
+
+def promised(name, capability):
+    return TABLE[CASES[name].label][capability] == "yes"
+
+
+def operands(dtype, batch=()):
+    """Values in general position, so that no maximum ties and no sum of repeats is zero."""
+    rng = np.random.default_rng(3)
+    return [random_array(rng, (*batch, *shape), dtype) for shape in [(11,), (7,), SHAPE[::-1]]]
+
+
+def twins(name, format, rebuild=lambda array: array):
+    other = FORMATS[(FORMATS.index(format) + list(CASES).index(name)) % 3]
+    (a, densify_a), (b, densify_b) = example(format), example(other, 1)
+    mask = densify_a(a.data) != 0
+
+    def sparse(values_a, values_b, x):
+        result = CASES[name].sparse(
+            rebuild(a.with_data(values_a)), rebuild(b.with_data(values_b)), x
+        )
+        return result.todense() if ms.issparse(result) else result
+
+    return sparse, lambda u, v, x: CASES[name].dense(densify_a(u), densify_b(v), x, mask)
+
+
+def test_the_manual_lists_exactly_these_operations():
+    assert set(TABLE) == {case.label for case in CASES.values()}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("format", FORMATS)
+def test_values_in_every_type(name, format):
+    for dtype in DTYPES:
+        if dtype != mx.complex64 or promised(name, "Complex"):
+            sparse, dense = twins(name, format)
+            # Eighths of different sizes: sums of them are exact in every type, and do not tie.
+            arrays = [mx.round(a * 8) / 8 for a in operands(dtype)]
+            result = sparse(*arrays)
+            assert result.dtype in (dtype, mx.float32)
+            assert_close(result, dense(*map(widen, arrays)), dtype)
+
+
+UNCOMPILED_PAIRS = [pair for pair in PAIRS if "compile" not in pair]
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
+def test_transforms(name, format, dtype):
+    if dtype == mx.complex64 and not promised(name, "Complex"):
+        return
+    # Each format takes a third of the pairs, a different third for each operation.
+    turn = (FORMATS.index(format) + list(CASES).index(name)) % 3
+    for stack in SINGLES[:3] + UNCOMPILED_PAIRS[turn::3]:
+        if "vmap" not in stack or promised(name, "Traced values"):
+            check_twins(*twins(name, format), operands(dtype), stack)
+
+
+def with_traced_indices(array):
+    """Makes the indices depend on the values, which the caller then maps over."""
+    build, indices, constants = array.pattern.decompose()
+    zero = mx.stop_gradient(0 * array.data.real.sum()).astype(mx.int32)
+    return ms.from_pattern(build(*(i + zero for i in indices), *constants), array.data)
+
+
+def check_capability(name, format, capability):
+    if capability == "Complex":
+        check_twins(*twins(name, format), operands(mx.complex64))
+    elif capability == "Batched values":
+        check_twins(*twins(name, format), operands(mx.float64, (3,)), ("grad",))
+    elif capability == "Traced values":
+        check_twins(*twins(name, format), operands(mx.float64), ("vmap",))
+    else:
+        check_twins(
+            *twins(name, format, with_traced_indices), operands(mx.float64), ("vmap", "grad")
+        )
+
+
+@pytest.mark.parametrize(("name", "capability"), list(itertools.product(CASES, CAPABILITIES)))
+def test_each_yes_in_the_manual_works_and_each_no_raises(name, capability):
+    for format in FORMATS:
+        if promised(name, capability):
+            check_capability(name, format, capability)
+        else:
+            with pytest.raises((TypeError, ValueError), match=r"^\[\w+\] .*(traced|real|vector)"):
+                check_capability(name, format, capability)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_compiled(format):
+    """Each format takes a third of the operations, as MLX runs a compiler for every fused chain."""
+    for name in list(CASES)[FORMATS.index(format) :: 3]:
+        if promised(name, "Traced values"):
+            sparse, dense = twins(name, format)
+            arrays = operands(mx.float32)
+            check_twins(sparse, dense, arrays, ("compile",))
+            expected = mx.grad(lambda arrays, f=dense: f(*arrays).sum())(arrays)
+            actual = mx.compile(mx.grad(lambda arrays, f=sparse: f(*arrays).sum()))(arrays)
+            assert_close(
+                1 + mx.concatenate([g.flatten() for g in actual]),
+                1 + mx.concatenate([g.flatten() for g in expected]),
+            )
