@@ -1,5 +1,6 @@
 """Checks and benchmarks. `uv run nox` runs every check; `uv run nox -l` lists the sessions."""
 
+import runpy
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 # In order of dependency.
 PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
+SIMULATOR = ROOT / "shared-metal" / "simulator"
 PEERS = ["torch==2.13.0"]
 
 nox.options.default_venv_backend = "uv"
@@ -81,6 +83,19 @@ def integration(session: nox.Session) -> None:
     """All packages together: SciPy, real data, the examples and the manual."""
     install(session, PACKAGES[-1], "test", "reference", "extras", "readers")
     session.run("pytest", "-q", "tests-integration", *session.posargs)
+
+
+@nox.session
+def metal(session: nox.Session) -> None:
+    """The Metal kernels: planted faults, then every package's tests in the simulator."""
+    try:
+        runpy.run_path(str(SIMULATOR / "toolchain.py"))["find_clang"]()
+    except LookupError as reason:
+        session.skip(str(reason))
+    install(session, PACKAGES[-1], "test")
+    session.run("pytest", "-q", SIMULATOR)
+    arguments = session.posargs or ["--every-kernel", *(f"packages/{p}/tests" for p in PACKAGES)]
+    session.run("pytest", "-q", "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
 
 
 # With pip, whose configuration can point at a CPU build of PyTorch, and kept between runs.

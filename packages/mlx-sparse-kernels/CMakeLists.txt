@@ -30,10 +30,16 @@ include_directories(csrc)
 set(WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/cpu/*.cpp csrc/primitives/*.cpp)
+file(GLOB METAL_LAUNCHERS CONFIGURE_DEPENDS csrc/metal/*.cpp)
 # No STABLE_ABI: MLX's wheels lack it, and arrays cross between modules only if both agree.
 nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${SOURCES})
 target_compile_options(_ext PRIVATE ${WARNINGS})
 target_link_libraries(_ext PRIVATE mlx Threads::Threads)
+
+# The Metal kernels go in as text, which MLX compiles on first use.
+include(embed_metal.cmake)
+target_sources(_ext PRIVATE ${METAL_LAUNCHERS})
+target_include_directories(_ext PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 # Compiles the vector kernels once more, for one instruction set.
 function(add_instruction_set name)

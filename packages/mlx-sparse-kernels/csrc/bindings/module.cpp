@@ -9,6 +9,8 @@
 
 #include "cpu/kernels.h"
 #include "cpu/thread_pool.h"
+#include "metal/placement.h"
+#include "mlx/backend/metal/metal.h"
 #include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/structure.h"
@@ -94,6 +96,21 @@ void bind_runtime(nb::module_& m) {
   m.def("set_instruction_set", &cpu::set_instruction_set);
 }
 
+void bind_gpu(nb::module_& m) {
+  // Called while a graph is built, and so never from a stream's thread.
+  metal::set_verifier([](const std::string& operation, mx::Dtype dtype) {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<bool>(
+        nb::module_::import_("mlx_sparse_kernels._gpu").attr("verify")(operation, dtype));
+  });
+  m.def("passes_check", &metal::passes_check);
+  m.def("prefer_gpu", &metal::prefer_gpu);
+  m.def("set_simulator", [](uintptr_t address) {
+    metal::set_simulator(reinterpret_cast<const metal::Simulator*>(address));
+  });
+  m.def("has_gpu", [] { return metal::simulator() != nullptr || mx::metal::is_available(); });
+}
+
 }  // namespace
 
 NB_MODULE(_ext, m) {
@@ -108,4 +125,5 @@ NB_MODULE(_ext, m) {
   bind_structure(m);
   bind_operations(m);
   bind_runtime(m);
+  bind_gpu(m);
 }

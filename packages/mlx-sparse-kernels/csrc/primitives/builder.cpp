@@ -1,6 +1,7 @@
 #include "primitives/builder.h"
 
 #include "cpu/scratch.h"
+#include "metal/placement.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace sparse {
@@ -12,14 +13,18 @@ std::vector<mx::Shape> shapes_of(const Arrays& arrays) {
   return shapes;
 }
 
-class Builder : public CpuPrimitive {
+class Builder : public DevicePrimitive {
  public:
   Builder(mx::Stream stream, Recipe recipe, const Arrays& inputs)
-      : CpuPrimitive(stream), recipe_(std::move(recipe)), input_shapes_(shapes_of(inputs)) {}
+      : DevicePrimitive(stream), recipe_(std::move(recipe)), input_shapes_(shapes_of(inputs)) {}
 
   const char* name() const override { return recipe_.name; }
 
-  void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+    recipe_.launch_on_gpu(inputs, outputs, stream());
+  }
+
+  void eval_on_host(const Arrays& inputs, Arrays& outputs) override {
     const auto scratch = recipe_.scratch_bytes ? cpu::allocate(recipe_.scratch_bytes) : nullptr;
     Buffers buffers{.scratch = scratch.get()};
     for (const array& input : inputs) buffers.inputs.push_back(data_of<void>(input));
@@ -61,7 +66,9 @@ class Builder : public CpuPrimitive {
 }  // namespace
 
 Arrays build(const Recipe& recipe, const Arrays& inputs, mx::StreamOrDevice stream_or_device) {
-  const mx::Stream stream = cpu_stream(stream_or_device);
+  const mx::Stream stream = recipe.launch_on_gpu
+                                ? metal::choose_stream("coordinates", mx::int32, stream_or_device)
+                                : cpu_stream(stream_or_device);
   Arrays prepared;
   for (const array& input : inputs) {
     const bool ready = input.status() == array::Status::available && !input.has_primitive() &&

@@ -8,6 +8,8 @@
 #include "cpu/channels.h"
 #include "cpu/operand.h"
 #include "cpu/scratch.h"
+#include "metal/placement.h"
+#include "metal/products.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace sparse {
@@ -21,15 +23,37 @@ cpu::ValueType real_value_type(mx::Dtype dtype) {
   return dtype == mx::float64 ? cpu::ValueType::float64 : cpu::ValueType::float32;
 }
 
+mx::Dtype common_type(const Operands& operands) {
+  const mx::Dtype dtype = operands[ChannelSlots::kX]->dtype();
+  const auto& other = operands[ChannelSlots::kOther];
+  return other ? mx::promote_types(dtype, other->dtype()) : dtype;
+}
+
+mx::Stream channel_stream(
+    const char* operation, const Operands& operands, mx::StreamOrDevice stream) {
+  const mx::Dtype dtype = common_type(operands);
+  // Only the CPU can narrow a float64 factor. Types that are not real are refused later.
+  const bool has_double = std::ranges::any_of(
+      operands, [](const auto& operand) { return operand && operand->dtype() == mx::float64; });
+  if (has_double || !mx::issubdtype(dtype, mx::floating)) return cpu_stream(stream);
+  return metal::choose_stream(operation, dtype, stream);
+}
+
 // The inputs are the slots that are filled, in order.
-class ChannelPrimitive : public CpuPrimitive, protected ChannelSlots {
+class ChannelPrimitive : public DevicePrimitive, protected ChannelSlots {
  public:
-  ChannelPrimitive(mx::Stream stream, bool rectify) : CpuPrimitive(stream), rectify_(rectify) {}
+  ChannelPrimitive(mx::Stream stream, bool rectify) : DevicePrimitive(stream), rectify_(rectify) {}
 
   // Checks and converts the operands, and makes the result.
   static array make(const std::shared_ptr<ChannelPrimitive>& primitive, Operands operands);
 
-  void eval_cpu(const Arrays& inputs, Arrays& outputs) override;
+  void eval_on_host(const Arrays& inputs, Arrays& outputs) override;
+
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+    if (outputs[0].size() == 0) return allocate_output(outputs[0]);
+    reduces() ? metal::channel_sums(in_slots(inputs), outputs[0], stream())
+              : metal::channel_affine(in_slots(inputs), rectify_, outputs[0], stream());
+  }
 
   std::pair<Arrays, std::vector<int>> vmap(
       const Arrays& inputs, const std::vector<int>& axes) override {
@@ -139,8 +163,7 @@ array ChannelPrimitive::make(
     const std::shared_ptr<ChannelPrimitive>& primitive, Operands operands) {
   mx::Shape shape = primitive->checked_shape(operands);
   const mx::Stream stream = primitive->stream();
-  mx::Dtype dtype = operands[kX]->dtype();
-  if (operands[kOther]) dtype = mx::promote_types(dtype, operands[kOther]->dtype());
+  const mx::Dtype dtype = common_type(operands);
   const mx::Dtype real = mx::promote_types(dtype, mx::float32);
   Arrays inputs;
   for (int slot = 0; slot < kCount; ++slot) {
@@ -163,7 +186,7 @@ array ChannelPrimitive::make(
   return array(std::move(shape), primitive->reduces() ? real : dtype, primitive, std::move(inputs));
 }
 
-void ChannelPrimitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+void ChannelPrimitive::eval_on_host(const Arrays& inputs, Arrays& outputs) {
   array& out = outputs[0];
   allocate_output(out);
   if (out.size() == 0) return;
@@ -287,12 +310,14 @@ class ChannelSums : public ChannelPrimitive {
 
 array channel_affine(Operands operands, bool rectify, mx::StreamOrDevice stream) {
   return ChannelPrimitive::make(
-      std::make_shared<ChannelAffine>(cpu_stream(stream), rectify), std::move(operands));
+      std::make_shared<ChannelAffine>(channel_stream("channel_affine", operands, stream), rectify),
+      operands);
 }
 
 array channel_sums(Operands operands, mx::StreamOrDevice stream) {
   return ChannelPrimitive::make(
-      std::make_shared<ChannelSums>(cpu_stream(stream), false), std::move(operands));
+      std::make_shared<ChannelSums>(channel_stream("channel_sums", operands, stream), false),
+      operands);
 }
 
 }  // namespace sparse

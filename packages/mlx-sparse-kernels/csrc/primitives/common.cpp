@@ -6,6 +6,7 @@
 
 #include "cpu/scratch.h"
 #include "cpu/types.h"
+#include "metal/placement.h"
 #include "mlx/allocator.h"
 #include "mlx/transforms.h"
 
@@ -46,11 +47,6 @@ std::string describe(const mx::Shape& shape) {
   return text + (shape.size() == 1 ? ",)" : ")");
 }
 
-mx::Stream cpu_stream(mx::StreamOrDevice stream) {
-  const mx::Stream chosen = mx::to_stream(stream);
-  return chosen.device == mx::Device::cpu ? chosen : mx::default_stream(mx::Device::cpu);
-}
-
 void allocate_output(array& out) {
   // MLX's CPU allocator aligns to eight bytes, which would split every vector across two lines.
   auto data = allocate_bytes(out.nbytes());
@@ -59,6 +55,11 @@ void allocate_output(array& out) {
                                              return extent > 1;
                                            }) <= 1;
   out.set_data(std::move(data), out.size(), out.strides(), {true, true, one_axis}, offset);
+}
+
+void DevicePrimitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+  // A simulated GPU is a CPU stream.
+  metal::is_gpu(stream()) ? eval_gpu(inputs, outputs) : eval_on_host(inputs, outputs);
 }
 
 bool is_traced(const Arrays& arrays) {

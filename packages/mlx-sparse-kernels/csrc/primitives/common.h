@@ -69,4 +69,15 @@ class CpuPrimitive : public mx::Primitive {
   }
 };
 
+// A primitive whose functions take their stream from metal::choose_stream.
+class DevicePrimitive : public mx::Primitive {
+ public:
+  using mx::Primitive::Primitive;
+
+  void eval_cpu(const Arrays& inputs, Arrays& outputs) final;
+
+ protected:
+  virtual void eval_on_host(const Arrays& inputs, Arrays& outputs) = 0;
+};
+
 }  // namespace sparse

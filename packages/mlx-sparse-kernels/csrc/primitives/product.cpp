@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/scratch.h"
+#include "metal/placement.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace sparse {
@@ -39,6 +40,11 @@ mx::Dtype value_type(const char* operation, const Arrays& operands) {
         dtype, ".");
   }
   return dtype;
+}
+
+mx::Stream product_stream(
+    const char* operation, const Arrays& operands, mx::StreamOrDevice stream) {
+  return metal::choose_stream(operation, value_type(operation, operands), stream);
 }
 
 array Product::make(const std::shared_ptr<Product>& primitive, Arrays operands) {
@@ -110,7 +116,33 @@ bool Product::is_equivalent(const mx::Primitive& other) const {
   return sparsity_.same_form(theirs.sparsity_) && reads_rows_ == theirs.reads_rows_;
 }
 
-void Product::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+void Product::eval_gpu(const Arrays& inputs, Arrays& outputs) {
+  if (outputs[0].size() == 0) return allocate_output(outputs[0]);
+
+  int next_grouping = first_grouping();
+  const auto rows_of = [&](const Sparsity& read, int own) -> metal::Rows {
+    if (read.stored_by_row()) return {inputs[own], inputs[own + 1]};
+    const int first = std::exchange(next_grouping, next_grouping + 3);
+    return {inputs[first], inputs[first + 1], inputs[first + 2]};
+  };
+  const Arrays operands = operands_of(inputs);
+  metal::Job job{
+      .stream = stream(),
+      .batch = batch_shape(operands),
+      .sparsity = sparsity_,
+      .outer = inputs[0],
+      .inner = inputs[1],
+      .operands = operands,
+      .out = outputs[0]};
+  if (sparsity_.taps) job.taps = inputs[2];
+  if (reads_rows_) job.by_row = rows_of(sparsity_, 0);
+  for (const Sparsity& factor : sparsity_.factors) {
+    job.factors.push_back(rows_of(factor, 2 + 2 * job.factors.size()));
+  }
+  launch_on_gpu(job);
+}
+
+void Product::eval_on_host(const Arrays& inputs, Arrays& outputs) {
   array& out = outputs[0];
   allocate_output(out);
   if (out.size() == 0) return;

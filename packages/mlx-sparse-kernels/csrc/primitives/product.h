@@ -8,6 +8,7 @@
 #include <span>
 
 #include "cpu/products.h"
+#include "metal/products.h"
 #include "primitives/sparsity.h"
 
 namespace sparse {
@@ -24,7 +25,7 @@ struct Launch {
   const cpu::Operand& operator[](size_t i) const;
 };
 
-class Product : public CpuPrimitive {
+class Product : public DevicePrimitive {
  public:
   struct Parameter {
     const char* name;
@@ -33,12 +34,12 @@ class Product : public CpuPrimitive {
   };
 
   Product(mx::Stream stream, Sparsity sparsity, bool reads_rows)
-      : CpuPrimitive(stream), sparsity_(std::move(sparsity)), reads_rows_(reads_rows) {}
+      : DevicePrimitive(stream), sparsity_(std::move(sparsity)), reads_rows_(reads_rows) {}
 
   // Checks and promotes the operands, and makes the result.
   static array make(const std::shared_ptr<Product>& primitive, Arrays operands);
 
-  void eval_cpu(const Arrays& inputs, Arrays& outputs) override;
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override;
   DEFINE_GRADS()
   DEFINE_VMAP()
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override;
@@ -47,11 +48,14 @@ class Product : public CpuPrimitive {
  protected:
   using Kernel = std::function<void(const Launch&, const cpu::Result&)>;
 
+  void eval_on_host(const Arrays& inputs, Arrays& outputs) override;
+
   virtual std::span<const Parameter> parameters() const = 0;
   // Checks the operands' trailing axes and gives the result's.
   virtual mx::Shape core_shape(const Arrays& operands) const = 0;
   virtual mx::Dtype result_type(mx::Dtype operands) const { return operands; }
   virtual Kernel kernel() const = 0;
+  virtual void launch_on_gpu(const metal::Job&) const = 0;
 
   // The same operation on other arguments.
   virtual array apply(const Sparsity&, const Arrays& operands) = 0;
@@ -88,5 +92,8 @@ class Product : public CpuPrimitive {
 
 // The type that the operands promote to. Raises TypeError unless it is one of the value types.
 mx::Dtype value_type(const char* operation, const Arrays& operands);
+
+// The stream on which that operation runs for these operands.
+mx::Stream product_stream(const char* operation, const Arrays& operands, mx::StreamOrDevice);
 
 }  // namespace sparse

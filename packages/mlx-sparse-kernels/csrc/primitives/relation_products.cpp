@@ -1,4 +1,5 @@
 // relation_matmul and relation_outer, which are each other's derivatives.
+#include "metal/placement.h"
 #include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/product.h"
@@ -9,8 +10,8 @@ namespace {
 // Output channel block g of `groups` reads input channel block g alone.
 class RelationProduct : public Product {
  public:
-  RelationProduct(mx::Stream stream, Sparsity sparsity, int groups)
-      : Product(stream, std::move(sparsity), true), groups_(groups) {}
+  RelationProduct(mx::Stream stream, Sparsity sparsity, bool reads_rows, int groups)
+      : Product(stream, std::move(sparsity), reads_rows), groups_(groups) {}
 
   bool is_equivalent(const mx::Primitive& other) const override {
     return Product::is_equivalent(other) &&
@@ -69,6 +70,8 @@ class RelationMatmul : public RelationProduct {
     };
   }
 
+  void launch_on_gpu(const metal::Job& job) const override { metal::relation_matmul(job, groups_); }
+
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     const auto bias = operands.size() > kBias ? std::optional(operands[kBias]) : std::nullopt;
     return relation_matmul(sparsity, operands[kX], operands[kWeights], bias, groups_, stream());
@@ -123,6 +126,8 @@ class RelationOuter : public RelationProduct {
     };
   }
 
+  void launch_on_gpu(const metal::Job& job) const override { metal::relation_outer(job, groups_); }
+
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     return relation_outer(sparsity, operands[0], operands[1], groups_, stream());
   }
@@ -142,17 +147,19 @@ class RelationOuter : public RelationProduct {
 
 array relation_matmul(
     const Sparsity& sparsity, const array& x, const array& weights,
-    const std::optional<array>& bias, int groups, mx::StreamOrDevice stream) {
-  return Product::make(
-      std::make_shared<RelationMatmul>(cpu_stream(stream), sparsity, groups),
-      bias ? Arrays{x, weights, *bias} : Arrays{x, weights});
+    const std::optional<array>& bias, int groups, mx::StreamOrDevice asked) {
+  const Arrays operands = bias ? Arrays{x, weights, *bias} : Arrays{x, weights};
+  const mx::Stream stream = product_stream("relation_matmul", operands, asked);
+  return Product::make(std::make_shared<RelationMatmul>(stream, sparsity, true, groups), operands);
 }
 
 array relation_outer(
     const Sparsity& sparsity, const array& a, const array& b, int groups,
-    mx::StreamOrDevice stream) {
+    mx::StreamOrDevice asked) {
+  const mx::Stream stream = product_stream("relation_outer", {a, b}, asked);
+  // The GPU takes the entries as they are stored.
   return Product::make(
-      std::make_shared<RelationOuter>(cpu_stream(stream), sparsity, groups), {a, b});
+      std::make_shared<RelationOuter>(stream, sparsity, !metal::is_gpu(stream), groups), {a, b});
 }
 
 }  // namespace sparse

@@ -1,4 +1,5 @@
 // spmm and sddmm, which are each other's derivatives, and segment_argmax.
+#include "metal/placement.h"
 #include "primitives/operations.h"
 #include "primitives/product.h"
 
@@ -48,6 +49,8 @@ class Spmm : public RowReduction {
     };
   }
 
+  void launch_on_gpu(const metal::Job& job) const override { metal::spmm(job); }
+
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     return spmm(sparsity, values_in(operands), operands[0], stream());
   }
@@ -86,6 +89,8 @@ class Sddmm : public Product {
     };
   }
 
+  void launch_on_gpu(const metal::Job& job) const override { metal::sddmm(job); }
+
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     return sddmm(sparsity, operands[0], operands[1], stream());
   }
@@ -120,6 +125,10 @@ class SegmentArgmax : public RowReduction {
     };
   }
 
+  void launch_on_gpu(const metal::Job& job) const override {
+    metal::segment_argmax(job, give_columns_);
+  }
+
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
     return segment_argmax(sparsity, values_in(operands), operands[0], give_columns_, stream());
   }
@@ -137,7 +146,8 @@ class SegmentArgmax : public RowReduction {
 array spmm(
     const Sparsity& sparsity, const std::optional<array>& values, const array& x,
     mx::StreamOrDevice stream_or_device) {
-  const mx::Stream stream = cpu_stream(stream_or_device);
+  Arrays operands = Spmm::operands(values, x);
+  const mx::Stream stream = product_stream("spmm", operands, stream_or_device);
   if (x.ndim() == 1) {
     if (x.shape(0) != sparsity.columns()) {
       fail(
@@ -147,9 +157,9 @@ array spmm(
     return mx::squeeze(spmm(sparsity, values, mx::expand_dims(x, 1, stream), stream), -1, stream);
   }
   // For one column, adding each entry where it belongs beats reading the values out of order
-  // through a grouping, and needs none built.
-  const bool scatter = !sparsity.stored_by_row() && x.ndim() > 1 && x.shape(-1) == 1;
-  Arrays operands = Spmm::operands(values, x);
+  // through a grouping, and needs none built. A GPU would need atomics for that.
+  const bool scatter =
+      !metal::is_gpu(stream) && !sparsity.stored_by_row() && x.ndim() > 1 && x.shape(-1) == 1;
   const mx::Dtype dtype = value_type("spmm", operands);
   // Scattering sums in the result itself, so that must be at least float32.
   if (scatter) operands[0] = mx::astype(x, mx::promote_types(dtype, mx::float32), stream);
@@ -158,14 +168,15 @@ array spmm(
 }
 
 array sddmm(const Sparsity& sparsity, const array& a, const array& b, mx::StreamOrDevice stream) {
-  return Product::make(std::make_shared<Sddmm>(cpu_stream(stream), sparsity, false), {a, b});
+  return Product::make(
+      std::make_shared<Sddmm>(product_stream("sddmm", {a, b}, stream), sparsity, false), {a, b});
 }
 
 array segment_argmax(
     const Sparsity& sparsity, const std::optional<array>& values, const array& x, bool give_columns,
     mx::StreamOrDevice stream_or_device) {
-  const mx::Stream stream = cpu_stream(stream_or_device);
   Arrays operands = SegmentArgmax::operands(values, x);
+  const mx::Stream stream = product_stream("segment_argmax", operands, stream_or_device);
   for (array& operand : operands) operand = mx::stop_gradient(operand, stream);
   return Product::make(std::make_shared<SegmentArgmax>(stream, sparsity, give_columns), operands);
 }

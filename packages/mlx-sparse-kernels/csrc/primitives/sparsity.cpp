@@ -13,15 +13,28 @@ Pattern::Pattern(array outer, array inner, bool compressed, int32_t rows, int32_
       inner_(std::move(inner)),
       layout_{compressed, rows, columns, inner_.shape(0)} {}
 
-const Arrays& Pattern::grouped(bool by_column) const {
+const Arrays& Pattern::grouped(bool by_column, bool sorted) const {
   std::lock_guard lock(mutex_);
-  Arrays& grouping = groupings_[by_column];
+  Arrays& grouping = groupings_[by_column][sorted];
   if (grouping.empty()) {
-    const Arrays built = group_entries(*this, by_column, false, {});
+    const Arrays built = group_entries(*this, by_column, sorted, {});
     if (!is_traced(built)) settle(built);
     grouping = built;
   }
   return grouping;
+}
+
+int32_t Pattern::longest(bool by_column) const {
+  const array offsets = layout_.compressed && !by_column ? outer_ : grouped(by_column)[0];
+  if (offsets.status() != array::Status::available) return layout_.size;
+  std::lock_guard lock(mutex_);
+  if (!longest_[by_column]) {
+    const int32_t* at = offsets.data<int32_t>();
+    int32_t most = 0;
+    for (size_t i = 1; i < offsets.size(); ++i) most = std::max(most, at[i] - at[i - 1]);
+    longest_[by_column] = most;
+  }
+  return *longest_[by_column];
 }
 
 Arrays Sparsity::arrays() const {
@@ -34,12 +47,12 @@ Arrays Sparsity::arrays() const {
 
 Arrays Sparsity::by_row() const {
   return stored_by_row() ? Arrays{pattern->outer(), pattern->inner()}
-                         : pattern->grouped(transposed);
+                         : pattern->grouped(transposed, sorted);
 }
 
 bool Sparsity::same_form(const Sparsity& other) const {
   return layout() == other.layout() && transposed == other.transposed &&
-         tap_count == other.tap_count &&
+         tap_count == other.tap_count && sorted == other.sorted &&
          std::ranges::equal(factors, other.factors, &Sparsity::same_form);
 }
 

@@ -31,13 +31,17 @@ class Pattern {
 
   // Offsets, indices and order of the entries grouped by row or column. Built on first use, and
   // evaluated then if it can be: a compiled function would rebuild a lazy one on every call.
-  const Arrays& grouped(bool by_column) const;
+  const Arrays& grouped(bool by_column, bool sorted = false) const;
+
+  // The most entries in one row or column; if that cannot be read, the number of entries.
+  int32_t longest(bool by_column) const;
 
  private:
   array outer_, inner_;
   Layout layout_;
   mutable std::mutex mutex_;
-  mutable Arrays groupings_[2];
+  mutable Arrays groupings_[2][2];
+  mutable std::optional<int32_t> longest_[2];
 };
 
 // A pattern or its transpose, with a tap for each entry if it is a relation.
@@ -47,12 +51,14 @@ struct Sparsity {
   std::optional<array> taps;
   int32_t tap_count = 0;
   std::vector<Sparsity> factors;  // of the product that this is the mask of; both are read by row
+  bool sorted = false;            // whether each row is read in the order of its columns
 
   const Layout& layout() const { return pattern->layout(); }
   int32_t rows() const { return transposed ? layout().columns : layout().rows; }
   int32_t columns() const { return transposed ? layout().rows : layout().columns; }
   int32_t size() const { return layout().size; }
-  bool stored_by_row() const { return layout().compressed && !transposed; }
+  bool stored_by_row() const { return layout().compressed && !transposed && !sorted; }
+  int32_t longest_row() const { return pattern->longest(transposed); }
 
   Sparsity transpose() const { return {pattern, !transposed, taps, tap_count}; }
 

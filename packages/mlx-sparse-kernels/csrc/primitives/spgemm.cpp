@@ -3,6 +3,7 @@
 // Its terms are the triangles (i, k, j) with A[i, k], B[k, j] and the mask at (i, j). A kernel
 // finds them by pairing the entries that share one of the three indices, the pivot. The derivatives
 // have the same triangles and keep the same pivot, so each costs what the product did.
+#include "metal/placement.h"
 #include "primitives/operations.h"
 #include "primitives/product.h"
 
@@ -20,7 +21,7 @@ array masked_spgemm(
 class MaskedSpgemm : public Product {
  public:
   MaskedSpgemm(mx::Stream stream, Sparsity mask, bool by_dots)
-      : Product(stream, std::move(mask), true), by_dots_(by_dots) {}
+      : Product(stream, std::move(mask), !metal::is_gpu(stream)), by_dots_(by_dots) {}
   DEFINE_NAME(masked_spgemm)
 
   bool is_equivalent(const mx::Primitive& other) const override {
@@ -46,6 +47,8 @@ class MaskedSpgemm : public Product {
           out);
     };
   }
+
+  void launch_on_gpu(const metal::Job& job) const override { metal::masked_spgemm(job); }
 
   array apply(const Sparsity& mask, const Arrays& operands) override {
     const Pivot pivot = by_dots_ ? Pivot::column : Pivot::inner;
@@ -77,12 +80,15 @@ class MaskedSpgemm : public Product {
 array masked_spgemm(
     Sparsity mask, const Sparsity& left, const array& a, const Sparsity& right, const array& b,
     Pivot pivot, mx::Stream stream) {
-  if (pivot == Pivot::row) {
+  // A GPU takes each entry of the mask as the dot product of two sorted rows, whatever the pivot.
+  const bool on_gpu = metal::is_gpu(stream);
+  if (pivot == Pivot::row && !on_gpu) {
     return masked_spgemm(
         mask.transpose(), right.transpose(), b, left.transpose(), a, Pivot::column, stream);
   }
-  const bool by_dots = pivot == Pivot::column;
+  const bool by_dots = on_gpu || pivot == Pivot::column;
   mask.factors = {{left.pattern, left.transposed}, {right.pattern, right.transposed != by_dots}};
+  for (Sparsity& factor : mask.factors) factor.sorted = on_gpu;
   return Product::make(std::make_shared<MaskedSpgemm>(stream, std::move(mask), by_dots), {a, b});
 }
 
@@ -98,7 +104,8 @@ array masked_spgemm(
         "masked_spgemm", "the patterns must have shapes (m, n), (m, k) and (k, n) but have ",
         shape(mask), ", ", shape(left), " and ", shape(right), ".");
   }
-  return masked_spgemm(mask, left, a, right, b, Pivot::inner, cpu_stream(stream));
+  return masked_spgemm(
+      mask, left, a, right, b, Pivot::inner, product_stream("masked_spgemm", {a, b}, stream));
 }
 
 }  // namespace sparse

@@ -4,6 +4,7 @@
 #include "cpu/pattern_algebra.h"
 #include "cpu/patterns.h"
 #include "cpu/thread_pool.h"
+#include "metal/coordinates.h"
 #include "primitives/builder.h"
 
 namespace sparse {
@@ -170,7 +171,8 @@ Arrays hash_coordinates(
              *b.out(3) = cpu::hash_coordinates(
                  coordinates_in(b, 0, capacity), stride, b.out(0), b.out<cpu::Coordinate>(1),
                  b.out(2));
-           }},
+           },
+       .launch_on_gpu = std::bind_front(metal::hash_coordinates, stride)},
       {coords, active}, stream);
 }
 
@@ -188,7 +190,8 @@ array find_neighbors(
              cpu::find_neighbors(
                  {b.in(0), words, b.in<cpu::Coordinate>(1)}, coordinates_in(b, 2, rows), stride,
                  b.in<Triple>(4), taps, b.out(0));
-           }},
+           },
+       .launch_on_gpu = std::bind_front(metal::find_neighbors, stride)},
       {table, hashed, outputs, active, offsets}, stream)[0];
 }
 
@@ -197,7 +200,8 @@ array count_neighbors(const array& neighbors, mx::StreamOrDevice stream) {
   return build(
       {.name = "count_neighbors",
        .shapes = {{rows + 1}},
-       .kernel = [=](const Buffers& b) { cpu::count_neighbors(b.in(0), rows, taps, b.out(0)); }},
+       .kernel = [=](const Buffers& b) { cpu::count_neighbors(b.in(0), rows, taps, b.out(0)); },
+       .launch_on_gpu = metal::count_neighbors},
       {neighbors}, stream)[0];
 }
 
@@ -210,7 +214,8 @@ Arrays list_neighbors(
        .kernel =
            [=](const Buffers& b) {
              cpu::list_neighbors(b.in(0), b.in(1), rows, taps, capacity, b.out(0), b.out(1));
-           }},
+           },
+       .launch_on_gpu = metal::list_neighbors},
       {neighbors, indptr}, stream);
 }
 

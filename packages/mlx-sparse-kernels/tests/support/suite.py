@@ -6,11 +6,13 @@ import sys
 import textwrap
 from pathlib import Path
 
+import mlx.core as mx
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import _ext
 
 settings.register_profile(
     "seeded",
@@ -21,6 +23,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cpu", action="store_true", help="test the CPU kernels even with a GPU")
+
+
+def pytest_configure(config):
+    # The references are in float64, which only the CPU has. Our kernels go to the GPU regardless.
+    mx.set_default_device(mx.cpu)
+    _ext.prefer_gpu(mx.metal.is_available() and not config.getoption("--cpu"))
 
 
 @pytest.fixture

@@ -1,0 +1,225 @@
+"""Sample problems with known answers, which between them reach every Metal kernel instance.
+
+Values are small integers, so sums are exact in any order and results must match to the bit. The
+samples call the extension directly, since they may run in the middle of a traced function.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _ext
+from ._arrays import StreamOrDevice
+
+# More than the 32 that one pass of the tiled kernel covers.
+_TAPS = 35
+_REALS = (mx.float32, mx.float16, mx.bfloat16)
+_VALUES = (*_REALS, mx.complex64)
+
+
+class Problem(NamedTuple):
+    run: Callable[[StreamOrDevice], list[mx.array]]
+    answer: Callable[[], list[NDArray[Any]]]
+
+
+class Graph:
+    """A square pattern with repeats, an empty row and a row of `hub` entries, and operands."""
+
+    def __init__(self, dtype: mx.Dtype, size: int, degree: int, hub: int) -> None:
+        self.rng, self.dtype, self.size = np.random.default_rng(0), dtype, size
+        lengths = self.rng.integers(1, 2 * degree, size)
+        lengths[1:3] = 0, hub
+        self.row = np.repeat(np.arange(size), lengths)
+        self.col = self.rng.integers(0, size, self.row.size)
+        self.taps = self.rng.integers(0, _TAPS, self.row.size)
+        indptr = np.concatenate([[0], np.cumsum(lengths)])
+        plain = _ext.Sparsity(_int32(indptr), _int32(self.col), True, size, size)
+        self.pattern, self.relation = plain, plain.with_taps(_int32(self.taps), _TAPS)
+
+    def transpose(self) -> None:
+        self.row, self.col = self.col, self.row
+        self.pattern, self.relation = self.pattern.transpose(), self.relation.transpose()
+
+    def operand(self, *shape: int, dtype: mx.Dtype | None = None) -> tuple[mx.array, NDArray[Any]]:
+        values: NDArray[Any] = self.rng.integers(-2, 3, shape).astype(np.float32)
+        if self.dtype == mx.complex64:
+            values = (values + 1j * self.rng.integers(-2, 3, shape)).astype(np.complex64)
+        return mx.array(values).astype(dtype or self.dtype, stream=mx.cpu), values
+
+
+def _int32(values: Any) -> mx.array:
+    return mx.array(np.asarray(values, np.int32))
+
+
+def _sum_by(keys: NDArray[Any], count: int, terms: NDArray[Any]) -> NDArray[Any]:
+    sums = np.zeros((count, *terms.shape[1:]), terms.dtype)
+    np.add.at(sums, keys, terms)
+    return sums
+
+
+def _spmm(g: Graph, width: int) -> Problem:
+    (values, v), (xs, x) = g.operand(g.row.size), g.operand(2, g.size, width)
+    return Problem(
+        lambda stream: [_ext.spmm(g.pattern, values, xs, stream)],
+        lambda: [np.stack([_sum_by(g.row, g.size, v[:, None] * member[g.col]) for member in x])],
+    )
+
+
+def _sddmm(g: Graph, width: int) -> Problem:
+    (left, a), (right, b) = g.operand(g.size, width), g.operand(g.size, width)
+    return Problem(
+        lambda stream: [_ext.sddmm(g.pattern, left, right, stream)],
+        lambda: [(a[g.row] * b[g.col]).sum(1)],
+    )
+
+
+def _masked_spgemm(g: Graph, width: int) -> Problem:
+    (left, a), (right, b) = g.operand(g.row.size), g.operand(g.row.size)
+
+    def answer() -> list[NDArray[Any]]:
+        first, second = (_sum_by(g.row * g.size + g.col, g.size**2, v) for v in (a, b))
+        return [(first.reshape(g.size, -1)[g.row] * second.reshape(g.size, -1).T[g.col]).sum(1)]
+
+    return Problem(
+        lambda stream: [_ext.masked_spgemm(g.pattern, g.pattern, left, g.pattern, right, stream)],
+        answer,
+    )
+
+
+def _segment_argmax(g: Graph, width: int) -> Problem:
+    (values, v), (xs, x) = g.operand(g.row.size), g.operand(g.size, width)
+
+    def answer() -> list[NDArray[Any]]:
+        winners = np.full((g.size, width), -1)
+        for channel, terms in enumerate((v[:, None] * x[g.col]).T):
+            ranked = np.lexsort((g.col, -terms.imag, -terms.real))
+            rows, firsts = np.unique(g.row[ranked], return_index=True)
+            winners[rows, channel] = ranked[firsts]
+        return [winners]
+
+    return Problem(
+        lambda stream: [_ext.segment_argmax(g.pattern, values, xs, False, stream)], answer
+    )
+
+
+def _relation_matmul(g: Graph, width: int) -> Problem:
+    (xs, x), (bias, b) = g.operand(g.size, width), g.operand(width)
+    weights, w = g.operand(_TAPS, width, width)
+
+    def answer() -> list[NDArray[Any]]:
+        terms = (x @ w)[g.taps, g.col]
+        return [_sum_by(g.row, g.size, terms) + b]
+
+    return Problem(
+        lambda stream: [_ext.relation_matmul(g.relation, xs, weights, bias, 1, stream)], answer
+    )
+
+
+def _relation_outer(g: Graph, width: int) -> Problem:
+    (left, a), (right, b) = g.operand(g.size, width), g.operand(g.size, width)
+    return Problem(
+        lambda stream: [_ext.relation_outer(g.relation, left, right, 1, stream)],
+        lambda: [np.stack([a[g.col[g.taps == t]].T @ b[g.row[g.taps == t]] for t in range(_TAPS)])],
+    )
+
+
+def _channel_operands(g: Graph, width: int) -> tuple[list[mx.array], list[NDArray[Any]]]:
+    """The slots of the channel operations, with the last row as padding."""
+    rows = 4 * g.size
+    pairs = [g.operand(rows, width) for _ in range(3)]
+    pairs += [g.operand(width, dtype=mx.float32) for _ in range(3)]
+    x, other, gate, *factors = (values for _, values in pairs)
+    passes = (gate > 0) & (np.arange(rows) < rows - 1)[:, None]
+    return [*(array for array, _ in pairs), _int32([rows - 1])], [x, other, passes, *factors]
+
+
+def _channel_affine(g: Graph, width: int) -> Problem:
+    slots, (x, other, passes, centre, scale, shift) = _channel_operands(g, width)
+    return Problem(
+        lambda stream: [_ext.channel_affine(slots, True, stream)],
+        lambda: [np.maximum((x - centre) * scale + shift + other, 0) * passes],
+    )
+
+
+def _channel_sums(g: Graph, width: int) -> Problem:
+    slots, (x, other, passes, centre, *_) = _channel_operands(g, width)
+    return Problem(
+        lambda stream: [_ext.channel_sums([*slots[:4], None, None, slots[6]], stream)],
+        lambda: [np.stack([other * passes, other * passes * (x - centre)]).sum(1)],
+    )
+
+
+def _coordinates(g: Graph, width: int) -> Problem:
+    reach = round(g.row.size ** (1 / 3))
+    points = g.rng.integers((0, -reach, -reach, -reach), (2, reach, reach, reach), (g.row.size, 4))
+    steps = g.rng.integers(-1, 2, (min(width, 27), 3))
+    coords, active, offsets = _int32(points), _int32([len(points)]), _int32(steps)
+
+    def run(stream: StreamOrDevice) -> list[mx.array]:
+        table, cells, inverse, count = _ext.hash_coordinates(coords, active, (2, 2, 2), stream)
+        found = _ext.find_neighbors(table, cells, cells, count, (1, 1, 1), offsets, stream)
+        indptr = _ext.count_neighbors(found, stream)
+        return [inverse, indptr, *_ext.list_neighbors(found, indptr, found.size, stream)]
+
+    def answer() -> list[NDArray[Any]]:
+        rows: dict[tuple[int, ...], int] = {}
+        inverse = [rows.setdefault(tuple(c), len(rows)) for c in (points // (1, 2, 2, 2)).tolist()]
+        found = np.full((len(points), len(steps)), -1)
+        wanted = np.array(list(rows))[:, None] + np.pad(steps, ((0, 0), (1, 0)))
+        found[: len(rows)] = [[rows.get(tuple(c), -1) for c in near] for near in wanted.tolist()]
+        pairs = found[found >= 0], np.nonzero(found >= 0)[1]
+        padded = [np.pad(part, (0, found.size - part.size)) for part in pairs]
+        return [np.array(inverse), np.cumsum([0, *(found >= 0).sum(1)]), *padded]
+
+    return Problem(run, answer)
+
+
+class Operation(NamedTuple):
+    pose: Callable[[Graph, int], Problem]
+    dtypes: tuple[mx.Dtype, ...]
+    # One for each kernel that the number of channels can select.
+    widths: tuple[int, ...]
+
+
+OPERATIONS = {
+    "spmm": Operation(_spmm, _VALUES, (1, 5, 37)),
+    "sddmm": Operation(_sddmm, _VALUES, (1, 37)),
+    "masked_spgemm": Operation(_masked_spgemm, _VALUES, (1,)),
+    "segment_argmax": Operation(_segment_argmax, _VALUES, (5,)),
+    "relation_matmul": Operation(_relation_matmul, _VALUES, (3, 20, 37)),
+    "relation_outer": Operation(_relation_outer, _VALUES, (3, 20, 37)),
+    "channel_affine": Operation(_channel_affine, _REALS, (37,)),
+    "channel_sums": Operation(_channel_sums, _REALS, (5, 37)),
+    "coordinates": Operation(_coordinates, (mx.int32,), (3,)),
+}
+
+
+def _tiny_problems(operation: str, dtype: mx.Dtype) -> Iterator[Problem]:
+    pose, _, widths = OPERATIONS[operation]
+    graph = Graph(dtype, size=40, degree=4, hub=1100)
+    for _ in range(2):
+        yield from (pose(graph, width) for width in widths)
+        graph.transpose()
+
+
+def _to_numpy(array: mx.array) -> NDArray[Any]:
+    return np.array(array.astype(mx.float32, stream=mx.cpu) if array.dtype in _REALS else array)
+
+
+def find_fault(operation: str, dtype: mx.Dtype, stream: StreamOrDevice) -> str | None:
+    """What is wrong with the operation's kernels for this type on this stream, if anything."""
+    for run, answer in _tiny_problems(operation, dtype):
+        try:
+            results = run(stream)
+            # Reading an array through NumPy can lose the error of its evaluation.
+            mx.eval(results)
+        except (RuntimeError, ValueError) as error:
+            return str(error)
+        for result, exact in zip(results, answer(), strict=True):
+            expected = _to_numpy(mx.array(exact).astype(result.dtype, stream=mx.cpu))
+            if wrong := np.count_nonzero(_to_numpy(result) != expected):
+                return f"{wrong} values of a result of shape {result.shape} are wrong"
+    return None

@@ -1,0 +1,101 @@
+"""Shapes at which the GPU kernels change their plan, and structure that crosses between devices.
+
+Without a GPU or its simulator these test the CPU kernels.
+"""
+
+import subprocess
+import sys
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from problems import FORMATS, make_entries, random_entries
+from twins import assert_close, exact_array, to_numpy
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Relation
+from mlx_sparse_kernels._samples import OPERATIONS
+
+each_format = pytest.mark.parametrize("format", FORMATS)
+
+
+@each_format
+@pytest.mark.parametrize("width", [1, 3, 32, 130])
+def test_long_rows_that_start_and_end_anywhere_in_a_segment(format, width, rng):
+    lengths = [1280, 0, 1024, 1025, 255, 1537, 1, 2047, 0]
+    row = np.repeat(np.arange(len(lengths)), lengths)
+    e = make_entries(row, rng.integers(0, 50, row.size), (len(lengths), 50), format)
+    values = exact_array(rng, (2, row.size), mx.float16)
+    x = exact_array(rng, (50, width), mx.float16)
+    expected = np.zeros((2, len(lengths), width))
+    np.add.at(expected, (slice(None), e.row), to_numpy(values)[..., None] * to_numpy(x)[e.col])
+    assert_close(kernels.spmm(e.pattern, values, x), expected)
+
+
+@pytest.mark.parametrize("length", [40, 300, 3000])
+@pytest.mark.parametrize("width", [1, 9, 70])
+def test_ties_and_nan_in_rows_that_threads_share(length, width, rng):
+    e = random_entries(rng, (3, 200), 3 * length)
+    x = rng.integers(0, 4, (200, width)).astype(np.float32)
+    x[rng.random(x.shape) < 0.005] = np.nan
+    ranks = np.nan_to_num(x, nan=9)[e.col] * 200 - e.col[:, None]
+    expected = [np.where((e.row == row)[:, None], ranks, -999).argmax(0) for row in range(3)]
+    np.testing.assert_array_equal(kernels.segment_argmax(e.pattern, None, mx.array(x)), expected)
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("taps", "groups", "depth", "breadth", "nnz"),
+    [
+        (125, 1, 5, 8, 400),
+        (1000, 1, 1, 9, 60),
+        (2, 1, 33, 65, 4500),
+        (3, 3, 35, 9, 300),
+        (3, 2, 4, 70, 300),
+        (3, 140, 1, 1, 4500),
+    ],
+)
+def test_windows_of_taps_queues_and_groups(format, taps, groups, depth, breadth, nnz, rng):
+    e = random_entries(rng, (70, 45), nnz, format)
+    labels = rng.integers(0, taps, nnz)
+    relation = Relation(e.pattern, labels, taps)
+    shapes = (45, groups * depth), (taps, depth, groups * breadth), (70, groups * breadth)
+    x, weights, g = (exact_array(rng, shape) for shape in shapes)
+    inputs = to_numpy(x)[e.col].reshape(nnz, groups, depth)
+    blocks = to_numpy(weights).reshape(taps, depth, groups, breadth)
+    product, outer = np.zeros((70, groups, breadth)), np.zeros_like(blocks)
+    for tap in np.unique(labels):
+        rows, chosen = e.row[labels == tap], inputs[labels == tap]
+        np.add.at(product, rows, np.einsum("pgi,igo->pgo", chosen, blocks[tap]))
+        outer[tap] = np.einsum(
+            "pgi,pgo->igo", chosen, to_numpy(g)[rows].reshape(-1, groups, breadth)
+        )
+    assert_close(
+        kernels.relation_matmul(relation, x, weights, groups=groups), product.reshape(g.shape)
+    )
+    assert_close(
+        kernels.relation_outer(relation, x, g, groups=groups), outer.reshape(weights.shape)
+    )
+
+
+@pytest.mark.parametrize(
+    ("built_on", "searched_on"), [(None, mx.cpu), (mx.cpu, None), (None, None)]
+)
+def test_either_device_searches_the_table_of_the_other(built_on, searched_on, rng):
+    coords = rng.integers(-6, 6, (70_000, 4)) * [1, 1, 7, 2**28]
+    table = kernels.hash_coordinates(coords, stream=built_on)
+    _, firsts = np.unique(coords, axis=0, return_index=True)
+    distinct = coords[np.sort(firsts)]
+    np.testing.assert_array_equal(table.coords, distinct)
+    np.testing.assert_array_equal(distinct[np.array(table.inverse)], coords)
+    np.testing.assert_array_equal(table.lookup(coords, stream=searched_on), table.inverse)
+    assert mx.all(table.lookup(coords + np.array([0, 0, 1, 0]), stream=searched_on) == -1)
+
+
+def test_the_report_checks_every_operation():
+    command = [sys.executable, "-m", "mlx_sparse_kernels", "--rows", "100"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"Instruction set: {kernels.get_instruction_set()}" in done.stdout
+    passed = [line.split()[0] for line in done.stdout.splitlines() if " ok " in line]
+    assert passed == list(OPERATIONS)

@@ -1,0 +1,13 @@
+// For each row, the first row with the same cell, or -1 for padding; and whether that is itself.
+if (item >= capacity) return;
+int first = -1;
+if (item < active[0]) {
+  const sparse::Cell cell = sparse::cell_of(coords, item, step_x, step_y, step_z);
+  int slot = sparse::hash_of(cell, slot_bits).slot;
+  for (; claims[slot] != 0; slot = sparse::next_slot(slot, slot_bits)) {
+    first = capacity - claims[slot];
+    if (sparse::same(cell, sparse::cell_of(coords, first, step_x, step_y, step_z))) break;
+  }
+}
+firsts[item] = first;
+is_first[item] = first == item ? 1 : 0;

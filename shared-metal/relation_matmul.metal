@@ -1,0 +1,25 @@
+// out[o] = bias + sum of x[i] @ weights[t] over the entries (o, i, t), with one thread for each
+// result. It serves complex values and groups too narrow for a tile, such as depthwise ones.
+//
+// Each group reads `depth` channels and writes `breadth`.
+using Sum = typename sparse::Wide<T>::type;
+const int width = groups * breadth;
+const long row = item >> across_bits;
+const int channel = (tile << across_bits) + (thread_id & ((1 << across_bits) - 1));
+if (row >= rows || channel >= width) return;
+
+const int first_input = channel / breadth * depth;
+Sum sum = 0.0f;
+const int end = indptr[row + 1];
+for (int p = indptr[row]; p < end; ++p) {
+  const long from = long(indices[p]) * groups * depth + first_input;
+  const long weight = long(taps[sparse::position(order, has_order, p)]) * depth * width + channel;
+  Sum term = 0.0f;
+  for (int k = 0; k < depth; ++k) {
+    term +=
+        sparse::times(sparse::read(x, from + k), sparse::read(weights, weight + long(k) * width));
+  }
+  sum += term;
+}
+if (has_bias != 0) sum += sparse::read(bias, channel);
+sparse::write(out, (member * rows + row) * width + channel, sum);

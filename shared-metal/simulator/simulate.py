@@ -1,0 +1,88 @@
+"""A pytest plugin that sends the ordinary tests through the simulator: `pytest -p simulate`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import mlx.core as mx
+import pytest
+import simulator
+from checker import HERE
+
+from mlx_sparse_kernels import _ext, get_instruction_set
+from mlx_sparse_kernels._samples import OPERATIONS
+
+# The launches of each instance that the first-use checks made.
+_CHECKED = pytest.StashKey[dict[str, int]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--every-kernel", action="store_true", help="fail unless the tests launch every kernel"
+    )
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Compile and check every instance, so that no test can pass by falling back to the CPU."""
+    simulator.install()
+    failed = [
+        f"{name} in {dtype}"
+        for name, operation in OPERATIONS.items()
+        for dtype in operation.dtypes
+        if not _ext.passes_check(name, dtype)
+    ]
+    if faults := simulator.take_faults() + failed:
+        pytest.exit("first-use checks failed:\n" + "\n".join(faults), pytest.ExitCode.TESTS_FAILED)
+    session.config.stash[_CHECKED] = simulator.launches()
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    def wanted(item: pytest.Item) -> bool:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        repeats = parameters.get("instruction_set", get_instruction_set()) != get_instruction_set()
+        return not (repeats or item.get_closest_marker("large"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def _no_simulated_faults() -> Iterator[None]:
+    yield
+    mx.synchronize()
+    if faults := simulator.take_faults():
+        pytest.fail("\n".join(sorted(set(faults))))
+
+
+def _launches_by_kernel(checked: dict[str, int]) -> dict[str, int]:
+    kernels = sorted((path.stem for path in HERE.parent.glob("*.metal")), key=len, reverse=True)
+    counts = Counter(dict.fromkeys(sorted(kernels), 0))
+    for instance, count in simulator.launches().items():
+        kernel = re.match(f"custom_kernel_sparse_({'|'.join(kernels)})", instance)[1]
+        counts[kernel] += count - checked.get(instance, 0)
+    return counts
+
+
+def _gaps(config: pytest.Config) -> list[str]:
+    checked = config.stash[_CHECKED]
+    gaps = [f"no first-use check covers {name}" for name in simulator.launches().keys() - checked]
+    if config.getoption("--every-kernel"):
+        counts = _launches_by_kernel(checked)
+        gaps += [f"no test launched {kernel}" for kernel, count in counts.items() if count == 0]
+    return gaps
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _gaps(session.config):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    checked = config.stash[_CHECKED]
+    terminalreporter.section(f"simulated launches, with {len(checked)} instances checked")
+    counts = _launches_by_kernel(checked)
+    terminalreporter.line(", ".join(f"{kernel} {count}" for kernel, count in counts.items()))
+    for gap in _gaps(config):
+        terminalreporter.line(gap, red=True)

@@ -1,0 +1,9 @@
+// Adds up (chunks, height, width) partial sums in a fixed order, and rounds once.
+using Sum = typename sparse::Wide<T>::type;
+const long size = long(height) * width;
+if (item >= size) return;
+Sum sum = 0.0f;
+for (int chunk = 0; chunk < chunks; ++chunk) {
+  sum += sparse::read(partials, (member * chunks + chunk) * size + item);
+}
+sparse::write(out, member* size + item, sum);
