@@ -13,6 +13,7 @@ from ._core import from_pattern, issparse
 from ._devices import is_available, use_cpu, use_device, use_gpu
 from ._diagonals import diags, diags_array, eye, eye_array, identity
 from ._elementwise import add, multiply, subtract
+from ._files import load_npz, mmread, mmwrite, save_npz
 from ._interop import from_scipy
 from ._per_format import (
     coo_batched_matmul,
@@ -58,6 +59,7 @@ from ._per_format import (
 )
 from ._products import matmul, sampled_matmul, softmax
 from ._select import find
+from ._spy import spy
 from .random import rand, random_array
 
 from_dense = from_numpy = fromdense
@@ -135,14 +137,19 @@ __all__ = [
     "jvp",
     "kron",
     "kronsum",
+    "load_npz",
     "matmul",
+    "mmread",
+    "mmwrite",
     "multiply",
     "nn",
     "rand",
     "random",
     "random_array",
     "sampled_matmul",
+    "save_npz",
     "softmax",
+    "spy",
     "subtract",
     "todense",
     "tril",

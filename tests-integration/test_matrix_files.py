@@ -1,0 +1,124 @@
+"""Matrix Market, .npz and spy, held against SciPy."""
+
+import io
+import zipfile
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from matplotlib.figure import Figure
+
+import mlx_sparse as ms
+
+
+def assert_same(ours, theirs):
+    assert ms.issparse(ours) == scipy.sparse.issparse(theirs)
+    if ms.issparse(ours):
+        assert ours.nnz == theirs.nnz
+        ours = ours.to_scipy()
+    else:
+        ours = np.array(ours)
+    assert ours.shape == theirs.shape
+    assert (ours != theirs.astype(ours.dtype)).sum() == 0
+
+
+def test_every_real_file_reads_as_in_scipy_and_writes_back(data_folder, tmp_path):
+    paths = [*data_folder.glob("formats/*.mtx"), *data_folder.glob("matrices/*.mtx.gz")]
+    assert len(paths) > 20
+    for path in paths:
+        theirs = scipy.io.mmread(path, spmatrix=False)
+        ours = ms.mmread(path, dtype=None if theirs.dtype.kind == "c" else mx.float64)
+        assert_same(ours, theirs)
+        if path.stat().st_size < 100_000:
+            *_, field, symmetry = scipy.io.mminfo(path)
+            copy = tmp_path / f"{path.name}.gz"
+            ms.mmwrite(copy, ours, field=field, symmetry=symmetry)
+            assert scipy.io.mminfo(copy) == scipy.io.mminfo(path)
+            assert_same(ours, scipy.io.mmread(copy, spmatrix=False))
+
+
+def sample(format, dtype=np.float32):
+    matrix = scipy.sparse.random_array((6, 8), density=0.3, dtype=dtype, rng=0)
+    return matrix.asformat(format)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64, mx.bfloat16, mx.float16, mx.complex64])
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+def test_written_files_give_the_same_values_back(tmp_path, format, dtype):
+    source = sample(format, np.complex64 if dtype == mx.complex64 else np.float64)
+    A = ms.from_scipy(source, format=format, dtype=dtype)
+    ms.mmwrite(tmp_path / "a.mtx", A, comment="two\nlines")
+    assert mx.array_equal(ms.mmread(tmp_path / "a.mtx", dtype=dtype).todense(), A.todense())
+    ms.mmwrite(tmp_path / "dense.mtx.bz2", A.todense())
+    assert mx.array_equal(ms.mmread(tmp_path / "dense.mtx.bz2", dtype=dtype), A.todense())
+    ms.save_npz(tmp_path / "a", A)
+    theirs = scipy.sparse.load_npz(tmp_path / "a.npz")
+    assert theirs.format == format
+    assert_same(A, theirs)
+    assert mx.array_equal(ms.load_npz(tmp_path / "a.npz", dtype=dtype).data, A.data)
+
+
+@pytest.mark.parametrize("format", ["coo", "csr", "csc", "bsr", "dia"])
+def test_scipys_npz_files(format):
+    stream = io.BytesIO()
+    scipy.sparse.save_npz(stream, sample(format))
+    stream.seek(0)
+    A = ms.load_npz(stream)
+    assert A.format == {"bsr": "csr", "dia": "csr"}.get(format, format)
+    np.testing.assert_array_equal(A.todense(), sample(format).toarray())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"symmetry": "symmetric"}, "not symmetric"), ({"field": "integer"}, "not integer")],
+)
+def test_mmwrite_refuses_to_change_the_matrix(tmp_path, options, cause):
+    (tmp_path / "a.mtx").write_text("old")
+    with pytest.raises(ValueError, match=cause):
+        ms.mmwrite(tmp_path / "a.mtx", ms.coo_array(([0.5], ([0], [1])), (2, 2)), **options)
+    assert (tmp_path / "a.mtx").read_text() == "old"
+
+
+def test_bad_npz_files_are_named(tmp_path):
+    path = tmp_path / "bad.npz"
+
+    def refused(cause):
+        with pytest.raises(ValueError, match=rf"bad\.npz: .*{cause}"):
+            ms.load_npz(path)
+
+    good = {"format": b"csr", "shape": (1, 2), "data": [1.0], "indices": [1], "indptr": [0, 1]}
+    np.savez(path, **good)
+    path.write_bytes(path.read_bytes()[:-30])
+    refused("not a complete")
+    np.savez(path, weights=[1])
+    refused("no sparse matrix")
+    np.savez(path, **good | {"indices": [2**30]})
+    refused("1073741824")
+    np.savez(path, **good | {"data": np.array([{}])})
+    refused("pickled")
+    np.savez(path, format=b"csr")
+    refused("not a complete")
+    with zipfile.ZipFile(path, "a") as archive, archive.open("data.npy", "w") as member:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**14,)}
+        np.lib.format.write_array_header_1_0(member, header)
+    refused("promises 800000000000000 bytes")
+
+
+def test_spy_marks_the_stored_entries():
+    A = ms.coo_array(([1.0, 0.0, -3.0], ([0, 1, 1], [2, 0, 1])), (2, 3))
+    for precision, expected in [(None, [[0, 0, 1], [1, 1, 0]]), (1, [[0, 0, 0], [0, 1, 0]])]:
+        ax = ms.spy(A, ax=Figure().subplots(), precision=precision)
+        assert ax.images[0].get_array().filled(0).tolist() == expected
+        assert ax.yaxis_inverted()
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_spy_never_densifies(count):
+    n = 2_000_000_000
+    A = ms.coo_array((np.ones(count), ([n - 1] * count, [0] * count)), (n, n))
+    ax = ms.spy(A, ax=Figure().subplots())
+    blocks = ax.images[0].get_array().filled(0)
+    assert blocks[-1, 0] == blocks.sum() == count
+    ax.figure.savefig(io.BytesIO())
