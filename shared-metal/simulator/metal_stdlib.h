@@ -80,11 +80,12 @@ float sqrt(float);
 }
 #define DECLARE(T)                                            \
   T simd_shuffle_down(T, ushort), simd_shuffle_up(T, ushort); \
-  T simd_shuffle_and_fill_up(T, T, ushort);
-DECLARE(uint)
-DECLARE(uint2) DECLARE(float)
+  T simd_shuffle_and_fill_up(T, T, ushort)
+DECLARE(uint);
+DECLARE(uint2);
+DECLARE(float);
 #undef DECLARE
-    uint2 simd_shuffle(uint2, ushort);
+uint2 simd_shuffle(uint2, ushort);
 
 // One overload for each type, as in Metal, so that mixed arguments are ambiguous.
 #define DEFINE(T)          \
@@ -94,10 +95,12 @@ DECLARE(uint2) DECLARE(float)
   inline T max(T a, T b) { \
     return a < b ? b : a;  \
   }
-DEFINE(int)
-DEFINE(uint) DEFINE(long) DEFINE(ulong)
+DEFINE(int);
+DEFINE(uint);
+DEFINE(long);
+DEFINE(ulong);
 #undef DEFINE
-    inline bool isnan(float x) {
+inline bool isnan(float x) {
   return x != x;
 }
 inline uint ctz(uint x) {
@@ -123,8 +126,10 @@ inline void threadgroup_barrier(mem_flags flags, int line = __builtin_LINE()) {
     const __private ulong* all = simulator_exchange(as_type<Bits>(value), line + (mask << 20)); \
     return as_type<T>(Bits(all[all[32] ^ mask]));                                               \
   }
-DEFINE(int, uint)
-DEFINE(uint, uint) DEFINE(float, uint) DEFINE(float2, ulong)
+DEFINE(int, uint);
+DEFINE(uint, uint);
+DEFINE(float, uint);
+DEFINE(float2, ulong);
 #undef DEFINE
 
 #define DEFINE(name, T, count, first, step)                             \
@@ -137,13 +142,15 @@ DEFINE(uint, uint) DEFINE(float, uint) DEFINE(float2, ulong)
     }                                                                   \
     return a;                                                           \
   }
-    DEFINE(simd_sum, int, 32, 0, a + b) DEFINE(simd_prefix_exclusive_sum, int, all[32], 0, a + b)
-        DEFINE(simd_min, int, 32, value, min(a, b)) DEFINE(simd_or, uint, 32, 0, a | b)
+DEFINE(simd_sum, int, 32, 0, a + b);
+DEFINE(simd_prefix_exclusive_sum, int, all[32], 0, a + b);
+DEFINE(simd_min, int, 32, value, min(a, b));
+DEFINE(simd_or, uint, 32, 0, a | b);
 #undef DEFINE
 
-    // Which lane holds which element is not specified, so here one lane holds them all.
-    template <class T, int Rows, int Columns = Rows>
-    struct simdgroup_matrix {
+// Which lane holds which element is not specified, so here one lane holds them all.
+template <class T, int Rows, int Columns = Rows>
+struct simdgroup_matrix {
   vec<T, Columns> hidden_rows[Rows];
 };
 using simdgroup_float8x8 = simdgroup_matrix<float, 8, 8>;
@@ -199,8 +206,8 @@ struct atomic {
     object->hidden_value = step;                                       \
     return a;                                                          \
   }
-DEFINE(atomic_fetch_max_explicit, max(a, b))
-DEFINE(atomic_fetch_or_explicit, a | b)
+DEFINE(atomic_fetch_max_explicit, max(a, b));
+DEFINE(atomic_fetch_or_explicit, a | b);
 #undef DEFINE
 
 inline bool atomic_compare_exchange_weak_explicit(
