@@ -123,3 +123,36 @@ def test_groups_must_divide_the_channels():
             kernels.relation_matmul(relation, x, mx.ones(weights), groups=groups)
     with pytest.raises(ValueError, match="groups"):
         kernels.relation_outer(relation, x, mx.ones((1, 3)), groups=2)
+
+
+@pytest.mark.parametrize("stack", STACKS, ids=name_of)
+def test_join_channels(stack, rng):
+    arrays = [exact_array(rng, (5, 3)), exact_array(rng, (4, 5)).T, exact_array(rng, (5, 9))[:, :1]]
+    check_twins(lambda *a: kernels.join_channels(a), lambda *a: mx.concatenate(a, 1), arrays, stack)
+
+
+def test_join_channels_of_any_type_and_size():
+    parts = [mx.ones((2, 0)), mx.array([[1], [2]]), mx.full((2, 2), 0.5, mx.float16)]
+    assert kernels.join_channels(parts).tolist() == [[1, 0.5, 0.5], [2, 0.5, 0.5]]
+    with pytest.raises(ValueError, match="equal rows"):
+        kernels.join_channels([mx.ones((2, 1)), mx.ones((3, 1))])
+
+
+def test_map_neighbors():
+    relation = kernels.map_neighbors([[2, -1], [-1, -1], [0, 2]], 3)
+    pattern = relation.pattern
+    assert [a.tolist() for a in (pattern.row, pattern.col, relation.taps)] == [
+        [0, 2, 2],
+        [2, 0, 2],
+        [0, 0, 1],
+    ]
+    with pytest.raises(ValueError, match="is 3"):
+        kernels.map_neighbors([[3]], 3)
+
+    @mx.compile
+    def gather(rows, x):
+        return kernels.spmm(kernels.map_neighbors(rows, len(x)).pattern, None, x)
+
+    assert gather(mx.array([[1], [-1]]), mx.array([mx.nan, 5])).tolist() == [5, 0]
+    for size in (0, 2):
+        assert mx.isnan(gather(mx.array([[2]]), mx.ones(size))).all()

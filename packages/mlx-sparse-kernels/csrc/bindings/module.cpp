@@ -84,6 +84,7 @@ void bind_operations(nb::module_& m) {
       "groups"_a, stream);
   m.def("relation_outer", &relation_outer, "sparsity"_a, "a"_a, "b"_a, "groups"_a, stream);
   m.def("channel_affine", &channel_affine, "slots"_a, "rectify"_a, stream);
+  m.def("join_channels", &join_channels, "parts"_a, stream);
   m.def("channel_sums", &channel_sums, "slots"_a, stream);
 }
 

@@ -29,4 +29,7 @@ array channel_affine(ChannelSlots::Operands, bool rectify, mx::StreamOrDevice);
 // x - centre without it.
 array channel_sums(ChannelSlots::Operands, mx::StreamOrDevice);
 
+// Matrices side by side.
+array join_channels(Arrays parts, mx::StreamOrDevice);
+
 }  // namespace sparse

@@ -5,9 +5,9 @@ from importlib.metadata import version as _version
 from . import _mlx_check  # noqa: F401  (must run before the extension loads)
 from ._algebra import masked_spgemm, product_pattern, union_pattern
 from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
-from ._channels import channel_affine, channel_sums
+from ._channels import channel_affine, channel_sums, join_channels
 from ._container import Container, pack, unpack
-from ._coordinates import CoordinateTable, hash_coordinates, map_kernel
+from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
 from ._operations import relation_matmul, relation_outer, sddmm, segment_argmax, segment_max, spmm
 from ._pattern import Pattern
 from ._relation import Relation
@@ -42,8 +42,10 @@ __all__ = [
     "get_num_threads",
     "hash_coordinates",
     "is_traced",
+    "join_channels",
     "jvp",
     "map_kernel",
+    "map_neighbors",
     "masked_spgemm",
     "pack",
     "product_pattern",

@@ -4,6 +4,8 @@ They are each other's derivatives. Stock MLX runs such passes on one thread of t
 operation at a time, and a normalization then costs more than the convolution before it.
 """
 
+from collections.abc import Sequence
+
 import mlx.core as mx
 
 from . import _ext
@@ -65,3 +67,10 @@ def channel_sums(
     """
     _require_arrays("channel_sums", x, weights=weights, centre=centre, active_rows=active_rows)
     return _ext.channel_sums((x, weights, None, centre, None, None, active_rows), stream)
+
+
+def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -> mx.array:
+    """`mx.concatenate(parts, axis=1)` for matrices, which on the CPU copies whole rows at once."""
+    for part in parts:
+        _require_arrays("join_channels", part)
+    return _ext.join_channels(list(parts), stream)

@@ -103,6 +103,7 @@ def hash_coordinates(
     active_rows: Any = None,
     stride: int | Sequence[int] = 1,
     keep_capacity: bool = False,
+    clip_active: bool = False,
     stream: StreamOrDevice = None,
 ) -> CoordinateTable:
     """Hash the distinct values of (batch, floor(xyz / stride)).
@@ -111,6 +112,8 @@ def hash_coordinates(
         coords: (N, 4) integers that fit in int32. They may repeat.
         active_rows: How many leading rows count, as an array of one integer. The rest are ignored.
         keep_capacity: Pad the result to N rows even where its exact size is known.
+        clip_active: Clip `active_rows` to [0, N] instead of checking it. A traced check costs every
+            later result a pass, in which it may become NaN.
     """
     operation = "hash_coordinates"
     coords = _as_rows(coords, 4, operation, "coords")
@@ -123,7 +126,12 @@ def hash_coordinates(
             raise ValueError(
                 f"[{operation}] active_rows must be one integer but has shape {active_rows.shape}."
             )
-        active = check_range(active_rows.reshape(1), 0, capacity, operation, "active_rows", stream)
+        active_rows = active_rows.reshape(1)
+        if clip_active and active_rows.dtype == mx.int32:
+            active = Checked(active_rows, None)  # the kernel clips it
+        else:
+            given = mx.clip(active_rows, 0, capacity) if clip_active else active_rows
+            active = check_range(given, 0, capacity, operation, "active_rows", stream)
         if coords.dtype != mx.int32:
             coords = mx.where(mx.arange(capacity)[:, None] < active.array, coords, 0)
     narrow = _narrow(coords, operation, "coords", stream)
@@ -167,14 +175,48 @@ def map_kernel(
     steps = _as_stride(stride, operation)
 
     neighbors = inputs._neighbors(outputs.coords, outputs.active_rows, steps, narrow.array, stream)
+    # Each input meets a tap once at most, and so does each output.
+    most = min(inputs.capacity, outputs.capacity) * tap_count
+    checked = Checked(neighbors, narrow.valid)
+    return _list_pairs(checked, inputs.capacity, most, [inputs, outputs], stream)
+
+
+def map_neighbors(neighbors: Any, inputs: int, *, stream: StreamOrDevice = None) -> Relation:
+    """Pair output o with the input neighbors[o, tap], unless that is -1.
+
+    The result is as in `map_kernel`. With one tap its pattern gathers rows, and the transpose sums
+    the rows that name the same input.
+
+    Args:
+        neighbors: (outputs, taps) integers.
+        inputs: The number of input rows.
+    """
+    operation = "map_neighbors"
+    neighbors = as_indices(neighbors, operation, "neighbors")
+    inputs = as_size(inputs, operation, "inputs")
+    if neighbors.ndim != 2 or neighbors.shape[1] == 0:
+        raise ValueError(
+            f"[{operation}] neighbors must have shape (outputs, taps) but has {neighbors.shape}."
+        )
+    most = as_size(neighbors.size, operation, "outputs times taps")
+    checked = check_range(neighbors, -1, inputs - 1, operation, "rows", stream)
+    if inputs == 0:
+        # The check puts 0 in place of a bad row, and here even that is out of range.
+        checked, most = Checked(mx.full(neighbors.shape, -1, mx.int32), checked.valid), 0
+    return _list_pairs(checked, inputs, most, [], stream)
+
+
+def _list_pairs(
+    checked: Checked, inputs: int, most: int, parents: Sequence[Structure], stream: StreamOrDevice
+) -> Relation:
+    neighbors = checked.array
+    outputs, tap_count = neighbors.shape
     indptr = _ext.count_neighbors(neighbors, stream)
-    if is_traced(indptr):
-        # Each input meets a tap once at most, and so does each output.
-        pairs = min(inputs.capacity, outputs.capacity) * tap_count
-    else:
+    pairs = most
+    if not is_traced(indptr):
         _ext.settle([neighbors, indptr])
         pairs = int(indptr[-1])
     sources, taps = _ext.list_neighbors(neighbors, indptr, pairs, stream)
-    shape = outputs.capacity, inputs.capacity
-    pattern = trusted("csr", indptr, sources, shape, parents=[inputs, outputs], valid=narrow.valid)
+    shape = outputs, inputs
+    pattern = trusted("csr", indptr, sources, shape, parents=parents, valid=checked.valid)
     return trusted_relation(pattern, taps, tap_count)

@@ -1,7 +1,24 @@
 """Tensors, coordinates and kernel geometry."""
 
-from ._geometry import KernelSpec
-from ._manager import CoordinateManager, CoordinateMapKey
-from .tensor import SparseTensor
+from ._geometry import KernelSpec, kernel_offsets
+from ._manager import CoordinateManager
+from ._map import CoordinateMapKey
+from ._records import CoordinateSet, PointVoxelMap, SparseAlignment, SparseQuantization
+from ._relation import KernelRelation, RelationContract, RelationEdges
+from .tensor import SparseTensor, SparseTensorComponents
 
-__all__ = ["CoordinateManager", "CoordinateMapKey", "KernelSpec", "SparseTensor"]
+__all__ = [
+    "CoordinateManager",
+    "CoordinateMapKey",
+    "CoordinateSet",
+    "KernelRelation",
+    "KernelSpec",
+    "PointVoxelMap",
+    "RelationContract",
+    "RelationEdges",
+    "SparseAlignment",
+    "SparseQuantization",
+    "SparseTensor",
+    "SparseTensorComponents",
+    "kernel_offsets",
+]

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -63,11 +63,85 @@ class KernelSpec:
         return odd and self.stride == (1, 1, 1) and self.padding == (0, 0, 0)
 
 
-def forward_offsets(spec: KernelSpec) -> np.ndarray[Any, np.dtype[np.int64]]:
-    """(taps, 3), z fastest, with input = output * stride + offset.
+class Window(NamedTuple):
+    """Tap j joins a coarse cell to the fine one at coarse * stride + start + j * dilation.
 
-    An odd size is centred and an even one starts at zero. Padding then shifts the window.
+    Every kind of kernel is a window, so a convolution and its transpose share their pairs.
     """
-    taps = np.indices(spec.size, np.int64).reshape(3, -1).T
-    centre = [size // 2 if size % 2 else 0 for size in spec.size]
-    return np.asarray((taps - centre) * spec.dilation - spec.padding, np.int64)
+
+    size: Triple
+    stride: Triple
+    dilation: Triple
+    start: tuple[int, ...]
+
+    @staticmethod
+    def centred(spec: KernelSpec) -> "Window":
+        """An odd size is centred and an even one starts at zero. Padding then shifts the window."""
+        axes = zip(spec.size, spec.dilation, spec.padding, strict=True)
+        start = tuple(-(k // 2 if k % 2 else 0) * d - p for k, d, p in axes)
+        return Window(spec.size, spec.stride, spec.dilation, start)
+
+    @staticmethod
+    def from_corner(spec: KernelSpec) -> "Window":
+        """The geometry of dense layers, and of every transposed kernel."""
+        return Window(spec.size, spec.stride, spec.dilation, tuple(-p for p in spec.padding))
+
+    @property
+    def offsets(self) -> np.ndarray[Any, np.dtype[np.int64]]:
+        """(taps, 3), z fastest."""
+        taps = np.indices(self.size, np.int64).reshape(3, -1).T
+        return np.asarray(taps * self.dilation + self.start, np.int64)
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that one fine cell can lie in."""
+        axes = zip(self.size, self.stride, self.dilation, strict=True)
+        return math.prod(-(-k * math.gcd(s, d) // s) for k, s, d in axes)
+
+
+POINTWISE = Window.centred(KernelSpec(1))
+
+
+def kernel_offsets(kernel_size: IntOrTriple, dilation: IntOrTriple = 1) -> tuple[Triple, ...]:
+    """The offset of each tap of a forward kernel, z fastest. Odd sizes are centred."""
+    return as_triples(Window.centred(KernelSpec(kernel_size, dilation=dilation)).offsets)
+
+
+def as_triples(rows: np.ndarray[Any, Any]) -> tuple[Triple, ...]:
+    return tuple((x, y, z) for x, y, z in rows.tolist())
+
+
+def submanifold_spec(
+    operation: str, kernel_size: IntOrTriple, dilation: IntOrTriple = 1
+) -> KernelSpec:
+    spec = KernelSpec(kernel_size, dilation=dilation)
+    if not spec.is_centered_submanifold:
+        raise ValueError(f"[{operation}] kernel_size must be odd but is {spec.size}.")
+    return spec
+
+
+def dense_output_shape(spec: KernelSpec, shape: Triple, *, transposed: bool) -> Triple:
+    """The spatial shape that a dense layer gives for an input of that shape."""
+    size, stride, padding, dilation = np.array(
+        [spec.size, spec.stride, spec.padding, spec.dilation]
+    )
+    reach = dilation * (size - 1) - 2 * padding
+    last = np.array(shape) - 1
+    extents = (last * stride + reach if transposed else (last - reach) // stride) + 1
+    return as_triple(extents.tolist(), f"The output shape of {spec} on spatial_shape {shape}")
+
+
+def as_count(value: Any, name: str, least: int = 0) -> int:
+    if (
+        isinstance(value, bool)
+        or not hasattr(value, "__index__")
+        or not least <= value <= INT32_MAX
+    ):
+        raise ValueError(f"{name} must be an integer from {least} to {INT32_MAX} but is {value!r}.")
+    return operator.index(value)
+
+
+def require_choice(operation: str, name: str, value: object, choices: Iterable[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise ValueError(f"[{operation}] {name} must be one of {listed} but is {value!r}.")

@@ -1,110 +1,19 @@
-"""Coordinate identity: maps, their keys, and the manager that issues them."""
+"""The manager that issues coordinate keys, and the way from a user's arrays to a map."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import FrozenArray
 
-from ._geometry import INT32_MAX, IntOrTriple, KernelSpec, Triple, as_triple, forward_offsets
+from ._geometry import INT32_MAX, IntOrTriple, KernelSpec, as_triple, submanifold_spec
+from ._map import CoordinateMap, CoordinateMapKey, find_map
+from ._relation import KernelRelation, expanding_relation, relation_between, target_relation
+from ._rows import as_coords, as_integers
 
 _manager_ids = itertools.count()
-
-# Finds a live map by its arrays. Each map keeps those alive, so no id is stale.
-_live: "WeakValueDictionary[tuple[Any, ...], CoordinateMap]" = WeakValueDictionary()
-
-
-@dataclass(frozen=True)
-class CoordinateMapKey:
-    """Names one set of coordinates in one manager, and keeps it alive."""
-
-    id: int
-    stride: Triple
-    manager_id: int
-    _map: "CoordinateMap | None" = field(default=None, compare=False, repr=False)
-
-
-class CoordinateMap(kernels.Structure):
-    """Distinct coordinates at a stride. Owns its coarser levels and its kernel relations."""
-
-    def __init__(
-        self,
-        manager: "CoordinateManager",
-        table: kernels.CoordinateTable,
-        stride: Triple,
-        *,
-        coords: mx.array | None = None,
-        parents: Sequence[kernels.Structure] = (),
-        valid: mx.array | None = None,
-    ) -> None:
-        super().__init__(parents=[table, *parents], valid=valid)
-        self.manager, self.table, self.stride = manager, table, stride
-        self._coords = FrozenArray(table.coords if coords is None else coords)
-        self._sources: list[FrozenArray] = []
-        manager._maps[hash(self)] = self
-        self.remember(self.coords, table.active_rows)
-
-    @property
-    def key(self) -> CoordinateMapKey:
-        return CoordinateMapKey(hash(self), self.stride, self.manager._id, self)
-
-    @property
-    def coords(self) -> mx.array:
-        return self._coords.array
-
-    @property
-    def capacity(self) -> int:
-        return self.table.capacity
-
-    def remember(self, coords: mx.array, active_rows: mx.array | None) -> None:
-        """Let a rebuild from these arrays find this map, with its manager or with none."""
-        self._sources += [FrozenArray(a) for a in (coords, active_rows) if a is not None]
-        for manager in (None, self.manager):
-            _live.setdefault(_lookup_key(manager, coords, active_rows, self.stride), self)
-
-    def downsampled(self, stride: Triple) -> "CoordinateMap":
-        """The distinct floor(coordinates / stride), by first appearance."""
-        if stride == (1, 1, 1):
-            return self
-
-        def build() -> CoordinateMap:
-            table = kernels.hash_coordinates(
-                self.table.coords, active_rows=self.table.active_rows, stride=stride
-            )
-            return CoordinateMap(self.manager, table, self.stride_after(stride), parents=[self])
-
-        return self.derived(("downsampled", stride), build)
-
-    def stride_after(self, stride: Triple) -> Triple:
-        total = [mine * step for mine, step in zip(self.stride, stride, strict=True)]
-        return as_triple(total, "The output's stride")
-
-    def relation_to(self, target: "CoordinateMap", spec: KernelSpec) -> kernels.Relation:
-        """The pairs of a forward kernel from these coordinates onto the target's."""
-
-        def build() -> kernels.Relation:
-            offsets = forward_offsets(spec)
-            return kernels.map_kernel(self.table, target.table, offsets, stride=spec.stride)
-
-        return self.derived(("forward", spec), build, target)
-
-
-def _lookup_key(
-    manager: "CoordinateManager | None",
-    coords: mx.array,
-    active_rows: mx.array | None,
-    stride: Triple,
-) -> tuple[Any, ...]:
-    active: Any = coords.shape[:1]
-    if active_rows is not None:
-        readable = active_rows.size == 1 and not kernels.is_traced(active_rows)
-        active = (active_rows.item(),) if readable else kernels.array_id(active_rows)
-    return None if manager is None else manager._id, kernels.array_id(coords), active, stride
 
 
 def _check_rows(table: kernels.CoordinateTable, active_rows: mx.array | None) -> mx.array | None:
@@ -119,7 +28,8 @@ def _check_rows(table: kernels.CoordinateTable, active_rows: mx.array | None) ->
         first = int(table.inverse[repeat])
         raise ValueError(
             f"Coordinates must be distinct, but rows {first} and {repeat} are duplicates: both are "
-            f"{table.coords[first].tolist()}. ops.voxelize merges the features of duplicates."
+            f"{table.coords[first].tolist()}. To merge them, call "
+            'ops.sparse_from_coordinates with duplicate_reduction="mean", or ops.voxelize.'
         )
     return None
 
@@ -136,21 +46,28 @@ def check_batches(table: kernels.CoordinateTable) -> mx.array | None:
 
 
 def find_or_insert(
-    manager: "CoordinateManager | None", coords: Any, stride: IntOrTriple, active_rows: Any
+    manager: "CoordinateManager | None",
+    coords: Any,
+    stride: IntOrTriple,
+    active_rows: Any,
+    *,
+    trusted: bool = False,
 ) -> CoordinateMap:
-    """The map of these very arrays. With no manager, that of any manager or of a new one."""
-    try:
-        coords = kernels.as_indices(coords, "SparseTensor", "coords")
-        if active_rows is not None:
-            active_rows = kernels.as_indices(active_rows, "SparseTensor", "active_rows")
-    except TypeError as error:
-        raise ValueError(f"{error} ops.voxelize turns points into coordinates.") from None
+    """The map of these very arrays. With no manager, that of any manager or of a new one.
+
+    Trusted arrays come from another map, and are not checked again.
+    """
+    coords = as_coords(coords, "SparseTensor")
+    if active_rows is not None:
+        active_rows = as_integers(active_rows, "SparseTensor", "active_rows")
     stride = as_triple(stride, "stride")
-    known = _live.get(_lookup_key(manager, coords, active_rows, stride))
+    known = find_map(manager, coords, active_rows, stride)
     if known is not None:
         return known
-    table = kernels.hash_coordinates(coords, active_rows=active_rows, keep_capacity=True)
-    valid = _check_rows(table, active_rows)
+    table = kernels.hash_coordinates(
+        coords, active_rows=active_rows, keep_capacity=True, clip_active=trusted
+    )
+    valid = None if trusted else _check_rows(table, active_rows)
     created = CoordinateMap(
         manager or CoordinateManager(), table, stride, coords=coords, valid=valid
     )
@@ -182,13 +99,64 @@ class CoordinateManager:
         return self._map_of(key).coords
 
     def active_rows(self, key: CoordinateMapKey) -> mx.array:
-        return self._map_of(key).table.active_rows
+        return self._map_of(key).active_rows
 
     def inverse_map(self, source: CoordinateMapKey, target: CoordinateMapKey) -> mx.array:
         """For each row of the target, the row of the source with its coordinates, or -1."""
-        queries = self._map_of(target).table
-        rows = self._map_of(source).table.lookup(queries.coords)
-        return mx.where(mx.arange(queries.capacity) < queries.active_rows, rows, -1)
+        return self._map_of(source).rows_of(self._map_of(target))
+
+    def kernel_relation(
+        self,
+        key: CoordinateMapKey,
+        *,
+        kernel_size: IntOrTriple = 3,
+        stride: IntOrTriple = 1,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+    ) -> KernelRelation:
+        """The pairs of `ops.conv3d`. Like the other relations, it is built once for a key."""
+        source, spec = self._map_of(key), KernelSpec(kernel_size, stride, padding, dilation)
+        return relation_between("forward", source, source.downsampled(spec.stride), spec)
+
+    def target_kernel_relation(
+        self,
+        key: CoordinateMapKey,
+        target_key: CoordinateMapKey,
+        *,
+        kernel_size: IntOrTriple = 3,
+        stride: IntOrTriple = 1,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+    ) -> KernelRelation:
+        """The pairs of a forward kernel onto the target's rows."""
+        spec = KernelSpec(kernel_size, stride, padding, dilation)
+        return target_relation(self._map_of(key), self._map_of(target_key), spec)
+
+    def submanifold_kernel_relation(
+        self, key: CoordinateMapKey, *, kernel_size: IntOrTriple = 3, dilation: IntOrTriple = 1
+    ) -> KernelRelation:
+        """The pairs of `ops.subm_conv3d`."""
+        spec = submanifold_spec("submanifold_kernel_relation", kernel_size, dilation)
+        return relation_between("submanifold", self._map_of(key), self._map_of(key), spec)
+
+    def transposed_kernel_relation(
+        self,
+        key: CoordinateMapKey,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+    ) -> KernelRelation:
+        """The pairs of `ops.conv_transpose3d`."""
+        spec = KernelSpec(kernel_size, stride, padding, dilation)
+        return expanding_relation("transposed", self._map_of(key), spec)
+
+    def generative_relation(
+        self, key: CoordinateMapKey, *, kernel_size: IntOrTriple = 2, stride: IntOrTriple = 2
+    ) -> KernelRelation:
+        """The pairs of `ops.generative_conv_transpose3d`."""
+        return expanding_relation("generative", self._map_of(key), KernelSpec(kernel_size, stride))
 
     def __repr__(self) -> str:
         return f"CoordinateManager(id={self._id}, maps={len(self._maps)})"

@@ -1,28 +1,35 @@
-"""All of a tensor but its features: the coordinate map, and what is known of its batches."""
+"""All of a tensor but its features: the coordinate map, and what is known of its extent."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from ._manager import CoordinateMap
+from ._geometry import Triple, as_count, as_triple
+from ._manager import find_or_insert
+from ._map import CoordinateMap
+from ._rows import gather_plan
 
 
 class Support(kernels.Structure):
-    """Equal, also to mx.compile, whenever the map and the batch metadata are."""
+    """Equal, also to mx.compile, whenever the map and the metadata are."""
 
     def __init__(
         self,
         map: CoordinateMap,
         batch_size: int | None = None,
-        batch_counts: tuple[int, ...] | None = None,
+        spatial_shape: Triple | None = None,
+        traced_counts: tuple[int, ...] | None = None,
     ) -> None:
         super().__init__(parents=[map])
-        self.map, self.batch_size, self._given_counts = map, batch_size, batch_counts
+        self.map, self.batch_size, self.spatial_shape = map, batch_size, spatial_shape
+        self._traced_counts = traced_counts
         # A stand-in that the map owns gives the number; keeping this object there would be a cycle.
-        self._serial = hash(map.derived(("support", batch_size, batch_counts), kernels.Structure))
+        label = "support", batch_size, spatial_shape, traced_counts
+        self._serial = hash(map.derived(label, kernels.Structure))
 
     def __hash__(self) -> int:
         return self._serial
@@ -30,39 +37,146 @@ class Support(kernels.Structure):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Support) and self._serial == other._serial
 
-    def moved_to(self, map: CoordinateMap) -> "Support":
-        """The same batches on other coordinates."""
-        return self if map is self.map else Support(map, self.batch_size)
+    def decompose(self) -> kernels.Parts:
+        # Not the batch counts, which would differ for every cloud and so cost a trace each.
+        arrays = self.map.table.coords, self.map.active_rows
+        return kernels.Parts(
+            _rebuild, arrays, (self.map.stride, self.batch_size, self.spatial_shape)
+        )
+
+    def moved_to(self, map: CoordinateMap, spatial_shape: Triple | None = None) -> "Support":
+        """The same batches on other coordinates, each of which still has rows if it had any."""
+        if map is self.map and spatial_shape in (None, self.spatial_shape):
+            return self
+        return Support(map, self.batch_size, spatial_shape)
+
+    def narrowed_to(self, map: CoordinateMap, spatial_shape: Triple | None) -> "Support":
+        """The same batches on coordinates that may leave the last ones empty."""
+        if map is self.map:
+            return self.moved_to(map, spatial_shape)
+        batch_size, before = self.batch_size, self.known_batches
+        if before is not None and not map.traced:
+            found = _batches_in(map)
+            batch_size = max(before, found) if batch_size is not None or found < before else None
+        elif batch_size is None:
+            batch_size = before
+        return Support(map, batch_size, spatial_shape)
+
+    @property
+    def known_batches(self) -> int | None:
+        """The declared number of batches, or else the largest batch index plus one."""
+        return (
+            self.batch_size if self.batch_size is not None or self.traced else _batches_in(self.map)
+        )
+
+    def batches(self, operation: str, given: Any = None) -> int:
+        """The number of batches, which an operation's `batch_size` argument may give."""
+        if given is None:
+            if (known := self.known_batches) is None:
+                raise ValueError(
+                    f"[{operation}] cannot count the batches of traced coordinates. Pass "
+                    "batch_size, here or where the tensor is built."
+                )
+            return known
+        size = as_count(given, f"[{operation}] batch_size")
+        if self.batch_size not in (None, size):
+            raise ValueError(
+                f"[{operation}] batch_size is {size}, but the tensor has {self.batch_size} batches."
+            )
+        _require_batches(self.map, size)
+        return size
+
+    def batch_plan(self, batches: int) -> kernels.Pattern:
+        """(capacity, batches): gives each active row the row of its batch."""
+        map = self.map
+        return map.derived(
+            ("batch_plan", batches),
+            lambda: gather_plan(mx.where(map.is_active, map.table.coords[:, 0], -1), batches),
+        )
 
     @property
     def batch_counts(self) -> tuple[int, ...] | None:
-        if self._given_counts is not None or self.batch_size is None or self.traced:
-            return self._given_counts
-        return _count_batches(self.map, self.batch_size)
+        if self.batch_size is None or self.traced:
+            return self._traced_counts
+        return count_batches(self.map, self.batch_size)
 
 
-def _count_batches(map: CoordinateMap, batch_size: int) -> tuple[int, ...]:
+def _rebuild(
+    coords: mx.array,
+    active_rows: mx.array,
+    stride: Triple,
+    batch_size: int | None,
+    spatial_shape: Triple | None,
+) -> Support:
+    map = find_or_insert(None, coords, stride, active_rows, trusted=True)
+    return Support(map, batch_size, spatial_shape)
+
+
+def _batches_in(map: CoordinateMap) -> int:
+    return map.derived("batches", lambda: int(map.host_coords("batches")[:, 0].max(initial=-1)) + 1)
+
+
+def _require_batches(map: CoordinateMap, batch_size: int) -> None:
+    if not map.traced and (found := _batches_in(map)) > batch_size:
+        raise ValueError(
+            f"There are {batch_size} batches, but the coordinates name batch {found - 1}."
+        )
+
+
+def count_batches(map: CoordinateMap, batch_size: int) -> tuple[int, ...]:
     def count() -> tuple[int, ...]:
-        column = np.asarray(map.table.coords)[: int(map.table.active_rows.reshape(())), 0]
-        if column.size and column.max() >= batch_size:
-            raise ValueError(
-                f"There are {batch_size} batches, but the coordinates name batch {column.max()}."
-            )
+        _require_batches(map, batch_size)
+        column = map.host_coords("batch_counts")[:, 0]
         return tuple(np.bincount(column, minlength=batch_size).tolist())
 
     return map.derived(("batch_counts", batch_size), count)
 
 
-def counted_support(map: CoordinateMap, batch_counts: Sequence[int] | mx.array) -> Support:
-    """The support for counts that a user gave, which must agree with the batch column."""
+def checked_shape(map: CoordinateMap, spatial_shape: Any) -> Triple | None:
+    """A shape that a user gave, which must hold the coordinates."""
+    if spatial_shape is None:
+        return None
+    shape = as_triple(spatial_shape, "spatial_shape")
+
+    def check() -> None:
+        cells = map.host_coords("spatial_shape")[:, 1:]
+        outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
+        if outside.size:
+            raise ValueError(
+                f"Coordinates must lie within spatial_shape {shape}, but row {outside[0]} is at "
+                f"{cells[outside[0]].tolist()}."
+            )
+
+    if not map.traced:
+        map.derived(("within", shape), check)
+    return shape
+
+
+def as_counts(batch_counts: Any) -> tuple[int, ...]:
     given = np.asarray(batch_counts)
     if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
         raise ValueError(f"batch_counts must list numbers of rows but is {batch_counts!r}.")
-    counts: tuple[int, ...] = tuple(given.tolist())
+    return tuple(given.tolist())
+
+
+def declared_support(
+    map: CoordinateMap,
+    batch_counts: Sequence[int] | mx.array | None = None,
+    batch_size: Any = None,
+    spatial_shape: Any = None,
+) -> Support:
+    """The support for metadata that a user gave, which must agree with the coordinates."""
+    shape = checked_shape(map, spatial_shape)
+    if batch_counts is None:
+        size = None if batch_size is None else Support(map).batches("SparseTensor", batch_size)
+        return Support(map, size, shape)
+    counts = as_counts(batch_counts)
+    if batch_size not in (None, len(counts)):
+        raise ValueError(f"batch_size is {batch_size}, but batch_counts has {len(counts)} items.")
     if map.traced:
-        return Support(map, len(counts), counts)
-    found = _count_batches(map, len(counts))
-    includes_padding = sum(counts) == map.capacity and bool(np.all(given >= found))
+        return Support(map, len(counts), shape, counts)
+    found = count_batches(map, len(counts))
+    includes_padding = sum(counts) == map.capacity and bool(np.all(np.array(counts) >= found))
     if counts != found and not includes_padding:
         raise ValueError(f"batch_counts is {counts}, but the batch column gives {found}.")
-    return Support(map, len(counts))
+    return Support(map, len(counts), shape)

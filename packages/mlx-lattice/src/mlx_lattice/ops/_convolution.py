@@ -6,10 +6,10 @@ import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import IntOrTriple, KernelSpec, Triple
-from ..core._manager import CoordinateMapKey, find_or_insert
-from ..core._support import Support
-from ..core.tensor import SparseTensor, on_support, support_of
+from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
+from ..core._rows import as_floating, widened
+from ..core.tensor import SparseTensor, features_of
+from ._routes import Coordinates, Route, forward_route, transposed_route
 
 
 def conv3d(
@@ -21,7 +21,10 @@ def conv3d(
     stride: IntOrTriple = 1,
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
-    coordinates: SparseTensor | CoordinateMapKey | mx.array | None = None,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
 ) -> SparseTensor:
     """Convolve onto the distinct floor(coords / stride), in order of first appearance.
 
@@ -29,18 +32,19 @@ def conv3d(
     a dense layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at offset 0.
 
     Args:
-        weight: (c_out, kx, ky, kz, c_in), or (taps, c_in, c_out) with z fastest, or (c_out, c_in)
-            for a single tap.
+        weight: (c_out, kx, ky, kz, c_in / groups), or (taps, c_in / groups, c_out) with z fastest,
+            or (c_out, c_in / groups) for a single tap.
         bias: (c_out,).
         coordinates: The output rows instead: a tensor or key at the output's stride, or (M, 4).
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+        convention: "dense" gives the geometry of spconv and PyTorch instead: every kernel starts
+            at -padding, and the output is every window that holds an input.
+        spatial_shape: For "dense", the input's grid, by default x's own. The output is clipped to
+            the grid that a dense layer would give.
     """
     spec = KernelSpec(kernel_size, stride, padding, dilation)
-    source = support_of(x)
-    if coordinates is None:
-        target = source.moved_to(source.map.downsampled(spec.stride))
-    else:
-        target = _target_support(source, coordinates, source.map.stride_after(spec.stride))
-    return _convolve("conv3d", x, weight, bias, spec, target)
+    route = forward_route("conv3d", x, spec, coordinates, convention, spatial_shape)
+    return _convolve("conv3d", route, spec, x, weight, bias, groups)
 
 
 def subm_conv3d(
@@ -50,60 +54,197 @@ def subm_conv3d(
     *,
     kernel_size: IntOrTriple = 3,
     dilation: IntOrTriple = 1,
+    groups: int = 1,
 ) -> SparseTensor:
     """Convolve with an odd, centred kernel onto x's own coordinates. Weights are as in `conv3d`."""
-    spec = KernelSpec(kernel_size, dilation=dilation)
-    if not spec.is_centered_submanifold:
-        raise ValueError(f"[subm_conv3d] kernel_size must be odd but is {spec.size}.")
-    return _convolve("subm_conv3d", x, weight, bias, spec, support_of(x))
+    operation = "subm_conv3d"
+    spec = submanifold_spec(operation, kernel_size, dilation)
+    return _convolve(operation, forward_route(operation, x, spec), spec, x, weight, bias, groups)
 
 
-def _target_support(source: Support, coordinates: Any, stride: Triple) -> Support:
-    manager = source.map.manager
-    if isinstance(coordinates, SparseTensor):
-        target = support_of(coordinates)
-        if target.batch_size is None:
-            target = source.moved_to(target.map)
-    elif isinstance(coordinates, CoordinateMapKey):
-        target = source.moved_to(manager._map_of(coordinates))
-    else:
-        target = source.moved_to(find_or_insert(manager, coordinates, stride, None))
-    if target.map.stride != stride:
-        raise ValueError(
-            f"The target coordinates must have the output's stride, {stride}, "
-            f"but have stride {target.map.stride}."
-        )
-    return target
+def conv_transpose3d(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrTriple = 2,
+    stride: IntOrTriple = 2,
+    padding: IntOrTriple = 0,
+    dilation: IntOrTriple = 1,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
+) -> SparseTensor:
+    """Send input i through tap j to i * stride + j * dilation - padding; taps are never centred.
+
+    The output is every cell that is reached, at x.stride / stride. To return to the rows of an
+    earlier layer, pass that layer as `coordinates`. The other arguments are as in `conv3d`, and
+    here the "dense" convention only adds the clipping.
+    """
+    operation, spec = "conv_transpose3d", KernelSpec(kernel_size, stride, padding, dilation)
+    route = transposed_route(operation, x, spec, coordinates, convention, spatial_shape)
+    return _convolve(operation, route, spec, x, weight, bias, groups)
 
 
-def _tap_weights(operation: str, weight: mx.array, spec: KernelSpec, channels: int) -> mx.array:
-    """A (taps, c_in, c_out) view. The kernel takes any strides, so nothing is copied."""
-    weight = kernels.as_values(weight, operation, "weight")
-    if weight.shape[1:] == (*spec.size, channels):
-        return weight.reshape(weight.shape[0], spec.volume, channels).transpose(1, 2, 0)
-    if weight.ndim == 3 and weight.shape[:2] == (spec.volume, channels):
-        return weight
-    if spec.volume == 1 and weight.shape[1:] == (channels,):
-        return weight.T[None]
-    raise ValueError(
-        f"[{operation}] for kernel_size {spec.size} and {channels} input channels, weight must "
-        f"have shape (c_out, {', '.join(map(str, spec.size))}, {channels}) or "
-        f"({spec.volume}, {channels}, c_out), but has shape {weight.shape}."
+def generative_conv_transpose3d(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrTriple = 2,
+    stride: IntOrTriple = 2,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+) -> SparseTensor:
+    """`conv_transpose3d` without padding or dilation. Where windows overlap, their rows merge."""
+    operation, spec = "generative_conv_transpose3d", KernelSpec(kernel_size, stride)
+    route = transposed_route(operation, x, spec, coordinates)
+    return _convolve(operation, route, spec, x, weight, bias, groups)
+
+
+def normalized_subm_conv3d(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrTriple = 3,
+    dilation: IntOrTriple = 1,
+    groups: int = 1,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """conv(x, W) / sqrt(conv(1, W²) + eps) + bias, for `subm_conv3d`.
+
+    The scale of a row then does not depend on how many neighbours it has. A single tap has nothing
+    to even out, and is not normalized.
+    """
+    operation = "normalized_subm_conv3d"
+    spec = submanifold_spec(operation, kernel_size, dilation)
+    route, smallest = forward_route(operation, x, spec), None if spec.volume == 1 else eps
+    return _convolve(operation, route, spec, x, weight, bias, groups, smallest)
+
+
+def normalized_conv_transpose3d(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrTriple = 2,
+    stride: IntOrTriple = 2,
+    padding: IntOrTriple = 0,
+    dilation: IntOrTriple = 1,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """conv(x, W) / sqrt(conv(1, W²) + eps) + bias, for `conv_transpose3d`."""
+    operation = "normalized_conv_transpose3d"
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    route = transposed_route(operation, x, spec, coordinates, convention, spatial_shape)
+    return _convolve(operation, route, spec, x, weight, bias, groups, eps)
+
+
+def normalized_generative_conv_transpose3d(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrTriple = 2,
+    stride: IntOrTriple = 2,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """conv(x, W) / sqrt(conv(1, W²) + eps) + bias, for `generative_conv_transpose3d`."""
+    operation, spec = "normalized_generative_conv_transpose3d", KernelSpec(kernel_size, stride)
+    route = transposed_route(operation, x, spec, coordinates)
+    return _convolve(operation, route, spec, x, weight, bias, groups, eps)
+
+
+def linear(x: SparseTensor, weight: mx.array, bias: mx.array | None = None) -> SparseTensor:
+    """feats @ weight.T + bias, with a weight of shape (c_out, c_in)."""
+    spec = KernelSpec(1)
+    return _convolve("linear", forward_route("linear", x, spec), spec, x, weight, bias, 1)
+
+
+def linear_features(x: mx.array, weight: mx.array, bias: mx.array | None = None) -> mx.array:
+    """`linear` on a plain (N, c_in) array."""
+    x = kernels.as_values(x, "linear_features", "x")
+    if x.ndim != 2:
+        raise ValueError(f"[linear_features] x must have shape (N, C) but has {x.shape}.")
+    weights = _tap_weights("linear_features", weight, KernelSpec(1), x.shape[1], 1)
+    identity = kernels.map_neighbors(mx.arange(len(x))[:, None], len(x))
+    return kernels.relation_matmul(
+        identity, x, weights, _as_bias("linear_features", bias, x, weights)
     )
 
 
+def _tap_weights(
+    operation: str, weight: mx.array, spec: KernelSpec, channels: int, groups: int
+) -> mx.array:
+    """A (taps, c_in / groups, c_out) view. The kernel takes any strides, so nothing is copied."""
+    weight = as_floating(kernels.as_values(weight, operation, "weight"))
+    width = channels // as_count(groups, f"[{operation}] groups", least=1)
+    if channels % groups:
+        raise ValueError(f"[{operation}] groups must divide {channels} channels but is {groups}.")
+    if weight.shape[1:] == (*spec.size, width):
+        weights = weight.reshape(weight.shape[0], spec.volume, width).transpose(1, 2, 0)
+    elif weight.ndim == 3 and weight.shape[:2] == (spec.volume, width):
+        weights = weight
+    elif spec.volume == 1 and weight.shape[1:] == (width,):
+        weights = weight.T[None]
+    else:
+        taps = "" if spec.volume == 1 else "".join(f"{size}, " for size in spec.size)
+        split = f" in {groups} groups" if groups > 1 else ""
+        raise ValueError(
+            f"[{operation}] for kernel_size {spec.size} and {channels} input channels{split}, "
+            f"weight must have shape (c_out, {taps}{width}) or ({spec.volume}, {width}, c_out), "
+            f"but has shape {weight.shape}."
+        )
+    if weights.shape[-1] % groups:
+        raise ValueError(
+            f"[{operation}] groups must divide {weights.shape[-1]} output channels but is {groups}."
+        )
+    return weights
+
+
+def _as_bias(operation: str, bias: Any, feats: mx.array, weights: mx.array) -> mx.array | None:
+    if bias is None:
+        return None
+    array = kernels.as_values(bias, operation, "bias")
+    if array.shape != weights.shape[-1:]:
+        raise ValueError(
+            f"[{operation}] bias must have shape {weights.shape[-1:]} but has {array.shape}."
+        )
+    dtype = mx.result_type(feats.dtype, weights.dtype)
+    return array if array.dtype == mx.complex64 else array.astype(dtype)
+
+
 def _convolve(
-    operation: str, x: SparseTensor, weight: Any, bias: Any, spec: KernelSpec, target: Support
+    operation: str,
+    route: Route,
+    spec: KernelSpec,
+    x: SparseTensor,
+    weight: Any,
+    bias: Any,
+    groups: int,
+    eps: float | None = None,
 ) -> SparseTensor:
-    weights = _tap_weights(operation, weight, spec, x.channels)
-    if bias is not None:
-        bias = kernels.as_values(bias, operation, "bias")
-        if bias.shape != weights.shape[-1:]:
-            raise ValueError(
-                f"[{operation}] bias must have shape {weights.shape[-1:]} but has {bias.shape}."
-            )
-        if bias.dtype != mx.complex64:
-            bias = bias.astype(mx.result_type(x.dtype, weights.dtype))
-    source = support_of(x).map
-    feats = kernels.relation_matmul(source.relation_to(target.map, spec), x.feats, weights, bias)
-    return on_support(target, feats if target.map is source else source.guard(feats))
+    feats = features_of(x)
+    weights = _tap_weights(operation, weight, spec, x.channels, groups)
+    bias = _as_bias(operation, bias, feats, weights)
+    if eps is None:
+        out = kernels.relation_matmul(route.relation, feats, weights, bias, groups=groups)
+    elif not eps > 0:
+        raise ValueError(f"[{operation}] eps must be positive but is {eps}.")
+    else:
+        # In a half type, eps would underflow and the squares could overflow.
+        wide = widened(weights)
+        energy = (wide * wide).sum(axis=1, keepdims=True)
+        ones = mx.ones((x.capacity, 1), wide.dtype)
+        scale = mx.rsqrt(kernels.relation_matmul(route.relation, ones, energy) + eps)
+        out = kernels.relation_matmul(route.relation, feats, wide, groups=groups) * scale
+        out = (out if bias is None else out + bias).astype(mx.result_type(feats, weights))
+    return route.result(out if bias is None else route.target.map.without_padding(out))

@@ -1,84 +1,55 @@
-"""From points to voxels."""
+"""From points to voxels, and back."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import IntOrTriple, as_triple
-from ..core._manager import CoordinateManager, CoordinateMap, check_batches
-from ..core._support import Support
-from ..core.tensor import SparseTensor, on_support
+from ..core._geometry import IntOrTriple, as_triple, require_choice
+from ..core._manager import CoordinateManager, check_batches, find_or_insert
+from ..core._map import CoordinateMap
+from ..core._records import PointVoxelMap, SparseQuantization
+from ..core._rows import (
+    as_features,
+    as_floating,
+    as_integers,
+    gather_plan,
+    leading_mask,
+    row_counts,
+    take_indices,
+)
+from ..core._support import declared_support
+from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ._coordinates import REDUCTIONS
 from ._pooling import reduce_rows
 
+PerAxis: TypeAlias = float | Sequence[float]
 
-def voxelize(
-    points: Any,
-    feats: Any,
-    voxel_size: float | Sequence[float] = 1.0,
-    *,
-    batch_indices: Any = None,
-    origin: float | Sequence[float] = 0.0,
-    active_rows: Any = None,
-    reduction: str = "mean",
-    stride: IntOrTriple = 1,
-) -> SparseTensor:
-    """Merge points into the cells floor((point - origin) / voxel_size), by first appearance.
+INTERPOLATIONS = ("linear", "nearest")
 
-    The result is differentiable in `feats`.
-
-    Args:
-        points: (N, 3). The cell is computed in float64 for float64 points, NumPy's included, and
-            otherwise in float32.
-        feats: (N, C).
-        batch_indices: (N,) integers; by default all 0.
-        active_rows: An array of one integer. The points from this one on are ignored.
-        reduction: "mean" or "sum".
-        stride: A label for the result. It does not change the cells.
-    """
-    if reduction not in ("mean", "sum"):
-        raise ValueError(f'[voxelize] reduction must be "mean" or "sum" but is {reduction!r}.')
-    points = _as_points(points)
-    count = points.shape[0]
-    feats = kernels.as_values(feats, "voxelize", "feats")
-    if feats.ndim != 2 or feats.shape[0] != count:
-        raise ValueError(f"[voxelize] feats must have shape ({count}, C) but has {feats.shape}.")
-    if batch_indices is None:
-        batch_indices = mx.zeros(count, mx.int32)
-    batch_indices = kernels.as_indices(batch_indices, "voxelize", "batch_indices")
-    if batch_indices.shape != (count,):
-        raise ValueError(
-            f"[voxelize] batch_indices must have shape ({count},) but has {batch_indices.shape}."
-        )
-
-    cells, in_range = _cells(points, voxel_size, origin)
-    coords = mx.concatenate([batch_indices[:, None].astype(mx.int64), cells], axis=1)
-    table = kernels.hash_coordinates(coords, active_rows=active_rows)
-    is_padding = table.inverse < 0
-    valid = _check_points(points, in_range | is_padding)
-    in_batches = check_batches(table)
-    if in_batches is not None:
-        valid = in_batches if valid is None else valid & in_batches
-    map = CoordinateMap(CoordinateManager(), table, as_triple(stride, "stride"), valid=valid)
-
-    # Padding goes to a spare voxel that is dropped, so that whatever it holds reaches nothing.
-    voxels = mx.where(is_padding, table.capacity, table.inverse)
-    plan = kernels.Pattern.coo(voxels, mx.arange(count), (table.capacity + 1, count))
-    merged = reduce_rows(plan, feats, "avg" if reduction == "mean" else "sum")
-    return on_support(Support(map), merged[:-1])
+# The corners of a cell, x fastest.
+_CORNERS = [[corner >> axis & 1 for axis in range(3)] for corner in range(8)]
 
 
-def _as_points(points: Any) -> mx.array:
-    if isinstance(points, np.ndarray) and points.dtype == np.float64:
-        points = mx.array(points, dtype=mx.float64)
-    array = kernels.as_values(points, "voxelize", "points")
+class _Located(NamedTuple):
+    coords: mx.array  # int64 (N, 4)
+    fractions: mx.array  # (N, 3): the place within the cell
+    is_active: mx.array
+    acceptable: mx.array | None  # for each point, where no error could be raised
+
+
+def _as_points(points: Any, operation: str) -> mx.array:
+    array = kernels.as_values(points, operation, "points")
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype == mx.complex64:
         raise ValueError(
-            f"[voxelize] points must be real with shape (N, 3) but are {array.dtype} {array.shape}."
+            f"[{operation}] points must be real with shape (N, 3) but are {array.dtype} "
+            f"{array.shape}."
         )
+    if not isinstance(points, mx.array) and np.asarray(points).itemsize >= 8:
+        return mx.array(np.asarray(points, np.float64), dtype=mx.float64)
     return array
 
 
@@ -87,31 +58,248 @@ def _per_axis(value: Any, name: str, dtype: mx.Dtype, *, positive: bool = False)
     lowest = 0 if positive else -np.inf
     if numbers.shape not in ((), (3,)) or not np.all((lowest < numbers) & (numbers < np.inf)):
         kind = "positive" if positive else "finite"
-        raise ValueError(f"[voxelize] {name} must be one {kind} number or three but is {value!r}.")
+        raise ValueError(f"{name} must be one {kind} number or three but is {value!r}.")
     return mx.array(numbers, dtype=dtype)
 
 
-def _cells(points: mx.array, voxel_size: Any, origin: Any) -> tuple[mx.array, mx.array]:
-    """Each point's cell, and whether that fits in int32, which no NaN or infinity does."""
-    dtype = mx.float64 if points.dtype == mx.float64 else mx.float32
-    size = _per_axis(voxel_size, "voxel_size", dtype, positive=True)
+def _locate(
+    operation: str, points: Any, voxel_size: Any, origin: Any, batch_indices: Any, active_rows: Any
+) -> _Located:
+    points = _as_points(points, operation)
+    count = points.shape[0]
+    if batch_indices is None:
+        batch_indices = mx.zeros(count, mx.int32)
+    batch_indices = as_integers(batch_indices, operation, "batch_indices")
+    if batch_indices.shape != (count,):
+        raise ValueError(
+            f"[{operation}] batch_indices must have shape ({count},) but has {batch_indices.shape}."
+        )
+    is_active = leading_mask(count, active_rows, operation)
+    narrow = points.dtype in (mx.float32, mx.float16, mx.bfloat16)
+    dtype = mx.float32 if narrow else mx.float64
+    size = _per_axis(voxel_size, f"[{operation}] voxel_size", dtype, positive=True)
     # Only the CPU has float64, and only its division is sure to round as NumPy's does.
     with mx.stream(mx.Device(mx.cpu)):
-        shifted = mx.stop_gradient(points).astype(dtype) - _per_axis(origin, "origin", dtype)
-        cells = mx.floor(shifted / size)
-        fits = (cells >= -(2.0**31)) & (cells < 2.0**31)
-        return mx.where(fits, cells, 0).astype(mx.int64), mx.all(fits, axis=1)
-
-
-def _check_points(points: mx.array, acceptable: mx.array) -> mx.array | None:
-    """Raises unless every point is acceptable; if traced, says lazily whether they are."""
-    valid = mx.all(acceptable)
-    if kernels.is_traced(valid):
-        return valid
-    if not valid:
+        places = (points.astype(dtype) - _per_axis(origin, f"[{operation}] origin", dtype)) / size
+        cells = mx.floor(mx.stop_gradient(places))
+        fits = (cells >= -(2.0**31)) & (cells < 2.0**31)  # which no NaN or infinity does
+        fractions = mx.where(fits, places - cells, 0).astype(mx.float32)
+        cells = mx.where(fits, cells, 0).astype(mx.int64)
+    coords = mx.concatenate([batch_indices[:, None].astype(mx.int64), cells], axis=1)
+    acceptable = mx.all(fits, axis=1) | ~is_active
+    if kernels.is_traced(acceptable):
+        return _Located(coords, fractions, is_active, acceptable)
+    if not mx.all(acceptable):
         row = int(mx.argmin(acceptable))
         raise ValueError(
-            f"[voxelize] points must be finite and their cells must fit in int32, but point {row} "
-            f"is {mx.take(points, row, axis=0, stream=mx.cpu).tolist()}."
+            f"[{operation}] points must be finite, not NaN, and their cells must fit in int32, but "
+            f"point {row} is {mx.take(points, row, axis=0, stream=mx.cpu).tolist()}."
         )
-    return None
+    return _Located(coords, fractions, is_active, None)
+
+
+def _occupied(located: _Located, active_rows: Any, stride: IntOrTriple = 1) -> CoordinateMap:
+    table = kernels.hash_coordinates(located.coords, active_rows=active_rows)
+    valid = check_batches(table)
+    if located.acceptable is not None:
+        valid = mx.all(located.acceptable) & (True if valid is None else valid)
+    return CoordinateMap(CoordinateManager(), table, as_triple(stride, "stride"), valid=valid)
+
+
+def _merge(operation: str, voxels: mx.array, capacity: int, feats: Any, reduction: str) -> mx.array:
+    require_choice(operation, "reduction", reduction, REDUCTIONS)
+    feats = as_features(feats, len(voxels), operation)
+    return reduce_rows(gather_plan(voxels, capacity).T, feats, REDUCTIONS[reduction])
+
+
+def voxelize(
+    points: Any,
+    feats: Any,
+    voxel_size: PerAxis = 1.0,
+    *,
+    batch_indices: Any = None,
+    origin: PerAxis = 0.0,
+    active_rows: Any = None,
+    reduction: str = "mean",
+    stride: IntOrTriple = 1,
+    batch_size: int | None = None,
+) -> SparseTensor:
+    """Merge points into the cells floor((point - origin) / voxel_size), by first appearance.
+
+    The result is differentiable in `feats`.
+
+    Args:
+        points: (N, 3). The cell is computed in float32 for float32 or half points, and otherwise in
+            float64, so NumPy's survey coordinates lose nothing.
+        feats: (N, C).
+        batch_indices: (N,) integers; by default all 0.
+        active_rows: An array of one integer. The points from this one on are ignored.
+        reduction: "mean" or "sum".
+        stride: A label for the result. It does not change the cells.
+        batch_size: Declares the number of batches, which cannot be counted under a trace.
+    """
+    located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows)
+    map = _occupied(located, active_rows, stride)
+    merged = _merge("voxelize", map.table.inverse, map.capacity, feats, reduction)
+    return on_support(declared_support(map, batch_size=batch_size), merged)
+
+
+def sparse_quantize(
+    points: Any,
+    voxel_size: PerAxis = 1.0,
+    *,
+    batch_indices: Any = None,
+    origin: PerAxis = 0.0,
+    active_rows: Any = None,
+) -> SparseQuantization:
+    """The cells of `voxelize` without features, to use for several sets of them and for labels."""
+    located = _locate("sparse_quantize", points, voxel_size, origin, batch_indices, active_rows)
+    map = _occupied(located, active_rows)
+    counts = row_counts(gather_plan(map.table.inverse, map.capacity).T)[:, 0].astype(mx.int32)
+    return SparseQuantization(map.coords, map.active_rows, map.table.inverse, counts, map)
+
+
+def voxelize_with_quantization(
+    quantization: SparseQuantization,
+    feats: Any,
+    *,
+    active_rows: Any = None,
+    reduction: str = "mean",
+    stride: IntOrTriple = 1,
+    template: SparseTensor | None = None,
+) -> SparseTensor:
+    """`voxelize` on cells that are known. Results from one quantization share a key.
+
+    Args:
+        active_rows: The points from this one on are ignored. Their voxels stay.
+        template: A tensor on those very voxels, whose key, stride and batches the result takes.
+    """
+    operation = "voxelize_with_quantization"
+    map = find_or_insert(None, quantization.coords, 1, quantization.active_rows)
+    voxels = quantization.inverse_rows
+    voxels = mx.where(leading_mask(len(voxels), active_rows, operation), voxels, -1)
+    merged = map.guard(_merge(operation, voxels, map.capacity, feats, reduction))
+    if template is None:
+        return on_support(declared_support(map.with_stride(as_triple(stride, "stride"))), merged)
+    support = support_of(template)
+    same = mx.array_equal(support.map.table.coords, map.table.coords)
+    if support.map.capacity == map.capacity and kernels.is_traced(same):
+        merged = merged * mx.where(same, 1.0, mx.nan).astype(merged.dtype)
+    elif not same:
+        raise ValueError(f"[{operation}] the template must have the quantization's coordinates.")
+    return on_support(support, merged)
+
+
+def majority_labels(
+    quantization: SparseQuantization, labels: Any, *, ignore_label: int | None = None
+) -> mx.array:
+    """int32 (voxels,): the most frequent of the (points,) labels in each. The lowest wins a tie.
+
+    Args:
+        ignore_label: Has no vote, so a voxel gets it only if it holds nothing else. Padding rows
+            get it too, or -1 without one.
+    """
+    labels, voxels = as_integers(labels, "majority_labels", "labels"), quantization.inverse_rows
+    if labels.shape != voxels.shape:
+        raise ValueError(
+            f"[majority_labels] labels must have shape {voxels.shape} but has {labels.shape}."
+        )
+    # Hashing (voxel, label) in order of label numbers the candidates of a voxel in that order, and
+    # a tie goes to the lowest number. Padding points fall in voxel -1, which is never asked for.
+    order = mx.argsort(labels)
+    labels = take_indices(labels.astype(mx.int64), order)
+    pairs = mx.stack([take_indices(voxels, order), labels, labels * 0, labels * 0], axis=1)
+    table = kernels.hash_coordinates(pairs)
+    ballots = mx.ones(labels.shape) if ignore_label is None else labels != ignore_label
+    tally = gather_plan(table.inverse, table.capacity).T
+    votes = kernels.spmm(tally, None, ballots[:, None].astype(mx.float32))
+    owners = mx.where(mx.arange(table.capacity) < table.active_rows, table.coords[:, 0], -1)
+    candidates = gather_plan(owners, len(quantization.coords)).T
+    winners = kernels.segment_argmax(candidates, None, votes)[:, 0]
+    chosen = take_indices(table.coords[:, 1], take_indices(candidates.col, winners))
+    return mx.where(winners >= 0, chosen, -1 if ignore_label is None else ignore_label)
+
+
+def _map_points(map: CoordinateMap, located: _Located, interpolation: str) -> PointVoxelMap:
+    require_choice("devoxelize", "interpolation", interpolation, INTERPOLATIONS)
+    count = len(located.coords)
+    if interpolation == "nearest":
+        own = map.table.lookup(located.coords)[:, None]
+        rows, weights = mx.pad(own, [(0, 0), (0, 7)], constant_values=-1), mx.ones((count, 8))
+    else:
+        steps = mx.array([[0, *corner] for corner in _CORNERS])
+        rows = map.table.lookup((located.coords[:, None] + steps).flatten(0, 1)).reshape(count, 8)
+        fractions = located.fractions[:, None]
+        sides = mx.where(steps[:, 1:] > 0, fractions, 1 - fractions)
+        weights = sides[..., 0] * sides[..., 1] * sides[..., 2]
+    rows = mx.where(located.is_active[:, None], rows, -1)
+    weights = mx.where(rows >= 0, weights, 0)
+    if located.acceptable is not None:
+        # A bad traced point reads row 0 with a weight of NaN.
+        rows = mx.where(located.acceptable[:, None], rows, 0)
+        weights = mx.where(located.acceptable[:, None], weights, mx.nan)
+    return PointVoxelMap(rows, map.guard(weights))
+
+
+def build_point_voxel_map(
+    points: Any,
+    voxel_coords: Any,
+    voxel_active_rows: Any = None,
+    voxel_size: PerAxis = 1.0,
+    *,
+    batch_indices: Any = None,
+    point_active_rows: Any = None,
+    origin: PerAxis = 0.0,
+    interpolation: str = "linear",
+) -> PointVoxelMap:
+    """The voxels and weights of `devoxelize`, to use for several sets of features."""
+    operation = "build_point_voxel_map"
+    located = _locate(operation, points, voxel_size, origin, batch_indices, point_active_rows)
+    map = find_or_insert(None, voxel_coords, 1, voxel_active_rows)
+    return _map_points(map, located, interpolation)
+
+
+def interpolate_point_features(voxel_feats: Any, point_voxel_map: PointVoxelMap) -> mx.array:
+    """(points, C): the weighted sum of each point's voxels."""
+    operation = "interpolate_point_features"
+    feats = as_floating(kernels.as_values(voxel_feats, operation, "voxel_feats"))
+    rows, weights = point_voxel_map
+    if feats.ndim != 2 or rows.shape != weights.shape:
+        raise ValueError(
+            f"[{operation}] needs (N, C) features and a weight for each row of the map, but got "
+            f"shapes {feats.shape}, {rows.shape} and {weights.shape}."
+        )
+    relation = kernels.map_neighbors(mx.stop_gradient(rows), len(feats))
+    pattern, flat = relation.pattern, weights.flatten()
+    slots = pattern.row * rows.shape[1] + relation.taps
+    values = mx.take_along_axis(flat, slots, axis=0) if pattern.nnz else flat[:0]
+    return kernels.spmm(pattern, values, feats).astype(feats.dtype)
+
+
+def devoxelize(
+    points: Any,
+    voxels: SparseTensor,
+    voxel_size: PerAxis = 1.0,
+    *,
+    batch_indices: Any = None,
+    point_active_rows: Any = None,
+    origin: PerAxis = 0.0,
+    interpolation: str = "linear",
+    point_voxel_map: PointVoxelMap | None = None,
+) -> mx.array:
+    """(points, C): the voxels' features at each point. Absent voxels count as 0.
+
+    With u = (point - origin) / voxel_size, whatever the tensor's stride, voxel c sits at u = c.
+
+    Args:
+        interpolation: "linear" weighs the corners floor(u) + {0, 1}, without renormalizing, and is
+            differentiable in the points too. "nearest" reads floor(u), where `voxelize` put it.
+        point_voxel_map: From `build_point_voxel_map`; it replaces the other arguments.
+    """
+    map = support_of(voxels).map
+    if point_voxel_map is None:
+        located = _locate(
+            "devoxelize", points, voxel_size, origin, batch_indices, point_active_rows
+        )
+        point_voxel_map = _map_points(map, located, interpolation)
+    return interpolate_point_features(features_of(voxels), point_voxel_map)

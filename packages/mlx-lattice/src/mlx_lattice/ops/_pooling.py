@@ -1,36 +1,53 @@
-"""Local pooling."""
+"""Local pooling, its transpose, and trilinear upsampling."""
 
 import mlx.core as mx
+import numpy as np
 
-import mlx_sparse
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import IntOrTriple, KernelSpec
-from ..core.tensor import SparseTensor, on_support, support_of
+from ..core._geometry import IntOrTriple, KernelSpec, Window, as_triple, require_choice
+from ..core._rows import as_floating, row_counts, stored_mask, take_indices, widened
+from ..core.tensor import SparseTensor, features_of
+from ._routes import Coordinates, Route, forward_route, transposed_route
+
+MODES = ("sum", "avg", "max")
 
 
 def reduce_rows(pattern: kernels.Pattern, feats: mx.array, mode: str) -> mx.array:
     """The "sum", "avg" or "max" of the feature rows that each row of the pattern lists, or 0."""
-    if not mx.issubdtype(feats.dtype, mx.inexact):
-        feats = feats.astype(mx.float32)
+    feats = as_floating(feats)
     if mode == "max":
         return kernels.segment_max(pattern, None, feats)
     if mode == "sum":
-        return mlx_sparse.from_pattern(pattern, _ones(pattern, feats.dtype)) @ feats
-
-    # In a half type, 1/3 would be rounded before it is used.
-    precise = mx.float64 if feats.dtype == mx.float64 else mx.float32
-
-    def shares() -> mx.array:
-        counts = kernels.spmm(pattern, None, mx.ones(pattern.shape[1], precise))
-        return (1 / mx.maximum(counts, 1))[pattern.row]
-
-    weights = pattern.derived(("shares", precise), shares)
-    return (mlx_sparse.from_pattern(pattern, weights) @ feats).astype(feats.dtype)
+        return kernels.spmm(pattern, None, feats)
+    sums = kernels.spmm(pattern, None, widened(feats))
+    return (sums / mx.maximum(row_counts(pattern), 1)).astype(feats.dtype)
 
 
-def _ones(pattern: kernels.Pattern, dtype: mx.Dtype) -> mx.array:
-    return pattern.derived(("ones", dtype), lambda: mx.contiguous(mx.ones(pattern.nnz, dtype)))
+def _exclusive_max(pattern: kernels.Pattern, feats: mx.array) -> mx.array:
+    """The maximum where no input has two windows.
+
+    Each input then looks up whether it won, and the winners are summed. The gradient of that sum
+    gathers one row for each input, where that of a selection would scatter single elements.
+    """
+
+    def entry_of_each_input() -> mx.array:
+        inputs = pattern.shape[1]
+        entries = mx.full(inputs + 1, -2, mx.int32)  # not -1, which is an empty window's winner
+        entries[mx.where(stored_mask(pattern), pattern.col, inputs)] = mx.arange(pattern.nnz)
+        return entries[:-1]
+
+    entries = pattern.derived("entry of each input", entry_of_each_input)
+    winners = kernels.segment_argmax(pattern, None, mx.stop_gradient(feats))
+    won = take_indices(winners, take_indices(pattern.row, entries)) == entries[:, None]
+    return kernels.spmm(pattern, None, mx.where(won, feats, 0))
+
+
+def _pool(x: SparseTensor, mode: str, route: Route) -> SparseTensor:
+    pattern, feats = route.relation.pattern, as_floating(features_of(x))
+    if mode == "max" and route.input_exclusive and pattern.nnz and feats.size:
+        return route.result(_exclusive_max(pattern, feats))
+    return route.result(reduce_rows(pattern, feats, mode))
 
 
 def pool3d(
@@ -41,6 +58,8 @@ def pool3d(
     stride: IntOrTriple = 2,
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
 ) -> SparseTensor:
     """Reduce each window, with the geometry of `conv3d`. An empty window gives 0.
 
@@ -48,16 +67,9 @@ def pool3d(
         mode: "sum"; "avg", which divides by the number of inputs present; or "max", which
             propagates NaN and credits a tie to the lowest input row.
     """
-    if mode not in ("sum", "avg", "max"):
-        raise ValueError(f'[pool3d] mode must be "sum", "avg" or "max" but is {mode!r}.')
-    return _pool(x, mode, KernelSpec(kernel_size, stride, padding, dilation))
-
-
-def _pool(x: SparseTensor, mode: str, spec: KernelSpec) -> SparseTensor:
-    source = support_of(x)
-    target = source.map.downsampled(spec.stride)
-    pattern = source.map.relation_to(target, spec).pattern
-    return on_support(source.moved_to(target), reduce_rows(pattern, x.feats, mode))
+    require_choice("pool3d", "mode", mode, MODES)
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    return _pool(x, mode, forward_route("pool3d", x, spec, None, convention, spatial_shape))
 
 
 def sum_pool3d(
@@ -67,9 +79,12 @@ def sum_pool3d(
     stride: IntOrTriple = 2,
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
 ) -> SparseTensor:
     """The sum of each window; see `pool3d`."""
-    return _pool(x, "sum", KernelSpec(kernel_size, stride, padding, dilation))
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    return _pool(x, "sum", forward_route("sum_pool3d", x, spec, None, convention, spatial_shape))
 
 
 def avg_pool3d(
@@ -79,9 +94,12 @@ def avg_pool3d(
     stride: IntOrTriple = 2,
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
 ) -> SparseTensor:
     """The mean of the inputs present in each window; see `pool3d`."""
-    return _pool(x, "avg", KernelSpec(kernel_size, stride, padding, dilation))
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    return _pool(x, "avg", forward_route("avg_pool3d", x, spec, None, convention, spatial_shape))
 
 
 def max_pool3d(
@@ -91,6 +109,58 @@ def max_pool3d(
     stride: IntOrTriple = 2,
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
 ) -> SparseTensor:
     """The maximum of each window; see `pool3d`."""
-    return _pool(x, "max", KernelSpec(kernel_size, stride, padding, dilation))
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    return _pool(x, "max", forward_route("max_pool3d", x, spec, None, convention, spatial_shape))
+
+
+def pool_transpose3d(
+    x: SparseTensor,
+    target: Coordinates | None = None,
+    *,
+    kernel_size: IntOrTriple = 2,
+    stride: IntOrTriple = 2,
+    padding: IntOrTriple = 0,
+    dilation: IntOrTriple = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrTriple | None = None,
+) -> SparseTensor:
+    """The mean of the coarse rows that reach each fine one, with `conv_transpose3d`'s geometry.
+
+    Args:
+        target: The output rows, at x.stride / stride. One that nothing reaches gets 0.
+    """
+    spec = KernelSpec(kernel_size, stride, padding, dilation)
+    route = transposed_route("pool_transpose3d", x, spec, target, convention, spatial_shape)
+    return _pool(x, "avg", route)
+
+
+def trilinear_upsample3d(
+    x: SparseTensor, target: Coordinates | None = None, *, stride: IntOrTriple = 2
+) -> SparseTensor:
+    """Interpolate between the coarse rows that are present.
+
+    Row c weighs on cell t by the product over the axes of 1 - |t - c * stride| / stride, and each
+    output is divided by the sum of its weights, so that a missing neighbour does not dim it.
+
+    Args:
+        target: The output rows, at x.stride / stride. One that nothing reaches gets 0.
+    """
+    steps = as_triple(stride, "stride")
+    spec = KernelSpec([2 * s - 1 for s in steps], steps, [s - 1 for s in steps])
+    route = transposed_route("trilinear_upsample3d", x, spec, target)
+    relation, feats = route.relation, as_floating(features_of(x))
+
+    def weigh() -> tuple[mx.array, mx.array]:
+        # Whole numbers, which are exact. The common factor cancels in the division.
+        by_tap = np.prod(steps - np.abs(Window.from_corner(spec).offsets), axis=1)
+        weights = take_indices(mx.array(by_tap.astype(np.float32)), relation.taps)
+        totals = kernels.spmm(relation.pattern, weights, mx.ones((x.capacity, 1)))
+        return weights, mx.maximum(totals, 1)
+
+    weights, totals = relation.derived("trilinear", weigh)
+    sums = kernels.spmm(relation.pattern, weights, feats)
+    return route.result((sums / totals).astype(feats.dtype))

@@ -1,0 +1,51 @@
+"""The plain results of coordinate operations. All their arrays of rows are int32."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import mlx.core as mx
+
+from ._map import CoordinateMap
+
+
+class CoordinateSet(NamedTuple):
+    """Distinct (capacity, 4) coordinates, of which the first `active_rows` (1,) count."""
+
+    coords: mx.array
+    active_rows: mx.array
+
+    @property
+    def capacity(self) -> int:
+        return self.coords.shape[0]
+
+    @property
+    def active_count(self) -> mx.array:
+        return self.active_rows
+
+
+class SparseAlignment(NamedTuple):
+    """The rows of a join, each with its row in either operand, or -1."""
+
+    coords: mx.array
+    active_rows: mx.array
+    lhs_rows: mx.array
+    rhs_rows: mx.array
+
+
+class PointVoxelMap(NamedTuple):
+    """(points, 8) each: the voxels around a point, x fastest, -1 if absent, and their weights."""
+
+    rows: mx.array
+    weights: mx.array
+
+
+@dataclass(frozen=True, eq=False)
+class SparseQuantization:
+    """The occupied voxels, the voxel of each point (-1 for padding) and each voxel's points."""
+
+    coords: mx.array
+    active_rows: mx.array
+    inverse_rows: mx.array
+    counts: mx.array
+    # Keeps the hashed coordinates alive, so that tensors built on them share one key.
+    _map: CoordinateMap | None = field(default=None, repr=False)

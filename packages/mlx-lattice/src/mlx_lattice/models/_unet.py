@@ -1,0 +1,69 @@
+"""MinkUNet, for a prediction at every voxel."""
+
+from collections.abc import Sequence
+
+from .. import nn, ops
+from ..core.tensor import SparseTensor
+from ..nn._base import Layer
+from ._blocks import ConvUnit, DownStage, blocks, stage_sizes, stem
+
+
+class UpStage(Layer):
+    """Returns to the rows of an encoder level, joins its features and runs residual blocks."""
+
+    def __init__(
+        self, in_channels: int, skip_channels: int, width: int, depth: int, norm: type[nn.BatchNorm]
+    ) -> None:
+        super().__init__()
+        self.up = ConvUnit(nn.ConvTranspose3d(in_channels, width, bias=False), norm)
+        self.blocks = blocks(width + skip_channels, width, depth, norm)
+
+    def __call__(self, x: SparseTensor, skip: SparseTensor) -> SparseTensor:
+        result: SparseTensor = self.blocks(ops.cat([self.up(x, coordinates=skip), skip]))
+        return result
+
+
+class MinkUNet(Layer):
+    """The residual U-Net of Choy, Gwak and Savarese (2019). Its output has the input's key.
+
+    Args:
+        widths: The channels of each stage: the first half going down, the second coming up.
+        depths: The residual blocks of each stage, or one number for all.
+        norm: `nn.BatchNorm` or a subclass.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        widths: Sequence[int] = (32, 64, 128, 256, 256, 128, 96, 96),
+        depths: int | Sequence[int] = 2,
+        stem_width: int = 32,
+        stem_kernel_size: int = 3,
+        norm: type[nn.BatchNorm] = nn.BatchNorm,
+    ) -> None:
+        super().__init__()
+        sizes, levels = stage_sizes("MinkUNet", widths, depths), len(widths) // 2
+        if len(widths) % 2:
+            raise ValueError(
+                f"[MinkUNet] widths needs as many stages up as down but has {len(widths)} in all."
+            )
+        inputs = [stem_width, *widths]
+        self.stem = stem(in_channels, stem_width, stem_kernel_size, norm)
+        self.encoder = [DownStage(inputs[i], *sizes[i], norm) for i in range(levels)]
+        self.decoder = [
+            UpStage(inputs[levels + i], inputs[levels - 1 - i], *sizes[levels + i], norm)
+            for i in range(levels)
+        ]
+        self.head = nn.Linear(widths[-1], out_channels)
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        x, skips = self.stem(x), []
+        for down in self.encoder:
+            skips.append(x)
+            x = down(x)
+        for up in self.decoder:
+            x = up(x, skips.pop())
+        result: SparseTensor = self.head(x)
+        return result

@@ -1,0 +1,260 @@
+"""Convolution layers."""
+
+import math
+from typing import Any
+
+import mlx.core as mx
+
+from .. import ops
+from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
+from ..core.tensor import SparseTensor
+from ..ops._routes import Coordinates
+from ._base import Configured, dense_options
+
+
+class _Convolution(Configured):
+    """`weight` is (c_out, kx, ky, kz, c_in / groups), uniform within 1 / sqrt(fan-in)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        spec: KernelSpec,
+        bias: bool,
+        groups: int,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options, groups=groups)
+        name = type(self).__name__
+        self.in_channels = as_count(in_channels, f"[{name}] in_channels", least=1)
+        self.out_channels = as_count(out_channels, f"[{name}] out_channels", least=1)
+        self.groups, self.spec = as_count(groups, f"[{name}] groups", least=1), spec
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"[{name}] groups must divide both {in_channels} and {out_channels} channels but "
+                f"is {groups}."
+            )
+        width = in_channels // groups
+        bound = 1 / math.sqrt(width * spec.volume)
+        self.weight = mx.random.uniform(-bound, bound, (out_channels, *spec.size, width))
+        if bias:
+            self.bias = mx.zeros(out_channels)
+
+    def _extra_repr(self) -> str:
+        options = super()._extra_repr()
+        return f"{self.in_channels}, {self.out_channels}, {options}, bias={'bias' in self}"
+
+
+class Conv3d(_Convolution):
+    """`ops.conv3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 3,
+        stride: IntOrTriple = 1,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+        bias: bool = True,
+        groups: int = 1,
+        convention: str = "lattice",
+        spatial_shape: IntOrTriple | None = None,
+    ) -> None:
+        spec = KernelSpec(kernel_size, stride, padding, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            **dense_options(spec, convention, spatial_shape),
+        )
+
+    def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
+        return ops.conv3d(
+            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        )
+
+
+class SubmConv3d(_Convolution):
+    """`ops.subm_conv3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 3,
+        dilation: IntOrTriple = 1,
+        bias: bool = True,
+        groups: int = 1,
+    ) -> None:
+        spec = submanifold_spec("SubmConv3d", kernel_size, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            kernel_size=spec.size,
+            dilation=spec.dilation,
+        )
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        return ops.subm_conv3d(x, self.weight, self.get("bias"), **self._options)
+
+
+class ConvTranspose3d(_Convolution):
+    """`ops.conv_transpose3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+        bias: bool = True,
+        groups: int = 1,
+        convention: str = "lattice",
+        spatial_shape: IntOrTriple | None = None,
+    ) -> None:
+        spec = KernelSpec(kernel_size, stride, padding, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            **dense_options(spec, convention, spatial_shape),
+        )
+
+    def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        return ops.conv_transpose3d(
+            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        )
+
+
+class GenerativeConvTranspose3d(_Convolution):
+    """`ops.generative_conv_transpose3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        bias: bool = True,
+        groups: int = 1,
+    ) -> None:
+        spec = KernelSpec(kernel_size, stride)
+        super().__init__(
+            in_channels, out_channels, spec, bias, groups, kernel_size=spec.size, stride=spec.stride
+        )
+
+    def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        return ops.generative_conv_transpose3d(
+            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        )
+
+
+class NormalizedSubmConv3d(_Convolution):
+    """`ops.normalized_subm_conv3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 3,
+        dilation: IntOrTriple = 1,
+        bias: bool = True,
+        groups: int = 1,
+        eps: float = 1e-8,
+    ) -> None:
+        spec = submanifold_spec("NormalizedSubmConv3d", kernel_size, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            eps=eps,
+            kernel_size=spec.size,
+            dilation=spec.dilation,
+        )
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        return ops.normalized_subm_conv3d(x, self.weight, self.get("bias"), **self._options)
+
+
+class NormalizedConvTranspose3d(_Convolution):
+    """`ops.normalized_conv_transpose3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+        bias: bool = True,
+        groups: int = 1,
+        convention: str = "lattice",
+        spatial_shape: IntOrTriple | None = None,
+        eps: float = 1e-8,
+    ) -> None:
+        spec = KernelSpec(kernel_size, stride, padding, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            eps=eps,
+            **dense_options(spec, convention, spatial_shape),
+        )
+
+    def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        return ops.normalized_conv_transpose3d(
+            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        )
+
+
+class NormalizedGenerativeConvTranspose3d(_Convolution):
+    """`ops.normalized_generative_conv_transpose3d` with a weight and a bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        bias: bool = True,
+        groups: int = 1,
+        eps: float = 1e-8,
+    ) -> None:
+        spec = KernelSpec(kernel_size, stride)
+        super().__init__(
+            in_channels,
+            out_channels,
+            spec,
+            bias,
+            groups,
+            eps=eps,
+            kernel_size=spec.size,
+            stride=spec.stride,
+        )
+
+    def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        return ops.normalized_generative_conv_transpose3d(
+            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        )

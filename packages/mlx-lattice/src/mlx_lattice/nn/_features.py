@@ -1,0 +1,134 @@
+"""MLX's own layers, with their arguments and parameters, on the rows of a tensor.
+
+They take plain arrays too, so that one `Sequential` can go on after a global pool.
+"""
+
+from typing import Any, NoReturn
+
+import mlx.core as mx
+from mlx.nn.layers import activations, dropout, linear, normalization
+
+from .. import ops
+from ..core.tensor import SparseTensor
+from ..ops._normalization import Statistics, measure, normalize
+
+
+class _OnRows:
+    def __call__(self, x: Any) -> Any:
+        stock = super().__call__  # type: ignore[misc]
+        return ops.map_features(x, stock) if isinstance(x, SparseTensor) else stock(x)
+
+
+class Linear(linear.Linear):
+    """`ops.linear`."""
+
+    def __call__(self, x: Any) -> Any:
+        if isinstance(x, SparseTensor):
+            return ops.linear(x, self.weight, self.get("bias"))
+        return super().__call__(x)
+
+    def to_quantized(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("The layers of mlx_lattice have no quantized form.")
+
+
+class ReLU(activations.ReLU):
+    """`ops.relu`."""
+
+    def __call__(self, x: Any) -> Any:
+        return ops.relu(x) if isinstance(x, SparseTensor) else ops.activation(x, kind="relu")
+
+
+class BatchNorm(normalization.BatchNorm):
+    """Batch normalization over the active rows.
+
+    The running statistics move only for a batch of at least two rows.
+    """
+
+    def __call__(self, x: Any, *, residual: SparseTensor | None = None, relu: bool = False) -> Any:
+        """Normalize; in the same pass, add a `residual` on x's key and then apply a `relu`."""
+        if not isinstance(x, SparseTensor):
+            if residual is not None or relu:
+                raise TypeError("[BatchNorm] residual and relu need x to be a SparseTensor.")
+            return super().__call__(x)
+        if x.channels != self.num_features:
+            raise ValueError(
+                f"[BatchNorm] x must have {self.num_features} channels but has {x.channels}."
+            )
+        if self.track_running_stats and not self.training:
+            statistics = Statistics(self.running_mean, None, self.running_var)
+        else:
+            statistics, count = measure(x, self.total)
+            if self.track_running_stats:
+                self._track(statistics, count)
+        return normalize(
+            x, statistics, self.get("weight"), self.get("bias"), self.eps, residual, relu
+        )
+
+    def total(self, sums: mx.array) -> mx.array:
+        """The sums of the whole batch, given those over this tensor's rows.
+
+        Every statistic, the number of rows included, passes through here. To share a batch among
+        processes, return the sum over them, by a function whose vjp is again that sum.
+        """
+        return sums
+
+    def _track(self, statistics: Statistics, count: mx.array) -> None:
+        assert statistics.offset is not None
+        batch = mx.stop_gradient(
+            mx.stack(
+                [
+                    statistics.centre + statistics.offset,
+                    statistics.variance * count / mx.maximum(count - 1, 1),
+                ]
+            )
+        )
+        running = mx.stack([self.running_mean, self.running_var])
+        moved = running + (count > 1) * self.momentum * (batch - running)
+        self.running_mean, self.running_var = moved.astype(running.dtype)
+
+
+class InstanceNorm(normalization.InstanceNorm):
+    """`ops.instance_norm`."""
+
+    def __call__(self, x: Any) -> Any:
+        if isinstance(x, SparseTensor):
+            return ops.instance_norm(
+                x, weight=self.get("weight"), bias=self.get("bias"), eps=self.eps
+            )
+        return super().__call__(x)
+
+
+class LayerNorm(_OnRows, normalization.LayerNorm):
+    """`mlx.nn.LayerNorm` on each row."""
+
+
+class RMSNorm(_OnRows, normalization.RMSNorm):
+    """`mlx.nn.RMSNorm` on each row."""
+
+
+class Dropout(_OnRows, dropout.Dropout):
+    """`mlx.nn.Dropout` on each row."""
+
+
+class LeakyReLU(_OnRows, activations.LeakyReLU):
+    """`mlx.nn.LeakyReLU` on each row."""
+
+
+class GELU(_OnRows, activations.GELU):
+    """`mlx.nn.GELU` on each row."""
+
+
+class SiLU(_OnRows, activations.SiLU):
+    """`mlx.nn.SiLU` on each row."""
+
+
+class Sigmoid(_OnRows, activations.Sigmoid):
+    """`mlx.nn.Sigmoid` on each row."""
+
+
+class Tanh(_OnRows, activations.Tanh):
+    """`mlx.nn.Tanh` on each row."""
+
+
+class Softplus(_OnRows, activations.Softplus):
+    """`mlx.nn.Softplus` on each row."""

@@ -1,0 +1,118 @@
+"""Pooling and upsampling layers."""
+
+from typing import Any
+
+import mlx.core as mx
+
+from .. import ops
+from ..core._geometry import IntOrTriple, KernelSpec, as_triple, require_choice
+from ..core.tensor import SparseTensor
+from ..ops._global import BROADCAST_MODES
+from ..ops._pooling import MODES
+from ..ops._routes import Coordinates
+from ._base import Configured, dense_options
+
+
+class _Windowed(Configured):
+    def __init__(
+        self,
+        *,
+        kernel_size: IntOrTriple = 2,
+        stride: IntOrTriple = 2,
+        padding: IntOrTriple = 0,
+        dilation: IntOrTriple = 1,
+        convention: str = "lattice",
+        spatial_shape: IntOrTriple | None = None,
+    ) -> None:
+        self.spec = KernelSpec(kernel_size, stride, padding, dilation)
+        super().__init__(**dense_options(self.spec, convention, spatial_shape))
+
+
+class _Pool(_Windowed):
+    mode: str
+
+    def __call__(self, x: SparseTensor) -> SparseTensor:
+        return ops.pool3d(x, mode=self.mode, **self._options)
+
+
+class Pool3d(_Pool):
+    """`ops.pool3d`, with its keywords."""
+
+    def __init__(self, *, mode: str = "sum", **geometry: Any) -> None:
+        require_choice("Pool3d", "mode", mode, MODES)
+        super().__init__(**geometry)
+        self.mode = mode
+
+
+class SumPool3d(_Pool):
+    """`ops.sum_pool3d`."""
+
+    mode = "sum"
+
+
+class AvgPool3d(_Pool):
+    """`ops.avg_pool3d`."""
+
+    mode = "avg"
+
+
+class MaxPool3d(_Pool):
+    """`ops.max_pool3d`."""
+
+    mode = "max"
+
+
+class PoolTranspose3d(_Windowed):
+    """`ops.pool_transpose3d`."""
+
+    def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
+        return ops.pool_transpose3d(x, target, **self._options)
+
+
+class TrilinearUpsample3d(Configured):
+    """`ops.trilinear_upsample3d`."""
+
+    def __init__(self, *, stride: IntOrTriple = 2) -> None:
+        super().__init__(stride=as_triple(stride, "stride"))
+
+    def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
+        return ops.trilinear_upsample3d(x, target, **self._options)
+
+
+class _GlobalPool(Configured):
+    mode: str
+
+    def __init__(self, *, batch_size: int | None = None) -> None:
+        super().__init__(batch_size=batch_size)
+
+    def __call__(self, x: SparseTensor) -> mx.array:
+        return ops.global_pool(x, mode=self.mode, **self._options)
+
+
+class GlobalSumPool(_GlobalPool):
+    """`ops.global_sum_pool`."""
+
+    mode = "sum"
+
+
+class GlobalAvgPool(_GlobalPool):
+    """`ops.global_avg_pool`."""
+
+    mode = "avg"
+
+
+class GlobalMaxPool(_GlobalPool):
+    """`ops.global_max_pool`."""
+
+    mode = "max"
+
+
+class Broadcast(Configured):
+    """`ops.broadcast`."""
+
+    def __init__(self, *, mode: str = "copy") -> None:
+        require_choice("Broadcast", "mode", mode, BROADCAST_MODES)
+        super().__init__(mode=mode)
+
+    def __call__(self, x: SparseTensor, values: mx.array) -> SparseTensor:
+        return ops.broadcast(x, values, **self._options)

@@ -1,0 +1,131 @@
+"""Operations on each row's features alone. They keep the coordinate key."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn
+
+import mlx_sparse_kernels as kernels
+
+from ..core._geometry import require_choice
+from ..core._rows import as_features, as_floating
+from ..core.tensor import SparseTensor, features_of, on_support, support_of
+
+_nn: Any = mlx.nn  # which has no annotations
+
+_GELUS = {
+    "none": _nn.gelu,
+    "precise": _nn.gelu_approx,
+    "tanh": _nn.gelu_approx,
+    "fast": _nn.gelu_fast_approx,
+}
+
+
+def map_features(x: SparseTensor, function: Callable[[mx.array], mx.array]) -> SparseTensor:
+    """Apply a function that treats each row of an (N, C) array alone, such as a stock layer.
+
+    It sees zeros in padding rows, so NaN there cannot reach the gradient of its parameters.
+    """
+    support = support_of(x)
+    feats = function(support.map.without_padding(features_of(x)))
+    feats = as_features(feats, x.capacity, "map_features", "the function's result")
+    return on_support(support, support.map.without_padding(feats))
+
+
+def replace_feature(x: SparseTensor, feats: mx.array) -> SparseTensor:
+    """`x.replace(feats=feats)`, under spconv's name."""
+    return x.replace(feats=feats)
+
+
+def _relu(feats: mx.array, active_rows: mx.array | None = None) -> mx.array:
+    if feats.ndim == 2 and mx.issubdtype(feats.dtype, mx.floating):
+        return kernels.channel_affine(feats, relu=True, active_rows=active_rows)
+    return mx.maximum(feats, 0)
+
+
+def activation(
+    x: mx.array,
+    *,
+    kind: str,
+    approximate: str = "none",
+    alpha: float = 0.01,
+    beta: float = 1.0,
+    threshold: float = 20.0,
+) -> mx.array:
+    """An activation on a plain array.
+
+    Args:
+        kind: "relu", "sigmoid", "silu", "tanh", "gelu" (with `approximate`), "leaky_relu" (with
+            the slope `alpha`) or "softplus" (with `beta` and `threshold`).
+    """
+    require_choice("gelu", "approximate", approximate, _GELUS)
+    if not beta > 0:
+        raise ValueError(f"[softplus] beta must be positive but is {beta}.")
+    functions: dict[str, Callable[[mx.array], mx.array]] = {
+        "relu": _relu,
+        "sigmoid": mx.sigmoid,
+        "silu": lambda x: x * mx.sigmoid(x),
+        "tanh": mx.tanh,
+        "gelu": _GELUS[approximate],
+        "leaky_relu": lambda x: mx.where(x > 0, x, alpha * x),
+        "softplus": lambda x: mx.where(x * beta > threshold, x, mx.logaddexp(x * beta, 0) / beta),
+    }
+    require_choice("activation", "kind", kind, functions)
+    return functions[kind](kernels.as_values(x, "activation", "x"))
+
+
+def _activate(x: SparseTensor, kind: str, **options: Any) -> SparseTensor:
+    return map_features(x, lambda feats: activation(feats, kind=kind, **options))
+
+
+def relu(x: SparseTensor) -> SparseTensor:
+    """max(x, 0). NaN stays NaN, and the derivative at zero is zero."""
+    support = support_of(x)
+    if not mx.issubdtype(x.dtype, mx.floating):
+        return _activate(x, "relu")
+    return on_support(support, _relu(features_of(x), support.map.padding_from))
+
+
+def sigmoid(x: SparseTensor) -> SparseTensor:
+    """1 / (1 + exp(-x))."""
+    return _activate(x, "sigmoid")
+
+
+def silu(x: SparseTensor) -> SparseTensor:
+    """x * sigmoid(x)."""
+    return _activate(x, "silu")
+
+
+def tanh(x: SparseTensor) -> SparseTensor:
+    """The hyperbolic tangent."""
+    return _activate(x, "tanh")
+
+
+def gelu(x: SparseTensor, *, approximate: str = "none") -> SparseTensor:
+    """x times the normal distribution function: exact, or "precise" (also "tanh") or "fast"."""
+    return _activate(x, "gelu", approximate=approximate)
+
+
+def leaky_relu(x: SparseTensor, *, negative_slope: float = 0.01) -> SparseTensor:
+    """x where it is positive, and otherwise negative_slope * x."""
+    return _activate(x, "leaky_relu", alpha=negative_slope)
+
+
+def softplus(x: SparseTensor, *, beta: float = 1.0, threshold: float = 20.0) -> SparseTensor:
+    """log(1 + exp(beta * x)) / beta, or x where beta * x is above the threshold."""
+    return _activate(x, "softplus", beta=beta, threshold=threshold)
+
+
+def dropout(x: SparseTensor, *, p: float = 0.5, training: bool = True) -> SparseTensor:
+    """Zero each feature with probability p, and scale the rest by 1 / (1 - p)."""
+    if not 0 <= p < 1:
+        raise ValueError(f"[dropout] p must be at least 0 and below 1 but is {p}.")
+    if p == 0 or not training:
+        return x
+    return map_features(
+        x,
+        lambda feats: mx.where(
+            mx.random.bernoulli(p, feats.shape), 0, as_floating(feats) / (1 - p)
+        ),
+    )
