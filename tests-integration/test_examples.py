@@ -31,6 +31,10 @@ def test_gcn_reaches_the_published_accuracy_on_cora(data_folder):
     assert mean >= 80.5
 
 
+def test_the_attention_network_learns():
+    assert percentages(run_example("gat.py", "--epochs", "40"), "Test accuracy")[0] > 90
+
+
 def test_gcn_names_a_file_that_it_cannot_use(tmp_path):
     (tmp_path / "notes.npz").write_text("not an archive")
     for name in ("notes.npz", "missing.npz"):

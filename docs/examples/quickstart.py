@@ -17,24 +17,10 @@ from mlx_lattice import SparseTensor, ops
 rng = np.random.default_rng(0)
 
 
-def find_communities(nodes: int = 3000, communities: int = 4, words: int = 200) -> float:
-    """Each node links mostly within its community, and has a few words that hint at it."""
-    labels = np.arange(nodes) % communities
-
-    def near(groups: np.ndarray, choices: int, loyalty: float) -> np.ndarray:
-        anywhere = rng.integers(0, choices, len(groups))
-        own = anywhere // communities * communities + groups
-        return np.where(rng.random(len(groups)) < loyalty, own, anywhere)
-
-    ends = np.repeat(np.arange(nodes), 5)
-    edges = np.stack([ends, near(labels[ends], nodes, 0.8)])
-    adjacency = gcn.normalized_adjacency(np.hstack([edges, edges[::-1]]), nodes)
-    features = ms.coo_array(
-        (np.ones(len(ends)), (ends, near(labels[ends], words, 0.3))), (nodes, words)
-    )
-    print(f"Graph network: communities from 200 labelled nodes of {adjacency}")
-    known, unknown = mx.arange(200), mx.arange(200, nodes)
-    return gcn.train(adjacency, features, mx.array(labels), known, unknown, report_every=50)
+def find_communities() -> float:
+    graph = gcn.communities()
+    print(f"Graph network: communities from 200 labelled nodes of {graph.adjacency!r}")
+    return gcn.train(gcn.GCN, graph, report_every=50)
 
 
 def surface(kind: int, count: int = 2000) -> np.ndarray:

@@ -29,6 +29,7 @@ class Case:
     input: str
     ours: Callable[[], Any]
     peers: Mapping[str, Callable[[], Any]]
+    summary: Callable[[Any], Any] = lambda result: result  # what is compared; not timed
 
 
 def data_file(name: str) -> Path | None:
@@ -46,9 +47,9 @@ def _arrays(result: Any) -> list[np.ndarray]:
 
 
 def _check(case: Case) -> None:
-    ours = _arrays(case.ours())
+    ours = _arrays(case.summary(case.ours()))
     for name, peer in case.peers.items():
-        for mine, theirs in zip(ours, _arrays(peer()), strict=True):
+        for mine, theirs in zip(ours, _arrays(case.summary(peer())), strict=True):
             error = np.abs(mine - theirs).max() / np.abs(theirs).max()
             if not error < 1e-4:
                 raise AssertionError(f"{case.operation}, {case.input}: {error:.1e} from {name}")

@@ -256,3 +256,10 @@ def test_a_huge_coo_pattern_costs_only_its_entries():
     assert pattern.canonical
     assert not pattern.T.canonical
     assert mx.get_active_memory() - before < 10_000
+
+
+def test_numpy_arrays_in_any_memory_layout():
+    backwards, swapped = np.arange(3)[::-1], np.arange(3).astype(">i4")
+    for count in (1, 3):
+        pattern = Pattern.coo(backwards[:count], swapped[:count], (3, 3))
+        assert (pattern.row.tolist(), pattern.col.tolist()) == ([2, 1, 0][:count], [0, 1, 2][:count])

@@ -1,4 +1,4 @@
-"""CSR times dense, against SciPy and PyTorch."""
+"""Products and conversion, against SciPy and PyTorch."""
 
 import warnings
 from collections.abc import Iterator
@@ -79,6 +79,38 @@ class Sides:
 
         return Case(f"CSR @ {width} columns, gradients", self.name, ours, {"PyTorch reduce": peer})
 
+    def compression(self) -> Case:
+        listed = self.scipy.tocoo()
+        order = rng.permutation(listed.nnz)
+        data, row, col = listed.data[order], listed.row[order], listed.col[order]
+        buffers, shape = [mx.array(b) for b in (data, row, col)], listed.shape
+
+        def ours() -> list[mx.array]:
+            a = ms.coo_array((buffers[0], buffers[1:]), shape).tocsr(canonical=True)
+            return [a.data, a.indices, a.indptr]
+
+        def peer() -> list[np.ndarray]:
+            a = sp.coo_array((data, (row, col)), shape).tocsr()
+            return [a.data, a.indices, a.indptr]
+
+        return Case("Shuffled COO to canonical CSR", self.name, ours, {"SciPy": peer})
+
+    def square(self, *, new_patterns: bool) -> Case:
+        """The peers do not sort their rows, so results are compared through a product."""
+        a, probe = self.ours, self.dense()[0]
+        buffers = a.data, mx.array(np.array(a.indices)), mx.array(np.array(a.indptr))
+
+        def ours() -> ms.SparseArray:
+            factor = ms.csr_array(buffers, a.shape) if new_patterns else a
+            return factor @ factor
+
+        def summary(result: object) -> object:
+            return result @ (torch.tensor(probe) if isinstance(result, torch.Tensor) else probe)
+
+        operation = f"CSR @ CSR, {'new patterns' if new_patterns else 'same patterns'}"
+        peers = {"SciPy": lambda: self.scipy @ self.scipy, "PyTorch": lambda: self.torch @ self.torch}
+        return Case(operation, self.name, ours, peers, summary)
+
 
 def cases() -> Iterator[Case]:
     for name, matrix in matrices():
@@ -86,7 +118,12 @@ def cases() -> Iterator[Case]:
         yield sides.product()
         for width in (16, 64, 100):
             yield sides.product(width)
-        yield sides.gradients(64)
+        for width in (16, 64, 100):
+            yield sides.gradients(width)
+        yield sides.compression()
+        if name != "power law":
+            yield sides.square(new_patterns=True)
+            yield sides.square(new_patterns=False)
 
 
 if __name__ == "__main__":

@@ -1,74 +1,40 @@
+import copy
+import pickle
+
 import mlx.core as mx
 import numpy as np
 import pytest
-from twins import DTYPES, STACKS, assert_close, check_twins, exact_array, name_of
+from operation_table import FORMATS, example
+from twins import DTYPES, assert_close, check_twins, exact_array, name_of
 
 import mlx_sparse as ms
 
-FORMATS = ["coo", "csr", "csc"]
-# Unsorted, with a repeated position, an empty row and an empty column.
-ROW, COL, SHAPE = [3, 0, 1, 0, 3, 0], [1, 4, 0, 2, 4, 4], (4, 5)
 
-
-def example(format, dtype=mx.float32):
-    """An array, and the function from values on its pattern to a dense matrix."""
-    row, col = np.array(ROW), np.array(COL)
-    data = mx.arange(1, 7).astype(dtype)
-    if format == "coo":
-        array = ms.coo_array((data, (row, col)), SHAPE)
-    else:
-        axis = FORMATS.index(format) - 1
-        order = np.argsort((row, col)[axis], kind="stable")
-        row, col = row[order], col[order]
-        indptr = np.searchsorted((row, col)[axis], np.arange(SHAPE[axis] + 1))
-        array = getattr(ms, f"{format}_array")((data, (col, row)[axis], indptr), SHAPE)
-    cells = mx.array(np.eye(20)[row * 5 + col])
-    return array, lambda v: (v @ cells.astype(v.dtype)).reshape(*v.shape[:-1], *SHAPE)
+def flipped(x):
+    return x if x.ndim == 1 else x.swapaxes(-1, -2)
 
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 @pytest.mark.parametrize("batch", [(), (2,), (3, 1)])
-@pytest.mark.parametrize("x_shape", [(5,), (5, 3), (2, 5, 1)])
+@pytest.mark.parametrize("x_shape", [(4,), (4, 3), (2, 4, 1)])
 def test_products_broadcast_like_numpy(format, dtype, batch, x_shape, rng):
-    a, densify = example(format, dtype)
-    arrays = exact_array(rng, (*batch, 6), dtype), exact_array(rng, x_shape, dtype)
+    a, densify = example(format)
+    arrays = exact_array(rng, (*batch, 11), dtype), exact_array(rng, x_shape, dtype)
     check_twins(lambda v, x: a.with_data(v) @ x, lambda v, x: densify(v) @ x, arrays)
+    check_twins(
+        lambda v, x: ms.matmul(flipped(x), a.with_data(v).T),
+        lambda v, x: flipped(x) @ flipped(densify(v)),
+        arrays,
+    )
     check_twins(
         lambda v: a.with_data(v).T.todense(), lambda v: densify(v).swapaxes(-1, -2), arrays[:1]
     )
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("stack", STACKS, ids=name_of)
-def test_transforms(format, stack, rng):
-    a, densify = example(format)
-
-    def sparse(values, x):
-        b = a.with_data(values)
-        return b.T @ (b @ x) + b.todense()[1:].T
-
-    def dense(values, x):
-        return densify(values).T @ (densify(values) @ x) + densify(values)[1:].T
-
-    check_twins(sparse, dense, [exact_array(rng, s, mx.float64) for s in [(6,), (5, 3)]], stack)
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_gradient_has_the_type_and_pattern_of_its_array(format):
-    a, densify = example(format)
-    x = mx.arange(5.0)
-    for array, vector in ((a, x), (a.T, x[:4])):
-        gradient = mx.grad(lambda m, v=vector: (m @ v).square().sum())(array)
-        assert type(gradient) is type(array)
-        assert gradient.pattern == array.pattern
-    expected = mx.grad(lambda v: (densify(v).T @ x[:4]).square().sum())(a.data)
-    assert_close(gradient.data, expected)
-
-
 def test_transposing_swaps_csr_and_csc_without_copying():
     a, _ = example("csr")
-    assert (type(a.T), a.T.shape, type(a.T.T)) == (ms.CSCArray, (5, 4), ms.CSRArray)
+    assert (type(a.T), a.T.shape, type(a.T.T)) == (ms.CSCArray, (4, 5), ms.CSRArray)
     assert a.T.indices is a.indices
 
 
@@ -78,7 +44,7 @@ def test_rebuilding_inside_a_transform_finds_the_pattern():
     def loss(values):
         rebuilt = ms.csr_array((values, a.indices, a.indptr), shape=a.shape)
         assert rebuilt.pattern is a.pattern
-        return (rebuilt @ mx.arange(5.0)).sum()
+        return (rebuilt @ mx.arange(4.0)).sum()
 
     assert mx.compile(mx.grad(loss))(a.data).tolist() == a.indices.tolist()
 
@@ -112,7 +78,7 @@ def test_a_false_promise_of_canonical_order_is_harmless():
         (lambda: ms.coo_array((["a"], ([0], [0])), (1, 1)), TypeError, "numbers"),
         (lambda: ms.csr_array(([1], [0], [0, 1]), (1, 1), validate="all"), ValueError, "validate"),
         (lambda: ms.csr_array(example("csr")[0], (1, 1)), ValueError, "shape"),
-        (lambda: example("csr")[0] @ mx.ones(4), ValueError, "5 rows"),
+        (lambda: example("csr")[0] @ mx.ones(5), ValueError, "4 rows"),
         (lambda: ms.coo_array(([1], ([0], [0])), (10**9, 10**9)).todense(), OverflowError, "dense"),
         (lambda: np.asarray(example("csr")[0]), TypeError, "todense"),
         (lambda: ms.from_scipy(np.eye(2)), TypeError, "SciPy"),
@@ -121,3 +87,123 @@ def test_a_false_promise_of_canonical_order_is_harmless():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_every_format_has_the_same_methods():
+    methods = [
+        {name for name in dir(cls) if callable(getattr(cls, name))}
+        for cls in (ms.COOArray, ms.CSRArray, ms.CSCArray)
+    ]
+    assert methods[0] == methods[1] == methods[2]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_pickles_and_copies_keep_every_bit(format, dtype, rng):
+    a = example(format)[0].with_data(exact_array(rng, (2, 11), dtype) / 3)
+    for clone in (pickle.loads(pickle.dumps(a)), copy.deepcopy(a), copy.copy(a)):
+        assert (type(clone), clone.dtype, clone.index_dtype) == (type(a), dtype, a.index_dtype)
+        assert mx.array_equal(clone.data, a.data)
+        assert mx.array_equal(clone.todense(), a.todense())
+
+
+def test_data_can_be_edited_in_place_but_not_replaced():
+    a = ms.eye(2)
+    clone = a.copy()
+    a.data *= 3
+    assert (a.data.tolist(), clone.data.tolist()) == ([3, 3], [1, 1])
+    with pytest.raises(AttributeError, match="with_data"):
+        a.data = mx.ones(2)
+    with pytest.raises(TypeError, match="immutable"):
+        a[0, 0] = 1
+
+
+def test_printing():
+    a = ms.coo_array(([1.5, 2.0], ([0, 3], [1, 2])), (4, 5))
+    assert repr(a) == "COOArray(shape=(4, 5), nnz=2, dtype=float32)"
+    assert str(a).splitlines()[1:] == ["  (0, 1)  1.5", "  (3, 2)  2.0"]
+    assert "batch_shape=(3,)" in str(a.with_data(mx.ones((3, 2))))
+    assert str(ms.eye(100)).endswith("...")
+
+
+def test_memory_follows_the_stored_entries():
+    n, places = 10**9, np.arange(10) * 111_111_111
+    mx.reset_peak_memory()
+    before = mx.get_active_memory()
+    a = ms.coo_array((np.arange(1, 11), (places, places[::-1])), (n, n))
+    total = a + a.T - 2 * a
+    assert (total.format, total.nnz, total[0, n - 1].item()) == ("coo", 10, 9)
+    assert "(0, 999999999)  9.0" in str(total)
+    assert (a @ a).data.tolist() == [i * (11 - i) for i in range(1, 11)]
+    assert (a.sum().item(), a.max().item(), a.min().item(), a.trace().item()) == (55, 10, 0, 0)
+    assert (abs(a) * a.T).nnz == a[::-1, :].nnz == a.reshape(n // 2, 2 * n).nnz == 10
+    assert ms.triu(a).nnz == 5
+    assert mx.get_peak_memory() - before < 100_000
+
+
+def tall(count):
+    return ms.coo_array((np.ones(count), (np.arange(count), np.zeros(count, int))))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ms.eye(2**31),
+        lambda: ms.coo_array((10**10, 10)),
+        lambda: ms.kron(ms.eye(10**5), ms.eye(10**5)),
+        lambda: ms.kron(tall(10**5), tall(10**5).T),
+        lambda: ms.kronsum(ms.eye(10**5), ms.eye(10**5)),
+        lambda: ms.vstack([ms.coo_array((2**30, 1))] * 2),
+        lambda: ms.diags([1, 1, 1], [-1, 0, 1], shape=(10**9, 10**9)),
+        lambda: ms.random(10**6, 10**6, density=0.5),
+        lambda: tall(10**5) * tall(10**5).T,
+        lambda: tall(10**5) * mx.ones(10**5),
+        lambda: tall(10**5) @ tall(10**5).T,
+        lambda: tall(10**5).T[np.zeros(10**5, int), :],
+        lambda: ms.coo_array((10**9, 10**9)).reshape(1, -1),
+    ],
+)
+def test_an_impossible_size_is_refused(call):
+    with pytest.raises(OverflowError, match=str(2**31 - 1)):
+        call()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_functions_for_one_format(format, rng):
+    a, densify = example(format)
+    dense, x = densify(a.data), exact_array(rng, (2, 4, 4))
+    expected = {
+        "matvec": ([x[0, 0]], dense @ x[0, 0]),
+        "matmul": ([x], dense @ x),
+        "batched_matvec": ([x], x @ dense.T),
+        "batched_matmul": ([x], dense @ x),
+        "row_sums": ([], dense.sum(1)),
+        "col_sums": ([], dense.sum(0)),
+        "column_sums": ([], dense.sum(0)),
+        "row_norms": ([], mx.linalg.norm(dense, axis=1)),
+        "col_norms": ([], mx.linalg.norm(dense, axis=0)),
+        "column_norms": ([], mx.linalg.norm(dense, axis=0)),
+        "diagonal": ([], mx.diagonal(dense)),
+        "trace": ([], mx.trace(dense)),
+    }
+    other = a.asformat(FORMATS[FORMATS.index(format) - 1])
+    for name, (arguments, result) in expected.items():
+        assert_close(getattr(ms, f"{format}_{name}")(a, *arguments), result)
+        with pytest.raises(TypeError, match=type(a).__name__):
+            getattr(ms, f"{format}_{name}")(other, *arguments)
+    assert_close(
+        getattr(ms, f"{format}_matmat")(a, a.T.asformat(format)).todense(), dense @ dense.T
+    )
+    assert_close(ms.csc_matvec_transpose(a.tocsc(), dense[:, 0]), dense.T @ dense[:, 0])
+    with pytest.raises(ValueError, match="rank"):
+        getattr(ms, f"{format}_matvec")(a, x)
+
+
+def test_devices():
+    before = mx.default_device()
+    assert ms.use_device("CPU") == ms.use_cpu() == mx.default_device() == mx.cpu
+    mx.set_default_device(before)
+    with pytest.raises(RuntimeError, match="not available"):
+        ms.use_gpu(99)
+    with pytest.raises(ValueError, match="tpu"):
+        ms.use_device("tpu")

@@ -51,7 +51,9 @@ def _to_numpy(value: Any, operation: str, name: str) -> np.ndarray[Any, Any]:
         raise ValueError(f"[{operation}] {name} is not a regular array: {error}") from None
     if any(extent > INT32_MAX for extent in host.shape):
         raise OverflowError(f"[{operation}] {name} has shape {host.shape}, beyond MLX's limit.")
-    return host.astype(host.dtype.newbyteorder("="), copy=False)
+    # MLX takes neither negative strides nor the other byte order.
+    backwards = any(stride < 0 for stride in host.strides)
+    return host.astype(host.dtype.newbyteorder("="), order="C", copy=backwards)
 
 
 def as_indices(value: Any, operation: str, name: str) -> mx.array:

@@ -35,7 +35,7 @@ def accumulation(targets: Indices, size: int) -> Pattern:
 
 def coo_pattern(row: Indices, col: Indices, shape: Sequence[int], index_dtype: mx.Dtype) -> Pattern:
     """For indices that are known to be in range, so that narrowing them cannot wrap."""
-    row, col = (mx.array(i) if isinstance(i, np.ndarray) else i for i in (row, col))
+    row, col = (kernels.as_indices(i, "coo_array", "an index array") for i in (row, col))
     return Pattern.coo(row.astype(index_dtype), col.astype(index_dtype), shape)
 
 

@@ -97,7 +97,7 @@ def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx
             f"[{operation}] {name} is complex and cannot become {name_of(wanted)}; take .real."
         )
     if wanted == mx.float64 and not isinstance(values, mx.array):
-        return mx.array(np.asarray(values, np.float64), dtype=mx.float64)
+        return mx.array(np.array(values, np.float64, order="C"), dtype=mx.float64)
     return array.astype(wanted)
 
 

@@ -1,0 +1,153 @@
+"""Sparse arrays as arguments and results of transforms."""
+
+import itertools
+
+import mlx.core as mx
+import mlx.optimizers as optim
+import pytest
+from mlx.utils import tree_map
+from operation_table import FORMATS, example
+from twins import assert_close
+
+import mlx_sparse as ms
+
+X = mx.arange(4.0)
+
+
+def loss(a):
+    return (a @ X).square().sum()
+
+
+def batched(f):
+    def mapped(a):
+        results = mx.vmap(f)(a.with_data(mx.stack([-a.data, a.data])))
+        return tree_map(lambda leaf: leaf[1], results)
+
+    return mapped
+
+
+WRAPPERS = {
+    "compile": mx.compile,
+    "ms.compile": ms.compile,
+    "checkpoint": mx.checkpoint,
+    "vmap": batched,
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("outer", "inner"), list(itertools.product(WRAPPERS, repeat=2)))
+def test_a_cotangent_keeps_type_and_pattern_in_any_nesting(format, outer, inner):
+    a, densify = example(format)
+    expected = mx.grad(lambda values: loss(densify(values)))(a.data)
+    # MLX cannot map the gradient of a checkpoint, of dense arrays either.
+    count = 2 if (outer, inner) == ("vmap", "checkpoint") else 3
+    outer, inner = WRAPPERS[outer], WRAPPERS[inner]
+    nestings = outer(inner(mx.grad(loss))), mx.grad(outer(inner(loss))), outer(mx.grad(inner(loss)))
+    for gradient in nestings[:count]:
+        result = gradient(a)
+        assert (type(result), result.pattern, result.dtype) == (type(a), a.pattern, a.dtype)
+        assert_close(result.data, expected)
+
+
+def test_the_gradient_of_a_gradient():
+    a, densify = example("csc")
+    result = mx.grad(lambda a: mx.grad(loss)(a).data.square().sum())(a)
+    dense_gradient = mx.grad(lambda values: loss(densify(values)))
+    assert_close(result.data, mx.grad(lambda values: dense_gradient(values).square().sum())(a.data))
+
+
+@pytest.mark.parametrize("optimizer", [optim.Adam, optim.SGD, optim.Lion, optim.Adafactor])
+def test_optimizers_treat_an_array_as_its_values(optimizer):
+    a = example("coo")[0]
+    sparse, plain = {"w": a}, {"w": a.data}
+    first, second = (optimizer(learning_rate=0.01) for _ in range(2))
+    for _ in range(3):
+        sparse = first.apply_gradients(mx.grad(lambda p: loss(p["w"]))(sparse), sparse)
+        plain = second.apply_gradients(mx.grad(lambda p: loss(a.with_data(p["w"])))(plain), plain)
+    assert sparse["w"].pattern is a.pattern
+    assert_close(sparse["w"].data, plain["w"])
+    assert "COOArray" in repr(first.state)
+
+
+def test_a_custom_function_with_sparse_arguments():
+    @mx.custom_function
+    def product(a, x):
+        return a @ x
+
+    @product.vjp
+    def _(primals, cotangent, _):
+        a, x = primals
+        return 10 * ms.sampled_matmul(a, cotangent[:, None], x[None]), a.T @ cotangent
+
+    @product.jvp
+    def _(primals, tangents):
+        return 10 * (tangents[0] @ primals[1]) + primals[0] @ tangents[1]
+
+    a = ms.csr_array([[0, 1, 0, 2], [3, 0, 0, 0]])
+    gradient = mx.grad(lambda a, x: product(a, x).sum(), argnums=(0, 1))
+    for d_a, d_x in (gradient(a, X), mx.compile(gradient)(a, X)):
+        assert (d_a.pattern, d_a.data.tolist(), d_x.tolist()) == (
+            a.pattern,
+            [10, 30, 0],
+            [3, 1, 0, 2],
+        )
+    assert ms.jvp(product, [a, X], [a, 0 * X])[1][0].tolist() == [70, 0]
+
+
+def test_vjp_and_jvp_return_sparse_arrays():
+    a, b = ms.csr_array([[1, 0], [2, 3]]), ms.csc_array([[0, 4], [5, 0]])
+    (product,), (d_a, d_b) = ms.vjp(lambda a, b: a @ b, [a, b], [(a @ b).sign()])
+    assert (d_a.pattern, d_b.pattern) == (a.pattern, b.pattern)
+    assert (d_a.data.tolist(), d_b.data.tolist()) == ([4, 4, 5], [3, 3])
+    _, (tangent,) = ms.jvp(lambda a, b: a @ b, [a, b], [a, b])
+    assert (tangent.pattern, tangent.data.tolist()) == (
+        product.pattern,
+        (2 * product).data.tolist(),
+    )
+
+
+def test_our_compile_traces_once_and_returns_new_structure():
+    traces = []
+
+    @ms.compile
+    def symmetric(a):
+        traces.append(1)
+        return a + a.T
+
+    for seed in range(3):
+        a = ms.random(6, 6, 0.4, "csr", rng=seed)
+        assert_close(symmetric(a).todense(), a.todense() + a.todense().T)
+    assert len(traces) == 1
+
+
+def test_gradients_through_a_product_of_two_sparse_arrays():
+    steps, x = ms.csr_array([[1, 0], [-1, 1]]), mx.array([1.0, 3.0])
+    value, gradient = mx.value_and_grad(lambda k: (ms.diags(k) @ steps @ x).sum())(
+        mx.array([2.0, 3.0])
+    )
+    assert (value.item(), gradient.tolist()) == (8, [1, 2])
+    eye = ms.eye(3)
+    assert mx.grad(lambda a: (a @ eye).sum())(eye).data.tolist() == [1, 1, 1]
+
+
+def test_batched_attention_scores():
+    mask = ms.coo_array(([1], ([0], [1])), (2, 2))
+    q, k = (mx.array([rows] * 2) for rows in ([[1.0], [2.0]], [[3.0], [4.0]]))
+    d_q, d_k = mx.grad(
+        lambda q, k: ms.sampled_matmul(mask, q, k.swapaxes(1, 2)).sum().sum(), (0, 1)
+    )(q, k)
+    assert (d_q.tolist(), d_k.tolist()) == ([[[4], [0]]] * 2, [[[0], [1]]] * 2)
+
+
+def test_the_tangent_of_assembled_values():
+    diagonal = mx.arange(2)
+
+    def assembled(left, right):
+        blocks = [
+            ms.coo_array((v, (diagonal, diagonal)), shape=(2, 2), canonical=True)
+            for v in (left, right)
+        ]
+        return ms.block_array([blocks], format="coo").data
+
+    _, (tangent,) = mx.jvp(assembled, (mx.ones(2), mx.ones(2)), (mx.ones(2), 2 * mx.ones(2)))
+    assert tangent.tolist() == [1, 1, 2, 2]
