@@ -72,10 +72,10 @@ class ShapeNet(nn.Module):
         return self.head((member @ x.feats) / (member @ mx.ones((rows, 1))))
 
 
-def classify_shapes(steps: int = 200) -> float:
+def classify_shapes(steps: int = 400) -> float:
     print(f"3D network: four kinds of shape, in new batches like {shapes(16)[0]}")
     model = ShapeNet()
-    optimizer = optim.Adam(optim.cosine_decay(5e-3, steps), bias_correction=True)
+    optimizer = optim.Adam(optim.cosine_decay(1e-2, steps), bias_correction=True)
 
     def loss_of(x: SparseTensor, kinds: mx.array) -> mx.array:
         return nn.losses.cross_entropy(model(x, len(kinds)), kinds, reduction="mean")
@@ -84,7 +84,7 @@ def classify_shapes(steps: int = 200) -> float:
         loss, gradients = nn.value_and_grad(model, loss_of)(*shapes(16))
         optimizer.update(model, gradients)
         mx.eval(model.parameters(), optimizer.state)
-        if step % 50 == 0:
+        if step % 100 == 0:
             print(f"  step  {step:3}  loss {loss.item():.3f}", flush=True)
     x, kinds = shapes(200)
     return float((model(x, len(kinds)).argmax(axis=1) == kinds).mean())

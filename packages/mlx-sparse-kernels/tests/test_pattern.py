@@ -262,4 +262,7 @@ def test_numpy_arrays_in_any_memory_layout():
     backwards, swapped = np.arange(3)[::-1], np.arange(3).astype(">i4")
     for count in (1, 3):
         pattern = Pattern.coo(backwards[:count], swapped[:count], (3, 3))
-        assert (pattern.row.tolist(), pattern.col.tolist()) == ([2, 1, 0][:count], [0, 1, 2][:count])
+        assert (pattern.row.tolist(), pattern.col.tolist()) == (
+            [2, 1, 0][:count],
+            [0, 1, 2][:count],
+        )

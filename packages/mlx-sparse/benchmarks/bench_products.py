@@ -108,7 +108,10 @@ class Sides:
             return result @ (torch.tensor(probe) if isinstance(result, torch.Tensor) else probe)
 
         operation = f"CSR @ CSR, {'new patterns' if new_patterns else 'same patterns'}"
-        peers = {"SciPy": lambda: self.scipy @ self.scipy, "PyTorch": lambda: self.torch @ self.torch}
+        peers = {
+            "SciPy": lambda: self.scipy @ self.scipy,
+            "PyTorch": lambda: self.torch @ self.torch,
+        }
         return Case(operation, self.name, ours, peers, summary)
 
 
