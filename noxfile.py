@@ -83,6 +83,13 @@ def integration(session: nox.Session) -> None:
     """All packages together: SciPy, real data, the examples and the manual."""
     install(session, PACKAGES[-1], "test", "reference", "extras", "readers")
     session.run("pytest", "-q", "tests-integration", *session.posargs)
+    if not session.posargs:
+        # The packages' own sessions lack the extra, and so skip these.
+        solvers = [
+            "mlx-sparse-kernels/tests/test_factor.py",
+            "mlx-sparse/tests/test_direct_solves.py",
+        ]
+        session.run("pytest", "-q", "-k", "suitesparse", *(f"packages/{path}" for path in solvers))
 
 
 @nox.session

@@ -41,6 +41,18 @@ include(embed_metal.cmake)
 target_sources(_ext PRIVATE ${METAL_LAUNCHERS})
 target_include_directories(_ext PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
+# Eigen is headers only. Its wheel is found by name, as an isolated build does not set up its prefix.
+ask_python(EIGEN_HEADERS -c "from importlib.metadata import distribution
+print(distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))")
+file(GLOB SOLVER_SOURCES CONFIGURE_DEPENDS csrc/solvers/*.cpp)
+add_library(solvers OBJECT ${SOLVER_SOURCES})
+target_include_directories(solvers SYSTEM PRIVATE "${EIGEN_HEADERS}")
+target_compile_definitions(solvers PRIVATE EIGEN_MPL2_ONLY)
+target_compile_options(solvers PRIVATE ${WARNINGS})
+# Builds faster than -O3, and its loops are either indirect or vectorized by hand.
+set_source_files_properties(csrc/solvers/eigen.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_link_libraries(_ext PRIVATE solvers ${CMAKE_DL_LIBS})
+
 # Compiles the vector kernels once more, for one instruction set.
 function(add_instruction_set name)
   add_library(simd_${name} OBJECT csrc/cpu/simd/kernels.cpp)

@@ -19,6 +19,10 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using namespace sparse;
 
+namespace sparse {
+void bind_solvers(nb::module_&);
+}
+
 namespace {
 
 void bind_arrays(nb::module_& m) {
@@ -125,6 +129,7 @@ NB_MODULE(_ext, m) {
   bind_arrays(m);
   bind_structure(m);
   bind_operations(m);
+  bind_solvers(m);
   bind_runtime(m);
   bind_gpu(m);
 }

@@ -6,8 +6,17 @@ from . import _mlx_check  # noqa: F401  (must run before the extension loads)
 from ._algebra import masked_spgemm, product_pattern, union_pattern
 from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
 from ._channels import channel_affine, channel_sums, join_channels
+from ._columns import column_combine, column_inner, detach, in_transform
 from ._container import Container, pack, unpack
 from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
+from ._factor import (
+    Factorization,
+    FactorizationError,
+    NotPositiveDefiniteError,
+    SingularMatrixError,
+    factor,
+    incomplete_lu,
+)
 from ._operations import relation_matmul, relation_outer, sddmm, segment_argmax, segment_max, spmm
 from ._pattern import Pattern
 from ._relation import Relation
@@ -19,6 +28,7 @@ from ._runtime import (
     set_num_threads,
 )
 from ._structure import Parts, Structure
+from ._suitesparse import get_suitesparse, set_suitesparse
 from ._transforms import compile, jvp, vjp
 
 __version__ = _version("mlx-sparse-kernels")
@@ -26,10 +36,14 @@ __version__ = _version("mlx-sparse-kernels")
 __all__ = [
     "Container",
     "CoordinateTable",
+    "Factorization",
+    "FactorizationError",
     "FrozenArray",
+    "NotPositiveDefiniteError",
     "Parts",
     "Pattern",
     "Relation",
+    "SingularMatrixError",
     "Structure",
     "array_id",
     "as_indices",
@@ -37,10 +51,17 @@ __all__ = [
     "available_instruction_sets",
     "channel_affine",
     "channel_sums",
+    "column_combine",
+    "column_inner",
     "compile",
+    "detach",
+    "factor",
     "get_instruction_set",
     "get_num_threads",
+    "get_suitesparse",
     "hash_coordinates",
+    "in_transform",
+    "incomplete_lu",
     "is_traced",
     "join_channels",
     "jvp",
@@ -56,6 +77,7 @@ __all__ = [
     "segment_max",
     "set_instruction_set",
     "set_num_threads",
+    "set_suitesparse",
     "spmm",
     "union_pattern",
     "unpack",

@@ -1,0 +1,311 @@
+"""Direct factorizations.
+
+The primitives solve one kind of problem: a square system, in which each stored value is one entry.
+Every other kind is rewritten as such a system by a differentiable gather, and so needs no
+derivative of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _ext
+from ._arrays import StreamOrDevice
+from ._operations import _sparsity, spmm
+from ._pattern import Pattern
+from ._suitesparse import INSTALL_ADVICE, libraries
+
+
+class FactorizationError(RuntimeError):
+    """A matrix could not be factored. `member` is its index in the batch, or () without one."""
+
+    member: tuple[int, ...] = ()
+
+
+class SingularMatrixError(FactorizationError):
+    """A matrix is singular, or lacks full rank, to double precision."""
+
+
+class NotPositiveDefiniteError(FactorizationError):
+    """A matrix that must be Hermitian and positive definite is not."""
+
+
+# These three follow the enumerations under csrc/solvers.
+_METHODS = {"auto": 0, "klu": 1, "lu": 2, "cholesky": 3, "qr": 4, "lower": 5, "upper": 5}
+_BACKENDS = "none triangular eigen-lu eigen-cholesky eigen-qr klu cholmod umfpack"
+_FAILURES = {
+    1: (SingularMatrixError, "is singular"),
+    2: (FactorizationError, "holds NaN or infinity"),
+    3: (NotPositiveDefiniteError, "is not positive definite"),
+    4: (NotPositiveDefiniteError, "is not Hermitian, and stores more than one triangle"),
+    5: (FactorizationError, "needs more memory to factor than there is"),
+}
+
+_Indices = NDArray[np.int64]
+
+
+class _Entries(NamedTuple):
+    """Entries of a square system. Sources index [values, their conjugates, 1]."""
+
+    rows: _Indices
+    columns: _Indices
+    sources: _Indices
+
+
+def _ones(size: int, nnz: int) -> _Entries:
+    return _Entries(np.arange(size), np.arange(size), np.full(size, 2 * nnz))
+
+
+def _chosen(entries: _Entries, mask: NDArray[np.bool_]) -> _Entries:
+    return _Entries(*(part[mask] for part in entries))
+
+
+def _adjoint(entries: _Entries, nnz: int) -> _Entries:
+    return _Entries(entries.columns, entries.rows, (entries.sources + nnz) % max(1, 2 * nnz))
+
+
+def _blocks(pattern: Pattern, method: str, unit_diagonal: bool) -> list[_Entries] | None:
+    """The entries of the square system that the method solves, or None if it is the matrix."""
+    (m, n), nnz = pattern.shape, pattern.nnz
+    a = _Entries(np.array(pattern.row, np.int64), np.array(pattern.col, np.int64), np.arange(nnz))
+    below, above = a.rows > a.columns, a.rows < a.columns
+    if method == "cholesky":
+        one_triangle = below.any() != above.any()
+        return [a, _adjoint(_chosen(a, below | above), nnz)] if one_triangle else None
+    if method == "qr":
+        # [[I, B], [B^H, 0]] [r; x] = [b; 0] says that x minimizes |B x - b|. With [0; b] on the
+        # right, r is the shortest solution of B^H r = b. B is A or A^H, whichever is tall.
+        tall = a if m >= n else _adjoint(a, nnz)
+        corner = tall._replace(columns=tall.columns + max(m, n))
+        return [_ones(max(m, n), nnz), corner, _adjoint(corner, nnz)]
+    wanted, ignored = (below, above) if method == "lower" else (above, below)
+    if unit_diagonal:
+        return [_chosen(a, wanted), _ones(n, nnz)]
+    return [_chosen(a, ~ignored)] if ignored.any() else None
+
+
+def _square_system(
+    pattern: Pattern, values: mx.array, method: str, unit_diagonal: bool, stream: StreamOrDevice
+) -> tuple[Pattern, mx.array]:
+    def plan() -> tuple[Pattern, Pattern] | None:
+        if (blocks := _blocks(pattern, method, unit_diagonal)) is None:
+            return None
+        rows, columns, sources = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+        size = sum(pattern.shape) if method == "qr" else pattern.shape[0]
+        gather = Pattern.csr(sources, np.arange(rows.size + 1), (rows.size, 2 * pattern.nnz + 1))
+        return Pattern.coo(rows, columns, (size, size)), gather
+
+    general = method in ("auto", "klu", "lu")
+    if general or not (found := pattern.derived(("square", method, unit_diagonal), plan)):
+        return pattern, values
+    one = mx.ones((*values.shape[:-1], 1), values.dtype, stream=stream)
+    pool = mx.concatenate([values, mx.conj(values, stream=stream), one], axis=-1, stream=stream)
+    gathered = spmm(found[1], None, mx.expand_dims(pool, -1, stream=stream), stream=stream)
+    return found[0], mx.squeeze(gathered, -1, stream=stream)
+
+
+def _analysis(square: Pattern, top_rows: int = 0) -> _ext.System:
+    found = libraries()
+    return square.derived(
+        ("analysis", found), lambda: _ext.System(square._sparsity, top_rows, found.native)
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Factorization:
+    """The lazy factors of a batch of matrices on one pattern. See `factor`."""
+
+    shape: tuple[int, int]
+    method: str
+    _square: Pattern
+    _values: mx.array
+    # Its buffer owns the factors, so no operation may copy it.
+    _owner: mx.array
+    _members: mx.array
+    _report: mx.array
+    _stream: StreamOrDevice
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self._values.shape[:-1]
+
+    @property
+    def dtype(self) -> mx.Dtype:
+        return self._values.dtype
+
+    @property
+    def traced(self) -> bool:
+        """Whether the values cannot be read, and so neither can the outcome."""
+        return _ext.is_traced([self._report])
+
+    @property
+    def backend(self) -> str:
+        """What did the factoring, such as "klu"; several are joined by "+". Reads the outcome."""
+        names = _BACKENDS.split()
+        return "+".join(names[code] for code in np.unique(self._outcome("backend")[..., 1]))
+
+    @property
+    def nnz(self) -> int:
+        """The most entries in any member's factors. Reads the outcome."""
+        return int(self._outcome("nnz")[..., 2].max(initial=0))
+
+    def _outcome(self, name: str) -> NDArray[np.int64]:
+        if self.traced:
+            raise ValueError(f"[{name}] is not known for values under mx.compile or mx.vmap.")
+        mx.eval(self._report)
+        return np.array(self._report)
+
+    def check(self, operation: str = "factor", position: tuple[int, ...] = ()) -> None:
+        """Factor now, and raise for the first member that failed. Does nothing if traced.
+
+        `position` is this batch's index within a larger one, for the error.
+        """
+        if self.traced or not (statuses := self._outcome(operation)[..., 0]).any():
+            return
+        index = tuple(int(i) for i in np.unravel_index(np.argmax(statuses != 0), statuses.shape))
+        kind, fault = _FAILURES[int(statuses[index])]
+        if self.method == "qr" and kind is SingularMatrixError:
+            fault = "does not have full rank"
+        member = (*position, *index)
+        label = f"batch member {member[0] if len(member) == 1 else member}"
+        error = kind(f"[{operation}] {label if member else 'the matrix'} {fault}.")
+        error.member = member
+        try:
+            raise error
+        finally:
+            # The traceback holds this frame, and the cycle would keep the factors alive.
+            del error
+
+    def solve(self, b: mx.array, *, transpose: bool = False) -> mx.array:
+        """x with A x = b, or A^T x = b without conjugating. NaN for a member that failed.
+
+        Args:
+            b: (..., rows, k), whose leading axes broadcast with the batch.
+        """
+        rows, columns = self.shape[::-1] if transpose else self.shape
+        if not isinstance(b, mx.array):
+            raise TypeError(f"[solve] b must be an mx.array but is {type(b).__name__}.")
+        if b.shape[-2:-1] != (rows,):
+            raise ValueError(f"[solve] b must have {rows} rows but has shape {b.shape}.")
+        stream, parts = self._stream, self._parts()
+        if self.method != "qr":
+            return _ext.solve(*parts, b, transpose, stream)
+        # The system is Hermitian, so transposing it conjugates B. That is wanted for A^T, which is
+        # conj(B)^H if A is B, and conj(B) if A is B^H.
+        on_top = (self.shape[0] >= self.shape[1]) != transpose
+        zeros = mx.zeros((*b.shape[:-2], columns, b.shape[-1]), b.dtype, stream=stream)
+        padded = mx.concatenate([b, zeros] if on_top else [zeros, b], axis=-2, stream=stream)
+        both = _ext.solve(*parts, padded, transpose, stream)
+        with mx.stream(stream or mx.default_device()):
+            return both[..., rows:, :] if on_top else both[..., :columns, :]
+
+    def slogdet(self) -> tuple[mx.array, mx.array]:
+        """The sign and the logarithm of the modulus of the determinant: 0 and -inf if singular.
+
+        A derivative costs one solve for each row.
+        """
+        if self.method == "qr":
+            raise ValueError('[slogdet] needs a factorization by another method than "qr".')
+        parts, stream = self._parts(), self._stream
+        sign, log = (_ext.determinant(*parts, give_sign, stream) for give_sign in (True, False))
+        if self.dtype != mx.complex64:
+            return sign, log
+        with mx.stream(stream or mx.default_device()):
+            # The factor is one, but carries the derivative of the phase.
+            turn = mx.imag(log) - mx.stop_gradient(mx.imag(log))
+            return sign * mx.exp(1j * turn), mx.real(log)
+
+    def _parts(self) -> tuple[_ext.Sparsity, mx.array, mx.array, mx.array]:
+        return self._square._sparsity, self._owner, self._members, self._values
+
+    @property
+    def arrays(self) -> tuple[mx.array, ...]:
+        """The opaque arrays behind `solve`, for passing it through `mx.custom_function`."""
+        return tuple(_ext.alias(part) for part in self._parts()[1:])
+
+    def with_arrays(self, arrays: Sequence[mx.array]) -> "Factorization":
+        """This factorization, on what a transform made of `arrays`. With copies it gives NaN."""
+        found, own = ([(a.shape, a.dtype) for a in group] for group in (arrays, self.arrays))
+        if found != own:
+            raise ValueError(f"[with_arrays] the arrays must be like {own} but are {found}.")
+        return replace(self, _owner=arrays[0], _members=arrays[1], _values=arrays[2])
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A factorization cannot be pickled or copied. Keep the matrix instead.")
+
+    def __repr__(self) -> str:
+        return f"Factorization({self.method!r}, shape={self.shape}, batch_shape={self.batch_shape})"
+
+
+def _require_readable(operation: str, pattern: Pattern, values: mx.array) -> _ext.Sparsity:
+    sparsity = _sparsity(operation, Pattern, pattern, data=values)
+    if pattern.traced:
+        raise ValueError(
+            f"[{operation}] the pattern depends on traced inputs, so it cannot be analysed. Build "
+            "it outside the compiled or mapped function, and pass only values in."
+        )
+    if values.shape[-1:] != (pattern.nnz,):
+        raise ValueError(
+            f"[{operation}] values must have {pattern.nnz} entries but has shape {values.shape}."
+        )
+    return sparsity
+
+
+def factor(
+    pattern: Pattern,
+    values: mx.array,
+    method: str = "auto",
+    *,
+    unit_diagonal: bool = False,
+    stream: StreamOrDevice = None,
+) -> Factorization:
+    """Factor a batch of matrices in double precision, lazily and on the CPU.
+
+    The pattern is analysed once for each back end. Solves with the result are differentiable in
+    `values`, and reuse the factors. Nothing raises for bad values until `check` is called.
+
+    Args:
+        pattern: Of shape (m, n); square unless the method is "qr".
+        values: (..., nnz). Half types widen to float32.
+        method: "auto", "klu" or "lu" for any matrix; "cholesky" for a positive definite one, of
+            which one triangle is enough; "qr" for least squares or the shortest solution; "lower"
+            or "upper" to use that triangle and ignore the rest.
+        unit_diagonal: For a triangle, ignore the diagonal too and take it to be ones.
+    """
+    _require_readable("factor", pattern, values)
+    if not isinstance(method, str) or method not in _METHODS:
+        raise ValueError(f"[factor] method must be one of {list(_METHODS)} but is {method!r}.")
+    if unit_diagonal and method not in ("lower", "upper"):
+        raise ValueError(f"[factor] unit_diagonal is for a triangle, but method is {method!r}.")
+    if method != "qr" and pattern.shape[0] != pattern.shape[1]:
+        raise ValueError(
+            f"[factor] method {method!r} needs a square matrix but got shape {pattern.shape}. "
+            'For least squares, use "qr".'
+        )
+    if method == "klu" and "klu" not in libraries().paths:
+        raise ImportError(f'[factor] method "klu" needs SuiteSparse. {INSTALL_ADVICE}')
+
+    wide = _ext.alias(values.astype(mx.result_type(values.dtype, mx.float32), stream=stream))
+    square, wide = _square_system(pattern, wide, method, bool(unit_diagonal), stream)
+    system = _analysis(square, max(pattern.shape) if method == "qr" else 0)
+    owner, members, report = _ext.factor(system, _METHODS[method], wide, stream)
+    return Factorization(pattern.shape, method, square, wide, owner, members, report, stream)
+
+
+def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
+    """LU without pivoting or fill: L below the diagonal, whose own is ones, and U from it on.
+
+    It has no derivative. A member with a missing or zero pivot is NaN throughout.
+
+    Args:
+        pattern: Square, canonical CSR.
+        values: (..., nnz).
+    """
+    sparsity = _require_readable("incomplete_lu", pattern, values)
+    if pattern.format != "csr" or not pattern.canonical or pattern.shape[0] != pattern.shape[1]:
+        raise ValueError(f"[incomplete_lu] needs square, canonical CSR but got {pattern!r}.")
+    return _ext.incomplete_lu(sparsity, values, stream)

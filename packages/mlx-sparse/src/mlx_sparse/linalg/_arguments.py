@@ -1,0 +1,72 @@
+"""Checks that the solvers share."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from .._values import as_integer, as_operand
+
+
+def require_square(shape: tuple[int, int], operation: str) -> int:
+    if shape[0] != shape[1]:
+        raise ValueError(f"[{operation}] A must be square but has shape {shape}.")
+    return shape[0]
+
+
+def as_count(value: Any, operation: str, name: str, least: int = 0) -> int:
+    if as_integer(value, operation, name) < least:
+        raise ValueError(f"[{operation}] {name} must be at least {least} but is {value}.")
+    return int(value)
+
+
+def as_number(value: Any, operation: str, name: str, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"[{operation}] {name} must be a real number but is {value!r}.")
+    if not (math.isfinite(value) and float(value) >= least):
+        bound = f" and at least {least:g}" if math.isfinite(least) else ""
+        raise ValueError(f"[{operation}] {name} must be finite{bound} but is {value}.")
+    return float(value)
+
+
+def require_choice(value: Any, choices: tuple[str, ...], operation: str, name: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"[{operation}] {name} must be one of {choices} but is {value!r}.")
+
+
+def working_type(*dtypes: mx.Dtype) -> mx.Dtype:
+    """What the types promote to, and at least float32."""
+    if mx.complex64 in dtypes:
+        return mx.complex64
+    return mx.float64 if mx.float64 in dtypes else mx.float32
+
+
+def epsilon(dtype: mx.Dtype) -> float:
+    return 2.0**-52 if dtype == mx.float64 else 2.0**-23
+
+
+def is_known_false(condition: mx.array) -> bool:
+    """Whether it can be read, and fails somewhere."""
+    return not kernels.is_traced(condition) and not mx.all(condition).item()
+
+
+def as_columns(
+    b: Any, rows: int, partner: mx.Dtype | None, operation: str, name: str = "b"
+) -> tuple[mx.array, Callable[[mx.array], mx.array]]:
+    """A vector or a stack of matrices as (..., rows, k), and what turns a result back."""
+    array = as_operand(b, partner or mx.float32, operation, name)
+    if array.shape == (rows,):
+        return array[:, None], lambda x: x.squeeze(-1)
+    if array.shape[-2:-1] == (rows,):
+        return array, lambda x: x
+    hint = (
+        f" For a batch of vectors, pass {name}[..., None]." if array.shape[-1:] == (rows,) else ""
+    )
+    raise ValueError(
+        f"[{operation}] {name} must have shape ({rows},) or (..., {rows}, k) "
+        f"but has shape {array.shape}.{hint}"
+    )
