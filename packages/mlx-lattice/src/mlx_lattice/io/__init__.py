@@ -2,5 +2,6 @@
 
 from ._cloud import PointCloud
 from ._points import read_points, write_points
+from ._tensors import load, save
 
-__all__ = ["PointCloud", "read_points", "write_points"]
+__all__ = ["PointCloud", "load", "read_points", "save", "write_points"]

@@ -1,0 +1,85 @@
+"""Sparse tensors in safetensors files."""
+
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+
+from mlx_sparse_kernels import files
+from mlx_sparse_kernels.files import FilePath
+
+from ..core import CoordinateManager, SparseTensor, SparseTensorComponents
+from ._cloud import require_bytes
+
+_FORMAT = "mlx_lattice.SparseTensor"
+_VERSION = 1
+
+
+def save(path: FilePath, x: SparseTensor) -> None:
+    """Store a tensor's components as safetensors. An existing file is replaced atomically."""
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"[save] takes a path and a SparseTensor but got {type(x).__name__}.")
+    parts = x.export_components()
+    arrays = {"coords": parts.coords, "feats": parts.feats, "active_rows": parts.active_rows}
+    metadata = {
+        "format": _FORMAT,
+        "version": str(_VERSION),
+        "stride": json.dumps(parts.stride),
+        "batch_counts": json.dumps(parts.batch_counts),
+    }
+    if x.dtype == mx.float64:  # which MLX does not write
+        arrays["feats"] = mx.view(parts.feats, mx.uint64, stream=mx.cpu)
+        metadata["feats_bits"] = "float64"
+    mx.eval(arrays)
+    contents = io.BytesIO()
+    mx.save_safetensors(contents, arrays, metadata)
+    with files.replacing(path) as file:
+        file.write(contents.getbuffer())
+
+
+def _checked_metadata(data: bytes) -> dict[str, str]:
+    """MLX reads lazily and sizes its arrays by the header, so that is held against the file."""
+    if data[8:9] != b"{":
+        raise ValueError(f"it is not a safetensors file: it begins {data[:16]!r}.")
+    start = 8 + int.from_bytes(data[:8], "little")
+    require_bytes(start, len(data), "its own contents")
+    header = json.loads(data[8:start])
+    metadata: dict[str, str] = header.pop("__metadata__", None) or {}
+    if metadata.get("format") != _FORMAT:
+        raise ValueError(f"it was not written by mlx_lattice.io.save. It holds {list(header)[:8]}.")
+    if metadata["version"] != str(_VERSION):
+        raise ValueError(
+            f"it has format version {metadata['version']}, and this release reads {_VERSION}. "
+            "Upgrade mlx-lattice."
+        )
+    for name, entry in header.items():
+        begin, end = entry["data_offsets"]
+        needed = max(end, begin + math.prod(entry["shape"]))
+        require_bytes(needed, len(data) - start, f"{name} of shape {entry['shape']}")
+    return metadata
+
+
+def load(path: FilePath, *, coord_manager: CoordinateManager | None = None) -> SparseTensor:
+    """Read a file of `save`, from this or any earlier release. Its coordinates are checked."""
+    data = Path(path).read_bytes()
+    with files.naming(path, "load"):
+        try:
+            metadata = _checked_metadata(data)
+            arrays: Any = mx.load(io.BytesIO(data), format="safetensors")
+            mx.eval(arrays)
+            feats, counts = arrays["feats"], json.loads(metadata["batch_counts"])
+            if metadata.get("feats_bits") == "float64":
+                feats = mx.view(feats, mx.float64, stream=mx.cpu)
+            parts = SparseTensorComponents(
+                arrays["coords"],
+                feats,
+                arrays["active_rows"],
+                tuple(json.loads(metadata["stride"])),
+                None if counts is None else tuple(counts),
+            )
+            return SparseTensor.from_components(parts, coord_manager=coord_manager)
+        except (json.JSONDecodeError, AttributeError, KeyError, RuntimeError, TypeError) as error:
+            raise ValueError(f"it is damaged: {error!r}.") from error

@@ -1,0 +1,75 @@
+import contextlib
+import json
+import pickle
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from mlx_lattice import SparseTensor, io
+
+# Written by the first release. Never write it again.
+VERSION_1 = Path(__file__).with_name("tensor_version_1.safetensors")
+
+
+def test_version_1_always_loads():
+    x = io.load(VERSION_1)
+    assert x.coords.tolist() == [[0, -1, 2, 3], [2, 4, 5, -6]]
+    assert x.feats.tolist() == [[1.5, -2], [0.25, 8]]
+    assert (x.stride, x.batch_counts, x.active_rows.tolist()) == ((1, 2, 4), (1, 0, 1), [2])
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16, mx.float64, mx.complex64])
+@pytest.mark.parametrize(("rows", "active"), [(0, 0), (5, 5), (5, 3)])
+def test_a_tensor_comes_back_bit_for_bit(tmp_path, rng, dtype, rows, active):
+    feats = mx.array(rng.standard_normal((3, rows)), dtype=mx.float64).astype(dtype).T
+    coords = np.arange(4 * rows).reshape(rows, 4)
+    x = SparseTensor(coords, feats, 2, active_rows=mx.array([active]))
+    path = tmp_path / "no extension"
+    io.save(path, x)
+    y = io.load(path)
+    io.save(path, y)  # over the file that it came from
+    for copy in y, io.load(path):
+        assert (copy.dtype, copy.stride, copy.batch_counts) == (dtype, (2, 2, 2), None)
+        assert copy.active_rows.item() == active
+        assert mx.array_equal(copy.feats, feats)
+        assert mx.array_equal(copy.coords[:active], x.coords[:active])
+
+
+def with_header(change):
+    data = VERSION_1.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    change(header)
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data[end:]
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (lambda: pickle.dumps([1]), "not a safetensors file"),
+        (lambda: VERSION_1.read_bytes()[:-1], "truncated"),
+        (lambda: (2**60).to_bytes(8, "little") + b"{}", "truncated"),
+        (lambda: with_header(lambda h: h.pop("__metadata__")), "not written by"),
+        (lambda: with_header(lambda h: h["__metadata__"].update(version="2")), "version 2"),
+        (lambda: with_header(lambda h: h["__metadata__"].update(stride="[0,1,1]")), "stride"),
+        (lambda: with_header(lambda h: h["feats"].update(shape=[2**30, 2**20])), "promises feats"),
+        (lambda: with_header(lambda h: h["feats"].update(shape=[1, 4])), "feats must have shape"),
+        (lambda: with_header(lambda h: h.pop("coords")), "damaged.*coords"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, contents, cause):
+    (tmp_path / "bad").write_bytes(contents())
+    with pytest.raises(ValueError, match=f"bad: .*{cause}"):
+        io.load(tmp_path / "bad")
+
+
+def test_damage_gives_a_tensor_or_a_value_error(tmp_path):
+    data = VERSION_1.read_bytes()
+    for place in range(len(data)):
+        for byte in b"9", b"-":
+            (tmp_path / "bad").write_bytes(data[:place] + byte + data[place + 1 :])
+            with contextlib.suppress(ValueError):
+                assert io.load(tmp_path / "bad").shape == (2, 2)
