@@ -10,11 +10,13 @@ from mlx_sparse_kernels import compile, jvp, vjp
 from . import (
     _sparse_check,  # noqa: F401  (must run before anything uses mlx_sparse)
     core,
+    interop,
     io,
     models,
     nn,
     ops,
 )
+from ._plot import plot
 from .core import (
     CoordinateManager,
     CoordinateMapKey,
@@ -36,11 +38,13 @@ __all__ = [
     "backend_info",
     "compile",
     "core",
+    "interop",
     "io",
     "jvp",
     "models",
     "nn",
     "ops",
+    "plot",
     "vjp",
 ]
 

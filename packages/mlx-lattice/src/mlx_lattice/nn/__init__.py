@@ -37,6 +37,7 @@ from ._pooling import (
     TrilinearUpsample3d,
 )
 from ._structure import Add, Concatenate, Crop, Devoxelize, Prune, Reindex, TopK, Voxelize
+from ._sync_batch_norm import SyncBatchNorm
 
 __all__ = [
     "GELU",
@@ -73,6 +74,7 @@ __all__ = [
     "Softplus",
     "SubmConv3d",
     "SumPool3d",
+    "SyncBatchNorm",
     "Tanh",
     "TopK",
     "TrilinearUpsample3d",

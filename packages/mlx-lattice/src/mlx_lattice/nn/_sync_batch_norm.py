@@ -1,0 +1,61 @@
+"""Batch normalization over the ranks of `mx.distributed`."""
+
+from typing import Any, cast
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from ..core.tensor import SparseTensor
+from ._features import BatchNorm
+
+
+def _sum_over_ranks(x: mx.array, group: mx.distributed.Group) -> mx.array:
+    @mx.custom_function
+    def total(x: mx.array) -> mx.array:
+        result = mx.distributed.all_sum(x, group=group)
+        # Ranks have different graphs, which MLX could evaluate in different orders.
+        if not kernels.is_traced(result):
+            mx.eval(result)
+        return result
+
+    # Every rank's loss depends on the sum. MLX's own rule would pass back only this rank's share.
+    total.vjp(lambda _, cotangent, __: _sum_over_ranks(cotangent, group))
+    total.jvp(lambda _, tangent: _sum_over_ranks(tangent, group))
+    return cast(mx.array, total(x))
+
+
+class SyncBatchNorm(BatchNorm):
+    """`BatchNorm` with the statistics of all ranks' rows. In a single process it is the same.
+
+    In training, all ranks must call it in the same order, even with no rows. Gradients averaged
+    over the ranks are then those of the mean of their losses.
+
+    Args:
+        group: By default that of `mx.distributed.init()`.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        group: mx.distributed.Group | None = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+        self._group = group
+
+    def total(self, sums: mx.array) -> mx.array:
+        group = mx.distributed.init() if self._group is None else self._group
+        return sums if group.size() == 1 else _sum_over_ranks(sums, group)
+
+    def __call__(self, x: Any, **options: Any) -> Any:
+        if not isinstance(x, mx.array):
+            return super().__call__(x, **options)
+        # The stock layer, which BatchNorm uses for plain arrays, would see this rank alone.
+        rows = x.flatten(end_axis=-2)
+        coords = mx.arange(len(rows))[:, None] * mx.array([0, 1, 0, 0])
+        return super().__call__(SparseTensor(coords, rows), **options).feats.reshape(x.shape)
