@@ -48,7 +48,7 @@ def sums(rng, shape, dtype, weighted=True, active=None):
     )
 
 
-@pytest.mark.parametrize("stack", STACKS, ids=name_of)
+@pytest.mark.parametrize("stack", [*STACKS, ("jvp", "grad", "grad")], ids=name_of)
 @pytest.mark.parametrize("flag", [False, True])
 def test_transforms(stack, flag, rng):
     check_twins(*affine(rng, (7, 3), mx.float64, relu=flag, active=5), stack)

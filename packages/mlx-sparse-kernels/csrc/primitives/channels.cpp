@@ -111,9 +111,7 @@ class ChannelPrimitive : public DevicePrimitive, protected ChannelSlots {
     return channel_sums(under(mask, x, changes), stream());
   }
 
-  array row(const array& pair, int index) {
-    return pair.size() == 0 ? mx::flatten(pair, stream()) : mx::take(pair, index, 0, stream());
-  }
+  array row(const array& pair, int index) { return row_of_sums(pair, index, stream()); }
   bool rectifies() const { return rectify_; }
 
  private:
@@ -307,6 +305,12 @@ class ChannelSums : public ChannelPrimitive {
 };
 
 }  // namespace
+
+array row_of_sums(const array& sums, int index, mx::Stream stream) {
+  if (sums.size() == 0) return mx::flatten(sums, stream);
+  // Not mx::take, whose gradient has no forward derivative.
+  return mx::squeeze(mx::take_along_axis(sums, array({index}, {1, 1}), 0, stream), 0, stream);
+}
 
 array channel_affine(Operands operands, bool rectify, mx::StreamOrDevice stream) {
   return ChannelPrimitive::make(

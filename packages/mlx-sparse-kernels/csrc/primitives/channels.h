@@ -29,6 +29,9 @@ array channel_affine(ChannelSlots::Operands, bool rectify, mx::StreamOrDevice);
 // x - centre without it.
 array channel_sums(ChannelSlots::Operands, mx::StreamOrDevice);
 
+// One of those two rows.
+array row_of_sums(const array& sums, int index, mx::Stream);
+
 // Matrices side by side.
 array join_channels(Arrays parts, mx::StreamOrDevice);
 

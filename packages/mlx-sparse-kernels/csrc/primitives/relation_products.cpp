@@ -88,8 +88,8 @@ class RelationMatmul : public RelationProduct {
   array cotangent_of(
       const Sparsity& sparsity, const Arrays& operands, int operand, const array& g) override {
     if (operand == kBias) {
-      if (g.ndim() == 2 && g.size() > 0 && g.dtype() != mx::complex64) {
-        const array total = mx::take(channel_sums({g}, stream()), 0, 0, stream());
+      if (g.ndim() == 2 && g.dtype() != mx::complex64) {
+        const array total = row_of_sums(channel_sums({g}, stream()), 0, stream());
         return mx::astype(total, g.dtype(), stream());
       }
       return mx::squeeze(precise_sum(g, {static_cast<int>(g.ndim()) - 2}), -2, stream());

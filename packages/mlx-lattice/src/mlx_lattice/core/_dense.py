@@ -10,7 +10,7 @@ import mlx_sparse_kernels as kernels
 
 from ._geometry import INT32_MAX, IntOrTriple, as_triple
 from ._manager import find_or_insert
-from ._rows import compact, gather, gather_plan
+from ._rows import both, compact, gather, gather_plan, within
 from ._support import Support
 
 
@@ -29,8 +29,8 @@ def to_grid(
         raise ValueError(f"[to_dense] a grid of shape {shape} has too many cells to index.")
 
     cells = map.table.coords.astype(mx.int64) - mx.array([0, *corner], mx.int64)
-    inside = mx.all((cells >= 0) & (cells < mx.array(shape)), axis=1)
-    if not map.traced and (outside := map.is_active & ~inside).any():
+    inside = mx.all(within(cells, 0, mx.array(shape) - 1), axis=1)
+    if not map.traced and (outside := both(map.is_active, ~inside)).any():
         row = int(mx.argmax(outside))
         raise ValueError(
             f"[to_dense] row {row}, at {map.table.coords[row].tolist()}, lies outside the grid of "

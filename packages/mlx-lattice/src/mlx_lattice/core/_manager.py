@@ -11,7 +11,7 @@ import mlx_sparse_kernels as kernels
 from ._geometry import INT32_MAX, IntOrTriple, KernelSpec, as_triple, submanifold_spec
 from ._map import CoordinateMap, CoordinateMapKey, find_map
 from ._relation import KernelRelation, expanding_relation, relation_between, target_relation
-from ._rows import as_coords, as_integers
+from ._rows import as_coords, as_integers, both
 
 _manager_ids = itertools.count()
 
@@ -22,7 +22,7 @@ def _check_rows(table: kernels.CoordinateTable, active_rows: mx.array | None) ->
     distinct = mx.all(table.active_rows == given)
     in_batches = check_batches(table)
     if in_batches is not None:
-        return distinct & in_batches
+        return both(distinct, in_batches)
     if not distinct:
         repeat = int(mx.argmax(table.inverse != mx.arange(table.capacity)))
         first = int(table.inverse[repeat])

@@ -12,7 +12,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import FrozenArray
 
 from ._geometry import INT32_MAX, POINTWISE, Triple, Window, as_triple
-from ._rows import compact, take_indices
+from ._rows import both, compact, take_indices, within
 
 if TYPE_CHECKING:
     from ._manager import CoordinateManager
@@ -231,13 +231,13 @@ class CoordinateMap(kernels.Structure):
         if self.capacity * taps > INT32_MAX:
             raise OverflowError(f"{self.capacity} rows times {taps} taps is beyond int32.")
         if shape is not None:
-            inside = mx.all((cells >= 0) & (cells < mx.array(shape)), axis=-1)
-            keep = inside if keep is None else keep & inside
+            inside = mx.all(within(cells, 0, mx.array(shape) - 1), axis=-1)
+            keep = both(inside, keep)
         batches = mx.broadcast_to(self.table.coords[:, None, :1], (self.capacity, taps, 1))
         coords = mx.concatenate([batches.astype(mx.int64), cells], axis=-1).flatten(0, 1)
         count = self.active_rows * taps
         if keep is not None:
-            keep = (keep & self.is_active[:, None]).flatten()
+            keep = both(keep, self.is_active[:, None]).flatten()
             rows, count = compact(keep, self.capacity * most_per_row)
             coords = take_indices(coords, rows)
         try:

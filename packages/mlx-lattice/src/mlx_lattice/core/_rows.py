@@ -33,6 +33,16 @@ def as_features(feats: Any, rows: int, operation: str, name: str = "feats") -> m
     return array
 
 
+def both(a: mx.array, b: mx.array | None) -> mx.array:
+    """a and b, where None is true. Under mx.vmap, `a & b` is wrong if only one side is mapped."""
+    return a if b is None else mx.logical_and(a, b)
+
+
+def within(values: mx.array, low: Any, high: Any) -> mx.array:
+    """low <= values <= high."""
+    return both(values >= low, values <= high)
+
+
 def leading_mask(size: int, active_rows: Any, operation: str) -> mx.array:
     """Which of `size` rows come before the padding."""
     if active_rows is None:

@@ -1,7 +1,7 @@
 """The sparse tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import mlx.core as mx
@@ -34,6 +34,10 @@ class SparseTensorComponents:
         object.__setattr__(self, "stride", as_triple(self.stride, "stride"))
         if self.batch_counts is not None:
             object.__setattr__(self, "batch_counts", as_counts(self.batch_counts))
+        if self.spatial_shape is not None:
+            object.__setattr__(
+                self, "spatial_shape", as_triple(self.spatial_shape, "spatial_shape")
+            )
 
 
 class SparseTensor(kernels.Container):
@@ -285,7 +289,11 @@ class SparseTensor(kernels.Container):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_components, (self.export_components(),)
+        parts = self.export_components()
+        if self.dtype != mx.float64:
+            return type(self).from_components, (parts,)
+        # MLX's own pickles narrow float64.
+        return _from_doubles, (replace(parts, feats=self.feats.view(mx.uint32, stream=mx.cpu)),)
 
     def __add__(self, other: Any) -> "SparseTensor":
         return _operate("add", self, other)
@@ -322,6 +330,11 @@ class SparseTensor(kernels.Container):
         }
         shown = ", ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
         return f"SparseTensor({shown})"
+
+
+def _from_doubles(parts: SparseTensorComponents) -> SparseTensor:
+    feats = parts.feats.view(mx.float64, stream=mx.cpu)
+    return SparseTensor.from_components(replace(parts, feats=feats))
 
 
 def _operate(op: str, x: SparseTensor, other: Any) -> SparseTensor:

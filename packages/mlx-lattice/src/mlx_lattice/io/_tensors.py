@@ -29,6 +29,7 @@ def save(path: FilePath, x: SparseTensor) -> None:
         "version": str(_VERSION),
         "stride": json.dumps(parts.stride),
         "batch_counts": json.dumps(parts.batch_counts),
+        "spatial_shape": json.dumps(parts.spatial_shape),
     }
     if x.dtype == mx.float64:  # which MLX does not write
         arrays["feats"] = mx.view(parts.feats, mx.uint64, stream=mx.cpu)
@@ -79,6 +80,7 @@ def load(path: FilePath, *, coord_manager: CoordinateManager | None = None) -> S
                 arrays["active_rows"],
                 tuple(json.loads(metadata["stride"])),
                 None if counts is None else tuple(counts),
+                json.loads(metadata.get("spatial_shape", "null")),
             )
             return SparseTensor.from_components(parts, coord_manager=coord_manager)
         except (json.JSONDecodeError, AttributeError, KeyError, RuntimeError, TypeError) as error:

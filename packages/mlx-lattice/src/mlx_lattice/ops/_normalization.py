@@ -36,8 +36,9 @@ def measure(
     rows = mx.maximum(count, 1)
     centre = rough[:-1] / rows
     moments = total(kernels.channel_sums(feats, centre=centre, active_rows=active)) / rows
-    offset = moments[0]
-    return Statistics(centre, offset, mx.abs(moments[1] - offset * offset)), count
+    # Not by indexing, whose gradient has no forward derivative.
+    offset, squares = mx.split(moments.flatten(), 2)
+    return Statistics(centre, offset, mx.maximum(squares - offset * offset, 0)), count
 
 
 def _vectors(operation: str, channels: int, eps: float, **given: Any) -> list[mx.array | None]:

@@ -16,6 +16,7 @@ from ..core._rows import (
     as_features,
     as_floating,
     as_integers,
+    both,
     gather_plan,
     leading_mask,
     row_counts,
@@ -82,11 +83,11 @@ def _locate(
     with mx.stream(mx.Device(mx.cpu)):
         places = (points.astype(dtype) - _per_axis(origin, f"[{operation}] origin", dtype)) / size
         cells = mx.floor(mx.stop_gradient(places))
-        fits = (cells >= -(2.0**31)) & (cells < 2.0**31)  # which no NaN or infinity does
+        fits = both(cells >= -(2.0**31), cells < 2.0**31)  # which no NaN or infinity does
         fractions = mx.where(fits, places - cells, 0).astype(mx.float32)
         cells = mx.where(fits, cells, 0).astype(mx.int64)
     coords = mx.concatenate([batch_indices[:, None].astype(mx.int64), cells], axis=1)
-    acceptable = mx.all(fits, axis=1) | ~is_active
+    acceptable = mx.logical_or(mx.all(fits, axis=1), ~is_active)
     if kernels.is_traced(acceptable):
         return _Located(coords, fractions, is_active, acceptable)
     if not mx.all(acceptable):
@@ -102,7 +103,7 @@ def _occupied(located: _Located, active_rows: Any, stride: IntOrTriple = 1) -> C
     table = kernels.hash_coordinates(located.coords, active_rows=active_rows)
     valid = check_batches(table)
     if located.acceptable is not None:
-        valid = mx.all(located.acceptable) & (True if valid is None else valid)
+        valid = both(mx.all(located.acceptable), valid)
     return CoordinateMap(CoordinateManager(), table, as_triple(stride, "stride"), valid=valid)
 
 

@@ -11,7 +11,7 @@ import mlx_sparse_kernels as kernels
 
 from ..core._geometry import INT32_MAX, IntOrTriple, as_triple
 from ..core._map import CoordinateMap
-from ..core._rows import as_integers, compact, gather, gather_plan, take_indices
+from ..core._rows import as_integers, both, compact, gather, gather_plan, take_indices, within
 from ..core._support import as_counts, count_batches
 from ..core.tensor import SparseTensor, features_of, on_support, support_of
 
@@ -24,7 +24,7 @@ def _select(x: SparseTensor, rows: mx.array, map: CoordinateMap) -> SparseTensor
 
 def _keep(x: SparseTensor, mask: mx.array) -> SparseTensor:
     map = support_of(x).map
-    rows, count = compact(mask & map.is_active)
+    rows, count = compact(both(mask, map.is_active))
     return _select(x, rows, map.subset(rows, count))
 
 
@@ -33,12 +33,12 @@ def prune(x: SparseTensor, rows: Any) -> SparseTensor:
     source, rows = support_of(x).map, mx.stop_gradient(as_integers(rows, "prune", "rows"))
     if rows.ndim != 1:
         raise ValueError(f"[prune] rows must have one axis but has shape {rows.shape}.")
-    in_range = (rows >= 0) & (rows < source.active_rows)
+    in_range = within(rows, 0, source.active_rows - 1)
     table = kernels.hash_coordinates(take_indices(source.table.coords, rows), keep_capacity=True)
     distinct = mx.all(table.active_rows == rows.size)
     valid = None
     if kernels.is_traced(in_range, distinct):
-        valid = mx.all(in_range) & distinct
+        valid = both(mx.all(in_range), distinct)
     elif not mx.all(in_range):
         raise ValueError(
             f"[prune] rows must name one of the {source.active_rows.item()} active rows, but one "
@@ -74,7 +74,7 @@ def crop(x: SparseTensor, *, min_coord: IntOrTriple, max_coord: IntOrTriple) -> 
     if np.any(np.greater(low, high)):
         raise ValueError(f"[crop] min_coord {low} must not exceed max_coord {high}.")
     cells = support_of(x).map.table.coords[:, 1:]
-    return _keep(x, mx.all((cells >= mx.array(low)) & (cells <= mx.array(high)), axis=1))
+    return _keep(x, mx.all(within(cells, mx.array(low), mx.array(high)), axis=1))
 
 
 def topk_rows(x: SparseTensor, counts: Sequence[int], *, rho: float = 1.0) -> mx.array:
