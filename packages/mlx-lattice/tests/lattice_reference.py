@@ -7,6 +7,8 @@ import mlx.core as mx
 import numpy as np
 from hypothesis import strategies as st
 
+from mlx_lattice import SparseTensor
+
 
 def triples(low, high):
     return st.tuples(*[st.integers(low, high)] * 3)
@@ -32,6 +34,7 @@ class Cloud:
 def clouds(draw, smallest=1):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     rows = rng.integers((0, -3, -2, -2), (2, 3, 2, 2), (draw(st.integers(smallest, 60)), 4))
+    rows[:, 0] *= draw(st.integers(1, 2))  # which can leave batch 1 empty
     return Cloud(rng, list(dict.fromkeys(map(tuple, rows.tolist()))))
 
 
@@ -78,3 +81,67 @@ def dense_pool(pairs, feats, mode):
 
 def along_x(positions):
     return [[0, x, 0, 0] for x in positions]
+
+
+def corner_offsets(kernel_size, padding=(0, 0, 0), dilation=(1, 1, 1), stride=None):
+    return np.array(list(itertools.product(*map(range, kernel_size)))) * dilation - padding
+
+
+def reached(cell, **geometry):
+    """The fine cells of a transposed kernel, or of a dense window, tap by tap."""
+    fine = np.multiply(cell[1:], geometry["stride"]) + corner_offsets(**geometry)
+    return [(cell[0], *xyz) for xyz in fine.tolist()]
+
+
+def expanded(cells, **geometry):
+    return list(dict.fromkeys(fine for cell in cells for fine in reached(cell, **geometry)))
+
+
+def windows_holding(cells, **geometry):
+    """The coarse cells of the dense convention."""
+    found = {}
+    for (batch, *xyz), offset in itertools.product(cells, corner_offsets(**geometry)):
+        coarse, rest = np.divmod(xyz - offset, geometry["stride"])
+        if not rest.any():
+            found[batch, *coarse.tolist()] = None
+    return list(found)
+
+
+def corner_adjacency(fine, coarse, **geometry):
+    """(taps, coarse, fine). Swapping the last two axes gives a transposed kernel's."""
+    rows = {cell: row for row, cell in enumerate(fine)}
+    result = np.zeros((np.prod(geometry["kernel_size"]), len(coarse), len(fine)), np.float32)
+    for out, cell in enumerate(coarse):
+        for tap, source in enumerate(reached(cell, **geometry)):
+            if source in rows:
+                result[tap, out, rows[source]] = 1
+    return mx.array(result)
+
+
+def tensor(cells, feats, stride=1, padding=0, **keywords):
+    """A tensor with that many padding rows, which hold NaN and plausible coordinates."""
+    coords = as_coords([*cells, *[(0, i, 0, 0) for i in range(padding)]])
+    if padding:
+        feats = mx.concatenate([feats, mx.full((padding, feats.shape[1]), mx.nan, feats.dtype)])
+    return SparseTensor(coords, feats, stride, active_rows=[len(cells)], **keywords)
+
+
+def line(positions, feats, stride=1, **keywords):
+    """One channel along x."""
+    return SparseTensor(
+        along_x(positions), mx.array(feats, mx.float32)[:, None], stride, **keywords
+    )
+
+
+def cells_of(x):
+    return [tuple(row) for row in x.coords.tolist()[: x.active_rows.item()]]
+
+
+def column(x):
+    return x.feats[: x.active_rows.item(), 0].tolist()
+
+
+def fixed_cloud(seed=0, rows=14):
+    rng = np.random.default_rng(seed)
+    cells = rng.integers((0, -2, -1, -1), (2, 3, 2, 1), (10 * rows, 4)) * (2, 1, 1, 1)
+    return Cloud(rng, list(dict.fromkeys(map(tuple, cells.tolist())))[:rows])

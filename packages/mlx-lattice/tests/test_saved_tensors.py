@@ -73,3 +73,8 @@ def test_damage_gives_a_tensor_or_a_value_error(tmp_path):
             (tmp_path / "bad").write_bytes(data[:place] + byte + data[place + 1 :])
             with contextlib.suppress(ValueError):
                 assert io.load(tmp_path / "bad").shape == (2, 2)
+
+
+def test_the_spatial_shape_is_kept(tmp_path):
+    io.save(tmp_path / "x", SparseTensor([[0, 1, 2, 3]], [[1.0]], spatial_shape=(2, 3, 9)))
+    assert io.load(tmp_path / "x").spatial_shape == (2, 3, 9)

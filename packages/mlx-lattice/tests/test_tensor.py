@@ -1,7 +1,10 @@
+import copy
 import gc
+import pickle
 import weakref
 
 import mlx.core as mx
+import numpy as np
 import pytest
 from lattice_reference import along_x
 
@@ -124,3 +127,49 @@ def test_bad_arguments(call, message):
 def test_the_unrelated_mlx_sparse_is_refused(run_python, tmp_path):
     (tmp_path / "mlx_sparse.py").write_text("class CSRArray: pass")
     assert "another project" in run_python("import mlx_lattice", PYTHONPATH=str(tmp_path)).stderr
+
+
+def test_decomposition_groups_active_rows_by_batch():
+    x = example(batch_size=3).pad_to(5)
+    assert [rows.tolist() for rows in x.batch_rows] == [[0, 2], [1], []]
+    coords, feats = x.decomposed_coordinates_and_features
+    assert [c.tolist() for c in coords] == [[[0, 0, 0], [1, 0, 0]], [[2, 0, 0]], []]
+    assert [f.tolist() for f in feats] == [[[1], [3]], [[2]], []]
+    assert (x.capacity, x.active_count.tolist(), x.trim().shape) == (5, [3], (3, 1))
+    assert repr(x) == (
+        "SparseTensor(shape=(5, 1), active_rows=3, stride=(1, 1, 1), batches=3, dtype=float32)"
+    )
+
+
+def test_components_and_pickles_keep_the_value_but_not_the_key():
+    x, manager = example(stride=2, batch_size=3, spatial_shape=4).pad_to(4), CoordinateManager()
+    imported = SparseTensor.from_components(x.export_components(), coord_manager=manager)
+    assert imported.coord_manager is manager
+    for y in (imported, pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
+        assert not y.same_coords(x)
+        assert (repr(y), y.batch_counts) == (repr(x), (2, 1, 0))
+        assert (y.coords.tolist(), y.feats.tolist()) == (x.coords.tolist(), x.feats.tolist())
+
+
+def test_dense_round_trip(rng):
+    grid = mx.array(rng.normal(size=(3, 4, 2, 3, 2)) * (rng.random((3, 4, 2, 3, 1)) < 0.3))
+    grid[2] = 0
+    x = SparseTensor.from_dense(grid)
+    assert x.coords.tolist() == np.argwhere(np.array(grid).any(-1)).tolist()
+    assert mx.array_equal(x.to_dense(), grid)
+    moved = SparseTensor.from_dense(grid, origin=(-5, 0, 1))
+    assert (moved.coords - x.coords == mx.array([0, -5, 0, 1])).all()
+    assert mx.array_equal(moved.to_dense((4, 2, 3), origin=(-5, 0, 1)), grid)
+    gradient = mx.grad(lambda g: SparseTensor.from_dense(g).to_dense().sum())(grid)
+    assert mx.array_equal(gradient, grid != 0)
+    assert SparseTensor.from_dense(grid, mask=mx.ones(grid.shape[:4], mx.bool_)).capacity == 72
+    assert SparseTensor.from_dense(grid * 0).to_dense().shape == grid.shape
+
+
+def test_a_batch_that_is_pruned_away_still_counts():
+    assert ops.global_sum_pool(ops.sum_pool3d(ops.prune(example(), [0]))).tolist() == [[1], [0]]
+
+
+def test_a_pickle_keeps_double_precision():
+    x = example().astype(mx.float64) / 3
+    assert pickle.loads(pickle.dumps(x)).feats.tolist() == [[1 / 3], [2 / 3], [1]]

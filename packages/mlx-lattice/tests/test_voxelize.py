@@ -1,6 +1,7 @@
 import mlx.core as mx
 import numpy as np
 import pytest
+from lattice_reference import fixed_cloud, line, tensor
 from twins import SINGLES, assert_close, check_twins, name_of, random_array
 
 from mlx_lattice import ops
@@ -77,3 +78,64 @@ def test_no_points():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         ops.voxelize(**{"points": [[0.0, 0.0, 0.0]], "feats": [[1.0]], **arguments})
+
+
+def test_one_quantization_serves_features_and_labels(rng):
+    points, labels = rng.normal(size=(200, 3)), rng.integers(-1, 3, 200)
+    quantization = ops.sparse_quantize(points, 1.5, active_rows=[190])
+    x = ops.voxelize(points, points, 1.5, active_rows=[190])
+    y = ops.voxelize_with_quantization(quantization, points)
+    assert (y.coords.tolist(), y.feats.tolist()) == (x.coords.tolist(), x.feats.tolist())
+    assert ops.voxelize_with_quantization(quantization, points * 2).same_coords(y)
+    assert ops.voxelize_with_quantization(quantization, points, template=x).same_coords(x)
+    with pytest.raises(ValueError, match="template"):
+        ops.voxelize_with_quantization(quantization, points, template=ops.sum_pool3d(x))
+
+    members = [labels[np.array(quantization.inverse_rows) == row] for row in range(x.capacity)]
+    assert quantization.counts.tolist() == list(map(len, members))
+    winners = [np.bincount(votes + 1).argmax() - 1 for votes in members]
+    assert ops.majority_labels(quantization, labels).tolist() == winners
+    winners = [np.bincount(v[v >= 0]).argmax() if (v >= 0).any() else -1 for v in members]
+    assert ops.majority_labels(quantization, labels, ignore_label=-1).tolist() == winners
+
+    def traced(points):
+        return ops.majority_labels(ops.sparse_quantize(points), [4, 7, 7])
+
+    assert mx.vmap(traced)(mx.zeros((1, 3, 3))).tolist() == [[7, -1, -1]]
+
+
+@pytest.mark.parametrize(
+    "stack", [(), ("grad",), ("jvp",), ("vmap",), ("jvp", "grad")], ids=name_of
+)
+def test_devoxelize_against_hat_functions(stack, rng):
+    made = fixed_cloud(rows=40)
+    cells, batches = mx.array(made.cells), mx.array(rng.integers(0, 3, 30))
+    size = (1.0, 0.5, 2.0)
+
+    def sparse(feats, points):
+        voxels = tensor(made.cells, feats, stride=4, padding=2)
+        return ops.devoxelize(points, voxels, size, batch_indices=batches, origin=0.25)
+
+    def dense(feats, points):
+        hats = mx.maximum(1 - mx.abs((points[:, None] - 0.25) / mx.array(size) - cells[:, 1:]), 0)
+        return (
+            hats[..., 0] * hats[..., 1] * hats[..., 2] * (batches[:, None] == cells[:, 0])
+        ) @ feats
+
+    check_twins(sparse, dense, [random_array(rng, (40, 2)), random_array(rng, (30, 3))], stack)
+
+
+def test_a_point_voxel_map_in_two_steps():
+    x = line([0, 1], [4, 8])
+    points, active = [[0.25, 0, 0], [np.nan, 0, 0]], [1]
+    found = ops.build_point_voxel_map(points, x.coords, x.active_rows, point_active_rows=active)
+    assert found.rows.tolist() == [[0, 1] + [-1] * 6, [-1] * 8]
+    assert ops.interpolate_point_features(x.feats, found).tolist() == [[5], [0]]
+    assert ops.devoxelize(points, x, point_voxel_map=found).tolist() == [[5], [0]]
+    assert mx.isnan(mx.vmap(lambda p: ops.devoxelize(p, x))(mx.array([points]))[0, 1])
+
+
+def test_survey_points_read_back_their_own_voxels():
+    points = [[770_500.05, 6_277_500.05, 0], [770_500.05, 6_277_500.15, 0]]
+    x = ops.voxelize(points, [[1.0], [2.0]], 0.1)
+    assert ops.devoxelize(points, x, 0.1, interpolation="nearest").tolist() == [[1], [2]]
