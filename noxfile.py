@@ -1,6 +1,7 @@
 """Checks and benchmarks. `uv run nox` runs every check; `uv run nox -l` lists the sessions."""
 
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -103,6 +104,24 @@ def metal(session: nox.Session) -> None:
     session.run("pytest", "-q", SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *(f"packages/{p}/tests" for p in PACKAGES)]
     session.run("pytest", "-q", "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
+
+
+@nox.session(default=False)
+def cross(session: nox.Session) -> None:
+    """For Apple silicon, on Linux: link against MLX for macOS, and run NEON under qemu."""
+    if not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")):
+        session.error("install g++-aarch64-linux-gnu and qemu-user")
+    package = ROOT / "packages" / PACKAGES[0]
+    required = nox.project.load_toml(package / "pyproject.toml")["project"]["dependencies"]
+    mlx, target = next(r for r in required if r.startswith("mlx==")), session.create_tmp()
+    session.install(*nox.project.dependency_groups(PROJECT, "cross"))
+    session.install(
+        *(mlx, "--target", target, "--python-platform", "aarch64-apple-darwin"),
+        env={"MACOSX_DEPLOYMENT_TARGET": "14.0"},
+    )
+    script = package / "tests" / "cross" / "cross_build.py"
+    session.run("python", script, "macos", target)
+    session.run("python", script, "neon")
 
 
 # With pip, whose configuration can point at a CPU build of PyTorch, and kept between runs.
