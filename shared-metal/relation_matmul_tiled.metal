@@ -60,14 +60,18 @@ for (int window = 0; window < tap_count;) {
       const int steps = min(32, depth - done), input = group * depth + done + lane;
       UNROLLED
       for (int i = 0; i < 8; ++i) {
-        const int r = simd_id * 8 + i, source = lane < steps ? sources[t * 32 + r] : absent;
-        float value = source >= 0 ? sparse::read(x, source * input_width + input) : 0.0f;
+        const int r = simd_id * 8 + i, source = sources[t * 32 + r];
+        float value =
+            source >= 0 && lane < steps ? sparse::read(x, source * input_width + input) : 0.0f;
         if (source == several) {
-          // They share their weights, so they can be added first.
-          const int end = indptr[first_row + r + 1];
-          for (int p = indptr[first_row + r]; p < end; ++p) {
-            if (taps[sparse::position(order, has_order, p)] == tap) {
-              value += sparse::read(x, indices[p] * input_width + input);
+          // They share their weights, so they can be added first. The lanes look for them together.
+          const long end = indptr[first_row + r + 1];
+          for (long first = indptr[first_row + r]; first < end; first += 32) {
+            const long p = first + lane;
+            const bool match = p < end && taps[sparse::position(order, has_order, p)] == tap;
+            for (uint found = LANES_OR(match ? 1u << lane : 0u); found != 0u; found &= found - 1u) {
+              const long from = indices[first + LOWEST_BIT(found)] * input_width + input;
+              if (lane < steps) value += sparse::read(x, from);
             }
           }
         }

@@ -107,7 +107,9 @@ def _segment_argmax(g: Graph, width: int) -> Problem:
 
 def _relation_matmul(g: Graph, width: int) -> Problem:
     (xs, x), (bias, b) = g.operand(g.size, width), g.operand(width)
-    weights, w = g.operand(_TAPS, width, width)
+    stored, w = g.operand(_TAPS, width, width)
+    # A strided view, as in a gradient.
+    weights, w = mx.swapaxes(stored, 1, 2, stream=mx.cpu), w.swapaxes(1, 2)
 
     def answer() -> list[NDArray[Any]]:
         terms = (x @ w)[g.taps, g.col]
