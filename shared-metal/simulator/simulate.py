@@ -1,8 +1,9 @@
 """A pytest plugin that sends the ordinary tests through the simulator: `pytest -p simulate`."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from hashlib import sha256
 
 import mlx.core as mx
 import pytest
@@ -20,6 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--every-kernel", action="store_true", help="fail unless the tests launch every kernel"
     )
+    parser.addoption("--most-cases", type=int, default=64, help="of each parametrized test")
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -36,14 +38,27 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     session.config.stash[_CHECKED] = simulator.launches()
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    def wanted(item: pytest.Item) -> bool:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        repeats = parameters.get("instruction_set", get_instruction_set()) != get_instruction_set()
-        return not (repeats or item.get_closest_marker("large"))
+def _suits_the_simulator(item: pytest.Item) -> bool:
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    repeats = parameters.get("instruction_set", get_instruction_set()) != get_instruction_set()
+    on_cpu = any(isinstance(p, mx.Dtype) and p == mx.float64 for p in parameters.values())
+    return not (repeats or on_cpu or item.get_closest_marker("large"))
 
-    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    grids = defaultdict(list)
+    for item in filter(_suits_the_simulator, items):
+        grids[item.nodeid.partition("[")[0]].append(item)
+    # By a hash of the name, which thins every axis of a grid alike and is the same on every run.
+    kept = {
+        item
+        for grid in grids.values()
+        for item in sorted(grid, key=lambda item: sha256(item.name.encode()).digest())[
+            : config.getoption("--most-cases")
+        ]
+    }
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(autouse=True)

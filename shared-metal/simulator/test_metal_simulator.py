@@ -137,3 +137,7 @@ def test_a_small_input_is_in_constant_memory():
     simulator.load("planted", generate("y[i] = first(x);", FIRST, size=8))
     with pytest.raises(RejectedError, match="no matching"):
         simulator.load("planted", generate("y[i] = first(x);", FIRST, size=7))
+
+
+def test_a_result_that_looks_like_the_poison_is_no_fault():
+    assert run("y[i] = as_type<float>(i % 2 ? 0x7fa57fa5u : 0x7fd37fd3u);")[2] == []

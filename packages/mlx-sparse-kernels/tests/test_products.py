@@ -186,7 +186,9 @@ def test_every_half_value_is_read_and_rounded_as_mlx_does(dtype, width, instruct
     identity = Pattern.csr(np.arange(rows), np.arange(rows + 1), (rows, rows))
     for factor in (1.0, 1.5, 0.3125):
         expected = (x.astype(mx.float32) * factor).astype(dtype).astype(mx.float32)
-        actual = kernels.spmm(identity, mx.full(rows, factor, dtype), x).astype(mx.float32)
+        # A GPU may flush subnormal numbers to zero.
+        actual = kernels.spmm(identity, mx.full(rows, factor, dtype), x, stream=mx.cpu)
+        actual = actual.astype(mx.float32)
         np.testing.assert_array_equal(np.array(actual), np.array(expected))
 
 

@@ -6,7 +6,14 @@ import time
 
 import mlx.core as mx
 
-from . import _ext, _gpu, available_instruction_sets, get_instruction_set, get_num_threads
+from . import (
+    _ext,
+    _gpu,
+    available_instruction_sets,
+    get_instruction_set,
+    get_num_threads,
+    get_suitesparse,
+)
 from ._arrays import StreamOrDevice
 from ._gpu import describe_machine, gpu_stream, type_name
 from ._samples import OPERATIONS, Graph, Problem, find_fault
@@ -48,6 +55,8 @@ def main(arguments: list[str] | None = None) -> int:
     print(describe_machine())
     print(f"Instruction set: {get_instruction_set()} of {', '.join(available_instruction_sets())}")
     print(f"Threads: {get_num_threads()}")
+    optional = [f"{name} ({path})" for name, path in get_suitesparse().items()]
+    print(f"Solver back ends: {', '.join(['eigen', *optional])}")
     print(f"Devices: {', '.join(streams)}")
     print(
         f"\nChecked in every type. Best of {_REPEATS} times in float32, on {rows} rows of about "
