@@ -55,7 +55,7 @@ def test_submanifold_against_dense_mlx(cloud, radius, dilation):
     y = ops.subm_conv3d(x, weight, kernel_size=size, dilation=dilation)
     assert y.same_coords(x)
     places = tuple((np.array(cloud.cells) + np.array([0, 3, 2, 2])).T)
-    grid = np.zeros((2, 6, 4, 4, 2), np.float32)
+    grid = np.zeros((3, 6, 4, 4, 2), np.float32)
     grid[places] = feats
     padding = tuple(r * d for r, d in zip(radius, dilation, strict=True))
     assert_close(y.feats, np.array(mx.conv3d(mx.array(grid), weight, 1, padding, dilation))[places])
