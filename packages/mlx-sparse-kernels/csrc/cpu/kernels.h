@@ -26,7 +26,8 @@ struct SpmmPiece {
   int32_t width;
   void* out;
   bool out_is_real;  // a partial sum, not yet rounded to the value type
-  bool prefetch;
+  bool prefetch;     // the rows of x are read at random
+  bool streamed;     // the pattern is too large to stay in cache
 };
 
 struct SpgemmPiece {

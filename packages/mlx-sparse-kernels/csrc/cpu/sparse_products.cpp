@@ -14,6 +14,9 @@ namespace {
 // rounding than one long sum.
 constexpr int32_t kLongRow = kMaxPiece / 2;
 
+// About as many entries as a last-level cache keeps from one call to the next.
+constexpr int32_t kCachedEntries = 1 << 20;
+
 // Tasks of a few microseconds: small enough to balance, large enough to hide their set-up.
 int64_t grain_for(int64_t width, int64_t most) {
   return std::clamp<int64_t>(131072 / std::max<int64_t>(width, 1), 16, most);
@@ -98,7 +101,8 @@ void spmm(
         .width = width,
         .out = result.data + (member * pattern.rows + begin) * width * x.value_size,
         .out_is_real = false,
-        .prefetch = prefetch};
+        .prefetch = prefetch,
+        .streamed = pattern.indptr[pattern.rows] > kCachedEntries};
   };
 
   std::mutex mutex;

@@ -88,6 +88,68 @@ void spmm_columns(const SpmmPiece& piece, const Real<T>* values, int64_t column,
   }
 }
 
+// Adds up each row's terms, N at a time. The last vector is masked, so a short row takes no branch
+// on its length; it may read up to N reals past the terms.
+template <class T, int N>
+void sum_terms(const SpmmPiece& piece, const Real<T>* terms) {
+  using Vector = Vec<Real<T>, N>;
+  using Index = std::conditional_t<sizeof(Real<T>) == 8, int64_t, int32_t>;
+  Vec<Index, N> lane;
+  for (int i = 0; i < N; ++i) lane[i] = i;
+  const int32_t* indptr = piece.pattern.indptr;
+  const int32_t rows = piece.pattern.rows, begin = indptr[0];
+  void* const out = piece.out;
+  const bool out_is_real = piece.out_is_real;
+  for (int32_t row = 0; row < rows; ++row) {
+    int64_t p = indptr[row] - begin;
+    const int64_t end = indptr[row + 1] - begin;
+    Vector sum{};
+    for (; end - p > N; p += N) sum += load<N>(terms + p);
+    sum = lane < static_cast<Index>(end - p) ? sum + load<N>(terms + p) : sum;
+    if (kIsHalf<T> && out_is_real) {
+      static_cast<Real<T>*>(out)[row] = fold<Real<T>, N>(sum);
+    } else {
+      store<1>(static_cast<T*>(out) + row, fold<Real<T>, N>(sum));
+    }
+  }
+}
+
+// One real column. All the terms are formed first, in a loop that ignores the rows, so that their
+// loads overlap however short or uneven the rows are. `terms` may be where the values are.
+template <class T>
+void spmv(const SpmmPiece& piece, const Real<T>* values, Real<T>* terms) {
+  constexpr int N = 16 / sizeof(Real<T>), kStep = 16;
+  const int32_t rows = piece.pattern.rows, begin = piece.pattern.indptr[0];
+  const int64_t count = piece.pattern.indptr[rows] - begin;
+  const int32_t* indices = piece.pattern.indices + begin;
+  const auto* x = static_cast<const T*>(piece.x.data);
+  const auto form_terms = [&](auto stride, int64_t ahead) {
+    const auto at = [&](uint32_t index) { return load<1>(x + int64_t{index} * stride); };
+    int64_t p = 0;
+    for (; p + kStep <= count; p += kStep) {
+      // The next piece's entries arrive while this one's rows are summed.
+      __builtin_prefetch(indices + p + ahead, 0, 2);
+      __builtin_prefetch(values + p + ahead, 0, 2);
+      UNROLLED
+      for (int64_t q = p; q < p + kStep; q += N) {
+        // Loads are the limit, so indices are read in pairs.
+        uint64_t pairs[N / 2];
+        std::memcpy(pairs, indices + q, sizeof(pairs));
+        const auto gathered = [&]<int... I>(std::integer_sequence<int, I...>) {
+          return Vec<Real<T>, N>{at(pairs[I / 2] >> I % 2 * 32)...};
+        }(std::make_integer_sequence<int, N>{});
+        store<N>(terms + q, load<N>(values + q) * gathered);
+      }
+    }
+    for (; p < count; ++p) terms[p] = values[p] * at(indices[p]);
+  };
+  const int64_t ahead = piece.streamed ? count : 0;
+  piece.x.stride == 1 ? form_terms(Count<1>{}, ahead) : form_terms(piece.x.stride, ahead);
+  store<kLanes<T>>(terms + count, Vec<Real<T>, kLanes<T>>{});
+  count <= 8 * int64_t{rows} ? sum_terms<T, lesser(8, kLanes<T>)>(piece, terms)
+                             : sum_terms<T, kLanes<T>>(piece, terms);
+}
+
 template <class T>
 void spmm(const SpmmPiece& piece) {
   if (kIsComplex<T> && piece.values == nullptr && piece.width <= INT32_MAX / 2) {
@@ -97,10 +159,13 @@ void spmm(const SpmmPiece& piece) {
     reals.x.stride *= 2;
     return spmm<float>(reals);
   }
-  Real<T> buffer[kMaxPiece * kParts<T>];
+  alignas(kCacheLine) Real<T> buffer[kMaxPiece * kParts<T> + kLanes<T>];
   const Real<T>* values = piece_values<T>(piece, buffer);
+  if constexpr (!kIsComplex<T>) {
+    if (piece.width == 1) return spmv<T>(piece, values, buffer);
+  }
   const int64_t width = int64_t{piece.width} * kParts<T>;
-  with_lanes<kLanes<T>, kParts<T>>(width, [&]<int N>(Count<N>) {
+  with_lanes<kLanes<T>, 2>(width, [&]<int N>(Count<N>) {
     constexpr int kMostVectors = N == kLanes<T> ? 8 / kParts<T> : (N == kParts<T> ? 1 : 2);
     const int64_t vectors = ceil_div(width, N);
     const int64_t per_pass = ceil_div(vectors, ceil_div(vectors, kMostVectors));
