@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cpu/partition.h"
+#include "cpu/small_sort.h"
 #include "cpu/thread_pool.h"
 
 namespace sparse::cpu {
@@ -15,6 +16,42 @@ int64_t words_for(int32_t columns) {
   return ceil_div(columns, 64);
 }
 
+int64_t set_bytes(int32_t columns) {
+  return round_up(12 * words_for(columns) + 4, 2 * kCacheLine);
+}
+
+// A pattern whose neighbouring columns are packed into words of a bitmap. Each row starts where it
+// did, and for a mesh is several times shorter.
+struct PackedRows {
+  PackedRows(const Compressed& pattern, char* scratch)
+      : starts(pattern.indptr),
+        bits(reinterpret_cast<uint64_t*>(scratch)),
+        words(reinterpret_cast<int32_t*>(bits + starts[pattern.rows])),
+        stops(words + starts[pattern.rows]) {
+    const double cost = RowRuns::units(pattern) / (pattern.rows + 1.0);
+    parallel_ranges(pattern.rows, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) pack(pattern.indices, row);
+    });
+  }
+
+  void pack(const int32_t* indices, int64_t row) {
+    int32_t at = starts[row] - 1, word = -1;
+    uint64_t held = 0;
+    for (int32_t p = starts[row], stop = starts[row + 1]; p < stop; ++p) {
+      const uint32_t column = indices[p];
+      const bool fresh = std::exchange(word, column / 64) != static_cast<int32_t>(column / 64);
+      at += fresh;
+      bits[at] = held = (fresh ? 0 : held) | uint64_t{1} << column % 64;
+      words[at] = word;
+    }
+    stops[row] = at + 1;
+  }
+
+  const int32_t* starts;
+  uint64_t* bits;
+  int32_t *words, *stops;
+};
+
 // The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
 // order then takes a sort of those words alone.
 class ColumnSet {
@@ -23,14 +60,14 @@ class ColumnSet {
       : bits_(reinterpret_cast<uint64_t*>(scratch)),
         used_(reinterpret_cast<int32_t*>(bits_ + words_for(columns))) {}
 
-  void fill(const Compressed& left, const Compressed& right, int32_t row) {
+  void fill(const Compressed& left, const PackedRows& right, int32_t row) {
     int64_t size = 0;
-    for (int32_t p = left.indptr[row]; p < left.indptr[row + 1]; ++p) {
-      const int32_t stop = right.indptr[left.indices[p] + 1];
-      for (int32_t q = right.indptr[left.indices[p]]; q < stop; ++q) {
-        const uint32_t column = right.indices[q], word = column / 64;
+    for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
+      const int32_t stop = right.stops[left.indices[p]];
+      for (int32_t q = right.starts[left.indices[p]]; q < stop; ++q) {
+        const int32_t word = right.words[q];
         const uint64_t before = bits_[word];
-        bits_[word] = before | uint64_t{1} << column % 64;
+        bits_[word] = before | right.bits[q];
         used_[size] = word;
         size += before == 0;
       }
@@ -46,10 +83,14 @@ class ColumnSet {
   }
 
   void take_sorted(int32_t* out) {
-    std::sort(used_, used_ + size_);
+    int32_t ranks[kMostRanked], sorted[kMostRanked];
+    const bool ranked = size_ <= kMostRanked;
+    ranked ? rank_keys(used_, size_, ranks) : std::sort(used_, used_ + size_);
+    for (int64_t i = 0; ranked && i < size_; ++i) sorted[ranks[i]] = used_[i];
+    const int32_t* words = ranked ? sorted : used_;
     for (int64_t i = 0; i < size_; ++i) {
-      const int32_t first = used_[i] * 64;
-      for (uint64_t word = std::exchange(bits_[used_[i]], 0); word != 0; word &= word - 1) {
+      const int32_t first = words[i] * 64;
+      for (uint64_t word = std::exchange(bits_[words[i]], 0); word != 0; word &= word - 1) {
         *out++ = first + std::countr_zero(word);
       }
     }
@@ -61,11 +102,12 @@ class ColumnSet {
   int64_t size_ = 0;
 };
 
-// Calls body(begin, end, set) on runs of the left factor's rows.
+// Calls body(begin, end, packed right factor, set) on runs of the left factor's rows.
 template <class Body>
 void for_product_rows(
     const Compressed& left, const Compressed& right, int threads, char* scratch, Body body) {
-  const int64_t bytes = product_scratch_bytes(right.columns), units = RowRuns::units(left);
+  const int64_t bytes = set_bytes(right.columns), units = RowRuns::units(left);
+  const PackedRows packed(right, scratch + threads * bytes);
   threads =
       std::min(threads, threads_for(1.0 * units * RowRuns::units(right) / (right.rows + 1.0)));
   for (int i = 0; i < threads; ++i)
@@ -74,7 +116,7 @@ void for_product_rows(
   parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
     ColumnSet set(scratch + worker * bytes, right.columns);
     const auto [begin, end] = runs[run];
-    body(begin, end, set);
+    body(begin, end, packed, set);
   });
 }
 
@@ -113,21 +155,23 @@ void merge_repeats(
   std::fill(runs + count, runs + size + 1, sorted.indptr[sorted.rows]);
 }
 
-int64_t product_scratch_bytes(int32_t columns) {
-  return round_up(12 * words_for(columns) + 4, 2 * kCacheLine);
+int64_t product_scratch_bytes(int32_t rows, int32_t columns, int32_t entries, int threads) {
+  return threads * set_bytes(columns) + 12 * int64_t{entries} + 4 * int64_t{rows};
 }
 
 void count_product(
     const Compressed& left, const Compressed& right, int threads, char* scratch, int32_t* indptr) {
   std::atomic<int64_t> total{0};
-  for_product_rows(left, right, threads, scratch, [&](int32_t begin, int32_t end, ColumnSet& set) {
-    int64_t found = 0;
-    for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
-      set.fill(left, right, row);
-      found += indptr[row + 1] = set.take_count();
-    }
-    total += found;
-  });
+  for_product_rows(
+      left, right, threads, scratch,
+      [&](int32_t begin, int32_t end, const PackedRows& packed, ColumnSet& set) {
+        int64_t found = 0;
+        for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
+          set.fill(left, packed, row);
+          found += indptr[row + 1] = set.take_count();
+        }
+        total += found;
+      });
   indptr[0] = 0;
   if (total > INT32_MAX) {
     indptr[left.rows] = -1;
@@ -139,12 +183,14 @@ void count_product(
 void list_product(
     const Compressed& left, const Compressed& right, const int32_t* indptr, int threads,
     char* scratch, int32_t* indices) {
-  for_product_rows(left, right, threads, scratch, [&](int32_t begin, int32_t end, ColumnSet& set) {
-    for (int32_t row = begin; row < end; ++row) {
-      set.fill(left, right, row);
-      set.take_sorted(indices + indptr[row]);
-    }
-  });
+  for_product_rows(
+      left, right, threads, scratch,
+      [&](int32_t begin, int32_t end, const PackedRows& packed, ColumnSet& set) {
+        for (int32_t row = begin; row < end; ++row) {
+          set.fill(left, packed, row);
+          set.take_sorted(indices + indptr[row]);
+        }
+      });
 }
 
 }  // namespace sparse::cpu

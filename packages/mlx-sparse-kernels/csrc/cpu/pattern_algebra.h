@@ -10,8 +10,8 @@ namespace sparse::cpu {
 void merge_repeats(
     const Compressed& sorted, int32_t size, int32_t* indptr, int32_t* indices, int32_t* runs);
 
-// The scratch that each thread of the two functions below needs.
-int64_t product_scratch_bytes(int32_t columns);
+// The scratch that the two functions below need for a right factor of this size.
+int64_t product_scratch_bytes(int32_t rows, int32_t columns, int32_t entries, int threads);
 
 // Row offsets for the positions that left @ right can reach. If there are more than int32 can
 // count, the last offset is -1.

@@ -4,12 +4,14 @@
 #include <numeric>
 
 #include "cpu/partition.h"
+#include "cpu/small_sort.h"
 #include "cpu/thread_pool.h"
 
 namespace sparse::cpu {
 namespace {
 
 constexpr int64_t kBlock = 2048;
+constexpr int32_t kAhead = 16;
 
 // Copies the values for which is_faulty(position) is false and zeroes the rest.
 template <class Index, class Test>
@@ -42,8 +44,11 @@ void for_blocks(const Entries& entries, Body body) {
 }
 
 // Calls visit(entry, key, other index) for the entries whose key is in [low, high), in order.
-template <class Visit>
-void for_keys(const Entries& entries, bool by_column, int32_t low, int32_t high, Visit visit) {
+// foresee(soon, later) sees two keys that are still to come, so that it can prefetch.
+template <class Foresee, class Visit>
+void for_keys(
+    const Entries& entries, bool by_column, int32_t low, int32_t high, Foresee foresee,
+    Visit visit) {
   for_blocks(
       entries, [&](int64_t first, int64_t count, const int32_t* keys, const int32_t* others) {
         if (by_column) std::swap(keys, others);
@@ -53,8 +58,11 @@ void for_keys(const Entries& entries, bool by_column, int32_t low, int32_t high,
           chosen[size] = i;
           size += static_cast<uint32_t>(keys[i] - low) < static_cast<uint32_t>(high - low);
         }
-        for (int32_t i = 0; i < size; ++i)
+        for (int32_t i = 0; i < size; ++i) {
+          if (i + 2 * kAhead < size)
+            foresee(keys[chosen[i + kAhead]], keys[chosen[i + 2 * kAhead]]);
           visit(first + chosen[i], keys[chosen[i]], others[chosen[i]]);
+        }
       });
 }
 
@@ -108,18 +116,25 @@ void group_entries(const Entries& entries, bool by_column, const Grouping& out) 
   const int64_t groups = by_column ? entries.columns : entries.rows, used = used_entries(entries);
   // Each thread reads every entry but places only its own range of keys, so more gain little.
   const int threads = std::min(threads_for(used), 8);
-  const auto on_each_thread = [&](auto visit) {
+  const auto on_each_thread = [&](auto foresee, auto visit) {
     parallel_for(threads, threads, [&](int64_t part, int) {
-      for_keys(entries, by_column, groups * part / threads, groups * (part + 1) / threads, visit);
+      for_keys(
+          entries, by_column, groups * part / threads, groups * (part + 1) / threads, foresee,
+          visit);
     });
   };
 
   // A group's cursor ends where the next group starts, so the cursors become the offsets.
   int32_t* cursors = out.indptr + 1;
   std::fill_n(out.indptr, groups + 1, 0);
-  on_each_thread([&](int64_t, int32_t key, int32_t) { ++cursors[key]; });
+  on_each_thread([](int32_t, int32_t) {}, [&](int64_t, int32_t key, int32_t) { ++cursors[key]; });
   std::exclusive_scan(cursors, cursors + groups, cursors, 0);
-  on_each_thread([&](int64_t entry, int32_t key, int32_t other) {
+  const auto foresee = [&](int32_t soon, int32_t later) {
+    __builtin_prefetch(cursors + later, 1);
+    __builtin_prefetch(out.indices + cursors[soon], 1);
+    __builtin_prefetch(out.order + cursors[soon], 1);
+  };
+  on_each_thread(foresee, [&](int64_t entry, int32_t key, int32_t other) {
     const int32_t at = cursors[key]++;
     out.indices[at] = other;
     out.order[at] = static_cast<int32_t>(entry);
@@ -140,10 +155,13 @@ void sort_groups(const Grouping& grouping, int32_t groups, uint64_t* scratch) {
       const int32_t size = grouping.indptr[group + 1] - grouping.indptr[group];
       if (std::is_sorted(indices, indices + size)) continue;
       for (int32_t i = 0; i < size; ++i) keys[i] = uint64_t(indices[i]) << 32 | uint32_t(order[i]);
-      std::sort(keys, keys + size);
+      int32_t ranks[kMostRanked];
+      const bool ranked = size <= kMostRanked;
+      ranked ? rank_keys(indices, size, ranks) : std::sort(keys, keys + size);
       for (int32_t i = 0; i < size; ++i) {
-        indices[i] = static_cast<int32_t>(keys[i] >> 32);
-        order[i] = static_cast<int32_t>(keys[i]);
+        const int32_t place = ranked ? ranks[i] : i;
+        indices[place] = static_cast<int32_t>(keys[i] >> 32);
+        order[place] = static_cast<int32_t>(keys[i]);
       }
     }
   });

@@ -59,7 +59,7 @@ array build_product(
       {.name = name,
        .parameters = {columns},
        .shapes = {{size}},
-       .scratch_bytes = threads * cpu::product_scratch_bytes(columns),
+       .scratch_bytes = cpu::product_scratch_bytes(inner, columns, right.size(), threads),
        .kernel =
            [=](const Buffers& in) {
              kernel(
