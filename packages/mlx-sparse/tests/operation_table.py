@@ -81,6 +81,11 @@ def norms(a, mask, axis):
     return mx.sqrt(mx.where(present, (a * mx.conj(a)).real.sum(axis), 1)) * present
 
 
+def size(a):
+    """The second derivative of mx.abs is wrong for complex values."""
+    return mx.sqrt((a * mx.conj(a)).real)
+
+
 def on_stored(function):
     return lambda A, B, X, M: mx.where(M, function(mx.where(M, A, 1)), 0)
 
@@ -190,14 +195,14 @@ CASES = {
         lambda A, B, X: A.minimum(0),
         lambda A, B, X, M: mx.where(A > 0, 0, A),
     ),
-    "abs": Case("`abs`, `power`, `sqrt`, `tanh`, ...", lambda A, B, X: abs(A), on_stored(mx.abs)),
+    "abs": Case("`abs`, `power`, `sqrt`, `tanh`, ...", lambda A, B, X: abs(A), on_stored(size)),
     "cube": Case(
         "`abs`, `power`, `sqrt`, `tanh`, ...", lambda A, B, X: A**3, lambda A, B, X, M: A * A * A
     ),
     "root": Case(
         "`abs`, `power`, `sqrt`, `tanh`, ...",
         lambda A, B, X: abs(A).sqrt(),
-        on_stored(lambda a: mx.sqrt(mx.abs(a))),
+        on_stored(lambda a: mx.sqrt(size(a))),
     ),
     **{
         f"{name}-{axis}": Case(

@@ -47,6 +47,8 @@ def test_numpy_operands_on_either_side():
     assert_close((np.float64(2) * A).todense(), 2 * DENSE)
     assert_close((DENSE * A).todense(), DENSE**2)
     assert_close(A.dot([1, 2, 3, 4]), DENSE @ [1, 2, 3, 4])
+    assert (np.sum(A), np.max(A), np.min(A)) == (DENSE.sum(), DENSE.max(), 0)
+    assert A.count_nonzero(axis=0).tolist() == np.count_nonzero(DENSE, axis=0).tolist()
 
 
 def test_types_of_scaling():

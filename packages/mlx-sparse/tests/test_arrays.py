@@ -138,6 +138,7 @@ def test_memory_follows_the_stored_entries():
     assert (a.sum().item(), a.max().item(), a.min().item(), a.trace().item()) == (55, 10, 0, 0)
     assert (abs(a) * a.T).nnz == a[::-1, :].nnz == a.reshape(n // 2, 2 * n).nnz == 10
     assert ms.triu(a).nnz == 5
+    assert ms.softmax(a).data.tolist() == [1] * 10
     assert mx.get_peak_memory() - before < 100_000
 
 

@@ -40,6 +40,8 @@ def test_float64_is_kept_only_when_asked_for():
         == (ms.eye(1, dtype=float) * fine).data.item()
         == fine.item()
     )
+    for b in (a.with_data(fine[0]), ms.kron(ms.eye(1, dtype="d"), fine), ms.vstack([a, fine[0]])):
+        assert b.data[-1].item() == fine.item()
 
 
 def test_int64_indices_win():

@@ -4,6 +4,7 @@ import itertools
 
 import mlx.core as mx
 import mlx.optimizers as optim
+import numpy as np
 import pytest
 from mlx.utils import tree_map
 from operation_table import FORMATS, example
@@ -92,6 +93,7 @@ def test_a_custom_function_with_sparse_arguments():
             [3, 1, 0, 2],
         )
     assert ms.jvp(product, [a, X], [a, 0 * X])[1][0].tolist() == [70, 0]
+    assert ms.jvp(lambda x: product(a, x), [X], [X])[1][0].tolist() == [7, 0]
 
 
 def test_vjp_and_jvp_return_sparse_arrays():
@@ -151,3 +153,65 @@ def test_the_tangent_of_assembled_values():
 
     _, (tangent,) = mx.jvp(assembled, (mx.ones(2), mx.ones(2)), (mx.ones(2), 2 * mx.ones(2)))
     assert tangent.tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda s: ms.csr_array(([s, 2 * s], [0, 1], [0, 1, 2])),
+        lambda s: ms.csr_array([[s, 0], [1.5, 2 * s]], dtype=mx.float64),
+        lambda s: ms.eye(2).with_data([s, 2 * s]),
+        lambda s: ms.eye(2) @ [s, 2 * s],
+        lambda s: ms.eye(2) * (s, 2 * s),
+        lambda s: ms.diags([[s, s], [s]], [0, 1]),
+        lambda s: ms.kron([[s - 2]], ms.eye(3)),
+    ],
+)
+def test_mlx_scalars_inside_lists_keep_their_gradient(build):
+    with mx.stream(mx.cpu):
+        assert mx.grad(lambda s: build(s).sum())(mx.array(2.0)).item() == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "function"),
+    [
+        ("__abs__", np.abs),
+        ("sign", lambda z: z / abs(z)),
+        *((n, getattr(np, n)) for n in ("sqrt", "sin", "tanh", "expm1", "log1p")),
+    ],
+)
+def test_complex_functions_against_finite_differences(method, function):
+    z, direction, h = np.array([1 + 2j, -0.3 + 0.2j]), 0.6 - 0.8j, 1e-4
+
+    def gradient(z):
+        def f(z):
+            return (function(z) * (2 - 1j)).real
+
+        return (f(z + h) - f(z - h) + 1j * (f(z + 1j * h) - f(z - 1j * h))) / (2 * h)
+
+    a = ms.diags(z)
+    ours = mx.grad(lambda a: (getattr(a, method)().data * (2 - 1j)).real.sum())
+    (first,), (second,) = ms.jvp(ours, [a], [a.with_data([direction] * 2)])
+    assert_close(getattr(a, method)().data, function(z))
+    assert_close(first.data, gradient(z))
+    assert_close(second.data, (gradient(z + h * direction) - gradient(z - h * direction)) / (2 * h))
+
+
+def test_our_compile_with_empty_shared_and_optimized_patterns():
+    assert ms.compile(lambda a: ms.softmax(a).max(1))(ms.csr_array((2, 2))).tolist() == [0, 0]
+    a = example("csr")[0]
+    assert_close(ms.compile(lambda b: (a + b).todense())(2 * a), 3 * a.todense())
+    assert ms.compile(lambda a: a - a / 2)(a).pattern is a.pattern
+
+    optimizer, parameters = optim.SGD(1.0, momentum=0.5), {"a": a}
+    optimizer.init(parameters)
+    state = optimizer.state
+    step = ms.compile(lambda p: optimizer.apply_gradients(p, p), inputs=state, outputs=state)
+    assert_close(step(step(parameters))["a"].data, -a.data / 2)
+
+
+def test_a_cotangent_may_have_an_equal_pattern():
+    a = ms.eye(3)
+    assert ms.vjp(lambda a: a[:2, :], [a], [a[:2, :]])[1][0].data.tolist() == [1, 1, 0]
+    with pytest.raises(TypeError, match="list"):
+        ms.vjp(lambda a: a @ X[:3], [a], X[:3])

@@ -77,17 +77,36 @@ def as_indices(value: Any, operation: str, name: str) -> mx.array:
     raise TypeError(f"[{operation}] {name} must hold integers but holds {found}.")
 
 
-def as_values(value: Any, operation: str, name: str) -> mx.array:
-    """An MLX array of numbers. NumPy's double precision narrows to single, as in `mx.array`.
+def _holds_arrays(value: Any) -> bool:
+    if type(value) not in (list, tuple):
+        return isinstance(value, mx.array)
+    kinds = set(map(type, value))
+    return mx.array in kinds or (
+        not kinds.isdisjoint((list, tuple)) and any(map(_holds_arrays, value))
+    )
+
+
+def as_values(value: Any, operation: str, name: str, *, double: bool = False) -> mx.array:
+    """An MLX array of numbers. MLX arrays inside lists keep their gradients.
 
     `operation` and `name` are for error messages.
+
+    Args:
+        double: Keep the host's double precision, which otherwise narrows as in `mx.array`.
     """
     if isinstance(value, mx.array):
         return value
+    if _holds_arrays(value):
+        parts = [as_values(part, operation, name, double=double) for part in value]
+        if len({part.shape for part in parts}) > 1:
+            raise ValueError(f"[{operation}] {name} is not a regular array.")
+        return mx.stack(parts)
     host = _to_numpy(value, operation, name)
     if host.dtype.kind == "c":
         return mx.array(host.astype(np.complex64, copy=False))
     if host.dtype.kind == "f" and host.dtype.itemsize > 4:
+        if double:
+            return mx.array(host.astype(np.float64, copy=False), dtype=mx.float64)
         return mx.array(host.astype(np.float32))
     if host.dtype.kind in "biuf":
         return mx.array(host)

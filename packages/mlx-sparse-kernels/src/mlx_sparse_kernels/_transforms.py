@@ -49,7 +49,8 @@ class _Luggage:
         build, arrays, constants = structure.decompose()
         for array in arrays:
             if self._positions.setdefault(array_id(array), len(self.arrays)) == len(self.arrays):
-                self.arrays.append(array)
+                # A new array on one buffer: mx.compile fails if an argument is also closed over.
+                self.arrays.append(mx.stop_gradient(array))
         return cls, build, tuple(self._positions[array_id(a)] for a in arrays), constants
 
 
@@ -68,6 +69,8 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
 
         def enter(container: Container) -> Container:
             values, stand_in = unpack(container)
+            if not isinstance(stand_in, _StandIn):
+                return container
             structure = stand_in.build(arrays)
             origins[structure] = stand_in
             return pack(type(container), values, structure)
@@ -89,11 +92,15 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
 
     @functools.wraps(fun)
     def call(*args: Any, **kwargs: Any) -> Any:
+        # A structure in the state, as an optimizer's, is fixed, also where an argument shares it.
+        state = [unpack(c)[1] for c in _leaves(inputs, _is_container) if _is_container(c)]
         originals: dict[_StandIn, Structure] = {}
         luggage = _Luggage()
 
         def check_in(container: Container) -> Container:
             values, structure = unpack(container)
+            if structure in state:
+                return container
             recipe = luggage.add(type(container), structure)
             stand_in = stand_ins.get(recipe) or stand_ins.setdefault(recipe, _StandIn(recipe))
             originals[stand_in] = structure
@@ -110,8 +117,7 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
 
         arguments = _map_containers(check_in, (args, kwargs))
         # mx.compile would not notice a structure that was swapped inside `inputs`.
-        state = [hash(unpack(c)[1]) for c in _leaves(inputs, _is_container) if _is_container(c)]
-        result, arrays, valid = compiled(arguments, luggage.arrays, state)
+        result, arrays, valid = compiled(arguments, luggage.arrays, [hash(s) for s in state])
         if valid is not None and not is_traced(valid) and not valid:
             raise ValueError(
                 "[compile] the function built invalid structure. Call it uncompiled for the cause."
@@ -137,19 +143,29 @@ def _arrays_in(tree: Any, operation: str, name: str) -> list[mx.array]:
     return leaves
 
 
+def _equal(first: Structure, second: Structure) -> bool:
+    if first == second or first.traced or second.traced:
+        return first == second
+    mine, theirs = first.decompose(), second.decompose()
+    same_kind = (mine.build, mine.constants) == (theirs.build, theirs.constants)
+    return same_kind and all(map(mx.array_equal, mine.arrays, theirs.arrays))
+
+
 def _paired_with(template: Any, tree: Any, operation: str, name: str) -> list[mx.array]:
     """The arrays of a tree of tangents or cotangents, in the order of the template's."""
 
     def values_for(expected: Any, given: Any) -> Any:
         if _is_container(expected) and _is_container(given):
-            if unpack(expected)[1] != unpack(given)[1]:
+            if not _equal(unpack(expected)[1], unpack(given)[1]):
                 raise ValueError(
-                    f"[{operation}] a sparse value among the {name} must have the very structure "
-                    "of its partner. Build it from that one, or pass its values alone."
+                    f"[{operation}] a sparse value among the {name} must have the structure "
+                    "of its partner, with the entries in the same order."
                 )
             return unpack(given)[0]
         return given
 
+    if not _is_sequence(tree):
+        raise TypeError(f"[{operation}] the {name} must be a list but are {type(tree).__name__}.")
     mismatch = ValueError(f"[{operation}] the {name} must be nested like their partners.")
     if len(_leaves(template)) != len(_leaves(tree)):
         raise mismatch

@@ -1,6 +1,7 @@
 """The three array classes. Their methods are the functions of the operation modules."""
 
 from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any, NoReturn, Self
 
 import mlx.core as mx
@@ -16,7 +17,7 @@ def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "S
     def method(self: "SparseArray") -> "SparseArray":
         return _elementwise.map_elements(self, function)
 
-    method.__doc__ = f"`mx.{function.__name__}` of each element."
+    method.__doc__ = f"The {function.__name__} of each element."
     return method
 
 
@@ -66,12 +67,12 @@ class SparseArray(Stored):
     minimum = _elementwise.minimum
     conj = conjugate = _elementwise.conj
     vdot = _elementwise.vdot
-    __abs__ = _of_elements(mx.abs)
+    __abs__ = _of_elements(_elementwise.magnitude)
     sqrt = _of_elements(mx.sqrt)
-    sign = _of_elements(mx.sign)
+    sign = _of_elements(_elementwise.sign)
     sin = _of_elements(mx.sin)
     tanh = _of_elements(mx.tanh)
-    expm1 = _of_elements(mx.expm1)
+    expm1 = _of_elements(_elementwise.expm1)
     log1p = _of_elements(mx.log1p)
 
     __matmul__ = _products.matmul
@@ -91,7 +92,7 @@ class SparseArray(Stored):
 
     def dot(self, other: Any) -> Any:
         """The matrix product, as in SciPy. `vdot` is the inner product."""
-        return self * other if isinstance(other, int | float | complex) else self @ other
+        return self * other if isinstance(other, Number) else self @ other
 
     def __rmatmul__(self, other: Any) -> Any:
         return _products.matmul(other, self)

@@ -13,7 +13,7 @@ import numpy as np
 from mlx_sparse_kernels import Pattern
 
 from ._array import SparseArray
-from ._construct import as_block
+from ._construct import as_block, as_blocks
 from ._convert import canonical
 from ._core import from_pattern, issparse
 from ._diagonals import eye
@@ -65,12 +65,8 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
     grid = [_as_list(row, operation) for row in _as_list(blocks, operation)]
     if len({len(row) for row in grid}) > 1:
         raise ValueError(f"[{operation}] every row of blocks must have the same length.")
-    present = {
-        (i, j): as_block(block, operation, dtype)
-        for i, row in enumerate(grid)
-        for j, block in enumerate(row)
-        if block is not None
-    }
+    given = {(i, j): b for i, row in enumerate(grid) for j, b in enumerate(row) if b is not None}
+    present = dict(zip(given, as_blocks(list(given.values()), operation, dtype), strict=True))
     if not present:
         raise ValueError(f"[{operation}] needs at least one block that is not None.")
     sizes: tuple[dict[int, int], dict[int, int]] = {}, {}
@@ -101,7 +97,7 @@ def bmat(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArr
 
 
 def _blocks(items: Any, dtype: Any, operation: str) -> list[SparseArray]:
-    return [as_block(item, operation, dtype) for item in _as_list(items, operation)]
+    return as_blocks(_as_list(items, operation), operation, dtype)
 
 
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
@@ -124,7 +120,7 @@ def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Spars
 
 def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
     """The Kronecker product."""
-    a, b = as_block(A, "kron"), as_block(B, "kron")
+    a, b = as_blocks([A, B], "kron")
     shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]))
     require_countable(a.nnz * b.nnz, "kron")
     outer, inner = a.pattern, b.pattern
@@ -143,7 +139,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
 def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
     """kron(I, A) + kron(B, I), for square operands."""
-    a, b = as_block(A, "kronsum"), as_block(B, "kronsum")
+    a, b = as_blocks([A, B], "kronsum")
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
     shape = as_shape((a.shape[0] * b.shape[0],) * 2)

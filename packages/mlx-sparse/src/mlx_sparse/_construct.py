@@ -5,6 +5,7 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
+from mlx.utils import tree_flatten
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
@@ -67,19 +68,29 @@ def asarray(
     return _cast(x.tocsr(canonical=True) if x.format == "coo" else x, dtype)
 
 
-def as_block(x: Any, operation: str, dtype: Any = None) -> SparseArray:
+def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False) -> SparseArray:
     """A sparse array for a sparse or dense operand of a constructor.
 
-    An MLX array keeps its zeros, because dropping them would silently zero their gradient.
+    MLX values keep their zeros, because dropping them would silently zero their gradient.
     """
     if is_scipy(x):
-        return as_stored_in_scipy(x, dtype, operation)
+        precise = double and dtype is None and x.dtype.kind != "c"
+        return as_stored_in_scipy(x, mx.float64 if precise else dtype, operation)
     if issparse(x):
         return _cast(x, dtype)
-    dense = _as_matrix(x, dtype, operation)
-    if not isinstance(x, mx.array):
+    values = x if dtype is not None else kernels.as_values(x, operation, "a block", double=double)
+    dense = mx.atleast_2d(as_floating(values, operation, "a block", dtype))
+    assert isinstance(dense, mx.array)
+    if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
         return fromdense(dense)
+    require_countable(dense.shape[-2] * dense.shape[-1], operation)
     return _at_cells(dense, np.arange(dense.shape[-2] * dense.shape[-1]), mx.int32)
+
+
+def as_blocks(items: Sequence[Any], operation: str, dtype: Any = None) -> list[SparseArray]:
+    """Host values stay float64 if any of the operands is."""
+    double = any((issparse(x) or isinstance(x, mx.array)) and x.dtype == mx.float64 for x in items)
+    return [as_block(item, operation, dtype, double=double) for item in items]
 
 
 def _cast(a: SparseArray, dtype: Any) -> SparseArray:

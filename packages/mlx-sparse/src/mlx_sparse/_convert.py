@@ -77,6 +77,8 @@ class Merged(NamedTuple):
 def merged(a: SparseArray) -> Merged:
     """Keeps the pattern, and so the order of the values, unless it has repeats to remove."""
     pattern = a.pattern
+    if a.nnz == 0:
+        return Merged(pattern, a.data, None)
     if pattern.traced:
         by_row, order = pattern.compress("csr")
         leaders = mx.zeros_like(order).at[order].add(order[_first_of_run(by_row)])

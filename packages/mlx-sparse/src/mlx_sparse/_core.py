@@ -9,7 +9,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 
-from ._values import as_stored_values
+from ._values import as_operand, as_stored_values
 
 if TYPE_CHECKING:
     from ._array import SparseArray
@@ -29,7 +29,9 @@ class Stored(kernels.Container):
     @property
     def data(self) -> mx.array:
         """The stored values, of shape (..., nnz)."""
-        return kernels.unpack(self)[0]
+        values, pattern = kernels.unpack(self)
+        # In a custom jvp rule, MLX gives None for the tangent of a constant.
+        return mx.zeros(pattern.nnz) if values is None else values
 
     @data.setter
     def data(self, values: mx.array) -> None:
@@ -93,6 +95,8 @@ class Stored(kernels.Container):
 
     def with_data(self, values: Any) -> Self:
         """Other values, of shape (..., nnz), on the same pattern."""
+        if not isinstance(values, mx.array):
+            values = as_operand(values, self.dtype, "with_data", "data")
         return assemble(type(self), self.pattern, values, "with_data")
 
 

@@ -52,7 +52,9 @@ def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
     _require_same_shape(a, b, operation)
     format, patterns = _format_of_sum(a, b), [a.pattern, b.pattern]
     if a.pattern == b.pattern:
-        return canonical(a.with_data(a.data + b.data), format)
+        total = a.with_data(a.data + b.data)
+        # Sorting a traced pattern again would remove nothing, and would lose its identity.
+        return total if a.pattern.traced and a.format == format else canonical(total, format)
     values = join_values([a.pattern.guard(a.data), b.pattern.guard(b.data)], operation)
     if a.pattern.traced or b.pattern.traced:
         row, col = (mx.concatenate([getattr(p, axis) for p in patterns]) for axis in ("row", "col"))
@@ -217,7 +219,7 @@ def _choose(a: SparseArray, other: Any, larger: bool, operation: str) -> SparseA
         loses = mx.logical_or(theirs > mine if larger else theirs < mine, mx.isnan(theirs))
         return mx.where(loses, theirs, mine)
 
-    a, other = _split(a, other, operation)
+    a, other = _split(a, other.item() if isinstance(other, np.number) else other, operation)
     if issparse(other):
         a_spread = _sparse_sum(a, other.with_data(mx.zeros_like(other.data)), operation)
         b_spread = _sparse_sum(a.with_data(mx.zeros_like(a.data)), other, operation)
@@ -245,6 +247,35 @@ def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> Sp
     return elements.finish(function(elements.values))
 
 
+def magnitude(values: mx.array) -> mx.array:
+    """`mx.abs`, whose second derivative MLX gets wrong for complex values."""
+    if values.dtype != mx.complex64:
+        return mx.abs(values)
+    size = mx.stop_gradient(mx.abs(values))
+    regular = mx.logical_and(size > 0, size < mx.inf)
+    # Scaled to length 1, so that no square overflows or vanishes.
+    scale = mx.where(regular, size, 1)
+    re, im = (mx.where(regular, part, 1) / scale for part in (values.real, values.imag))
+    return mx.where(regular, scale * mx.sqrt(re * re + im * im), size)
+
+
+def sign(values: mx.array) -> mx.array:
+    """`mx.sign`, which has no derivative for complex values."""
+    if values.dtype != mx.complex64:
+        return mx.sign(values)
+    size = magnitude(values)
+    return mx.where(size == 0, 0, values * (1 / mx.where(size == 0, 1, size)))
+
+
+def expm1(values: mx.array) -> mx.array:
+    """`mx.expm1`, which refuses complex values."""
+    if values.dtype != mx.complex64:
+        return mx.expm1(values)
+    near = mx.stop_gradient(mx.abs(values)) < 1
+    half = mx.where(near, values, 0) / 2
+    return mx.where(near, 2 * mx.exp(half) * mx.sinh(half), mx.exp(values) - 1)
+
+
 def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
     """Each stored element to a scalar power other than 0."""
     a = a if dtype is None else a.astype(dtype)
@@ -255,7 +286,9 @@ def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
         raise NotImplementedError("[power] the power 0 would fill the array with ones.")
     if isinstance(exponent, int) and exponent in (1, 2):
         # The general rule's second derivative is 0 * inf at a stored zero.
-        return map_elements(a, lambda values: values if exponent == 1 else values * values)
+        return map_elements(
+            a, lambda values: mx.array(values) if exponent == 1 else values * values
+        )
     return map_elements(a, lambda values: values**exponent)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, overload
 
 import mlx.core as mx
@@ -147,6 +148,12 @@ def sampled_matmul(mask: SparseArray, p: Any, q: Any) -> SparseArray:
     return elements.finish(kernels.sddmm(elements.pattern, p, q.swapaxes(-1, -2)))
 
 
+def _occupied_rows(pattern: Pattern) -> Pattern:
+    row, col = positions(pattern, "softmax")
+    rows, row = np.unique(row, return_inverse=True)
+    return Pattern.coo(row, col, (len(rows), pattern.shape[1]))
+
+
 def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
     """The softmax of the stored elements of each row (axis 1) or column (axis 0).
 
@@ -157,6 +164,8 @@ def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
         raise TypeError("[softmax] the values must be real but are complex64.")
     elements = merged(A.with_data(widen(A.data)))
     groups = elements.pattern if as_axis(axis, "softmax") == 1 else elements.pattern.T
+    if is_hypersparse(groups.shape[0], groups.nnz) and not groups.traced:
+        groups = groups.derived("occupied rows", functools.partial(_occupied_rows, groups))
     peaks = spread_rows(groups, row_maxima(groups, mx.stop_gradient(elements.values)))
     weights = elements.once(mx.exp(elements.values - peaks))
     return elements.finish(

@@ -35,19 +35,27 @@ def _along(pattern: Pattern, axis: Any, operation: str) -> tuple[Pattern, int]:
     return pattern if axis == 1 else pattern.T, pattern.shape[axis]
 
 
+def _refuse_out(out: object) -> None:
+    """The parameter is there because `np.sum(A)` and its kin pass `out=None`."""
+    if out is not None:
+        raise TypeError("A reduction of a sparse array returns a new array; out must be None.")
+
+
 def _shaped(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.array:
     return result if groups in (pattern, pattern.T) else pattern.guard(result.squeeze(-1))
 
 
-def sum(a: SparseArray, axis: Any = None, dtype: Any = None) -> mx.array:
+def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The sum of all elements, of each column (axis 0) or of each row (axis 1)."""
+    _refuse_out(out)
     a = a if dtype is None else a.astype(dtype)
     groups, _ = _along(a.pattern, axis, "sum")
     return _shaped(row_totals(groups, a.data), a.pattern, groups)
 
 
-def mean(a: SparseArray, axis: Any = None, dtype: Any = None) -> mx.array:
+def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The mean, counting the zeros that are not stored."""
+    _refuse_out(out)
     a = a if dtype is None else a.astype(dtype)
     _, count = _along(a.pattern, axis, "mean")
     return (sum(a.with_data(widen(a.data)), axis) / float(count)).astype(a.dtype)
@@ -58,7 +66,8 @@ def stored_counts(elements: Merged, groups: Pattern) -> mx.array:
 
     def count() -> mx.array:
         ones = elements.once(mx.ones(groups.nnz, mx.int32))
-        return mx.zeros(groups.shape[0], mx.int32).at[groups.row].add(ones)
+        zeros = mx.zeros(groups.shape[0], mx.int32)
+        return zeros.at[groups.row].add(ones) if groups.nnz else zeros
 
     return groups.derived("stored counts", count, elements.pattern)
 
@@ -75,16 +84,18 @@ def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.ar
     return _shaped(best, elements.pattern, groups)
 
 
-def max(a: SparseArray, axis: Any = None, *, explicit: bool = False) -> mx.array:
+def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
     """The largest element, counting zeros that are not stored unless `explicit`.
 
     NaN propagates. Only the first of tied elements has a derivative.
     """
+    _refuse_out(out)
     return _largest(a, axis, explicit, "max")
 
 
-def min(a: SparseArray, axis: Any = None, *, explicit: bool = False) -> mx.array:
+def min(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
     """The smallest element; see `max`."""
+    _refuse_out(out)
     return 0 - _largest(a.with_data(-a.data), axis, explicit, "min")
 
 

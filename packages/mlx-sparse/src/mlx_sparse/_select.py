@@ -33,14 +33,12 @@ def subset(pattern: Pattern, keep: HostArray) -> tuple[Pattern, Pattern]:
 
 
 def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
-    """The entries on and below, or on and above, diagonal k. If traced, the rest stay as zeros."""
+    """The entries on and below, or on and above, diagonal k."""
     pattern, sign = a.pattern, 1 if lower else -1
     k = max(-a.shape[0], min(k, a.shape[1]))
-    if pattern.traced:
-        return a.with_data(mx.where(sign * (pattern.col - pattern.row) <= sign * k, a.data, 0))
 
     def build() -> tuple[Pattern, Pattern]:
-        row, col = positions(pattern, "triangle")
+        row, col = positions(pattern, "tril" if lower else "triu")
         return subset(pattern, sign * (col - row) <= sign * k)
 
     result, plan = pattern.derived(("triangle", k, lower), build)
@@ -83,7 +81,12 @@ def nonzero(a: SparseArray) -> tuple[mx.array, mx.array]:
     return find(a)[:2]
 
 
-def count_nonzero(a: SparseArray) -> int:
+def count_nonzero(a: SparseArray, axis: int | None = None) -> int | mx.array:
     """The number of nonzero elements, after adding up repeated entries."""
     require_single(a, "count_nonzero")
-    return int(read_mask(merged(a).values != 0, "count_nonzero").sum())
+    elements = merged(a)
+    marks = elements.finish((elements.values != 0).astype(mx.float32))
+    if axis is None:
+        return int(np.count_nonzero(read_mask(marks.data, "count_nonzero")))
+    with mx.stream(mx.Device(mx.cpu)):
+        return mx.stop_gradient(marks.sum(axis, mx.float64)).astype(mx.int32)

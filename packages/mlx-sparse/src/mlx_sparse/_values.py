@@ -23,7 +23,7 @@ VALUE_TYPES = {
 
 def name_of(dtype: Any) -> str:
     """The name of an MLX or NumPy type."""
-    if isinstance(dtype, mx.Dtype | str):
+    if isinstance(dtype, mx.Dtype) or (isinstance(dtype, str) and dtype in VALUE_TYPES):
         return str(dtype).removeprefix("mlx.core.")
     try:
         return str(np.dtype(dtype).name)
@@ -88,25 +88,22 @@ def require_countable(count: int, operation: str, what: str = "stored entries") 
 
 def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx.array:
     """An array of a value type: `dtype` if given, else its own, with float32 for integers."""
-    array = kernels.as_values(values, operation, name)
-    if dtype is None:
+    wanted = None if dtype is None else as_dtype(dtype, operation)
+    array = kernels.as_values(
+        values, operation, name, double=wanted is not None and wanted == mx.float64
+    )
+    if wanted is None:
         return array if mx.issubdtype(array.dtype, mx.inexact) else array.astype(mx.float32)
-    wanted = as_dtype(dtype, operation)
     if array.dtype == mx.complex64 and wanted != mx.complex64:
         raise TypeError(
             f"[{operation}] {name} is complex and cannot become {name_of(wanted)}; take .real."
         )
-    if wanted == mx.float64 and not isinstance(values, mx.array):
-        return mx.array(np.array(values, np.float64, order="C"), dtype=mx.float64)
     return array.astype(wanted)
 
 
 def as_operand(values: Any, partner: mx.Dtype, operation: str, name: str) -> mx.array:
     """A dense operand. NumPy's float64 stays float64 if it meets a float64 array."""
-    array = kernels.as_values(values, operation, name)
-    if partner == mx.float64 and array is not values and array.dtype != mx.complex64:
-        return as_floating(values, operation, name, mx.float64)
-    return array
+    return kernels.as_values(values, operation, name, double=partner == mx.float64)
 
 
 def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
