@@ -198,6 +198,8 @@ W = mx.ones((8, 1, 1))
         (lambda: ops.prune_mask(X.pad_to(3), [True] * 3), "padding"),
         (lambda: ops.crop(X, min_coord=1, max_coord=0), "exceed"),
         (lambda: ops.topk_rows(X, [-1]), "counts"),
+        (lambda: ops.topk_rows(X, []), "each of 1 batches"),
+        (lambda: ops.sparse_binary(X, X, lambda a, b: a.sum(0)), "op's result"),
         (lambda: ops.sparse_collate([[[0.5, 0, 0]]], [[[1.0]]]), "integers"),
         (lambda: ops.sparse_collate([[[0, 0, 0]]], []), "as many"),
         (lambda: ops.devoxelize([[np.nan, 0, 0]], X), "NaN"),

@@ -43,6 +43,9 @@ class Pool3d(_Pool):
         super().__init__(**geometry)
         self.mode = mode
 
+    def _extra_repr(self) -> str:
+        return f"mode={self.mode!r}, {super()._extra_repr()}"
+
 
 class SumPool3d(_Pool):
     """`ops.sum_pool3d`."""

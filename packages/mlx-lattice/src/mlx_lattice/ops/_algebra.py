@@ -11,7 +11,7 @@ import mlx_sparse_kernels as kernels
 from ..core._geometry import require_choice
 from ..core._map import CoordinateMap
 from ..core._records import SparseAlignment
-from ..core._rows import as_integers, gather, gather_plan, row_counts
+from ..core._rows import as_features, as_integers, gather, gather_plan, row_counts
 from ..core._support import Support
 from ..core.tensor import SparseTensor, features_of, on_support, support_of
 from ._features import map_features
@@ -78,7 +78,8 @@ def combine(
     if op == "add" and mx.issubdtype(mx.result_type(a, b), mx.floating):
         return kernels.channel_affine(a, residual=b, active_rows=map.padding_from)
     function = _BINARY[op] if isinstance(op, str) else op
-    return map.without_padding(function(map.without_padding(a), map.without_padding(b)))
+    result = function(map.without_padding(a), map.without_padding(b))
+    return map.without_padding(as_features(result, map.capacity, operation, "op's result"))
 
 
 def align_sparse(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -> SparseAlignment:

@@ -17,7 +17,7 @@ def kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """The pairs of `conv3d` on x."""
-    return x.coord_manager.kernel_relation(
+    return support_of(x).map.manager.kernel_relation(
         x.coord_key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
     )
 
@@ -29,7 +29,7 @@ def submanifold_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """The pairs of `subm_conv3d` on x."""
-    return x.coord_manager.submanifold_kernel_relation(
+    return support_of(x).map.manager.submanifold_kernel_relation(
         x.coord_key, kernel_size=kernel_size, dilation=dilation
     )
 
@@ -43,7 +43,7 @@ def transposed_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """The pairs of `conv_transpose3d` on x."""
-    return x.coord_manager.transposed_kernel_relation(
+    return support_of(x).map.manager.transposed_kernel_relation(
         x.coord_key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
     )
 
@@ -55,7 +55,9 @@ def generative_kernel_relation(
     stride: IntOrTriple = 2,
 ) -> KernelRelation:
     """The pairs of `generative_conv_transpose3d` on x."""
-    return x.coord_manager.generative_relation(x.coord_key, kernel_size=kernel_size, stride=stride)
+    return support_of(x).map.manager.generative_relation(
+        x.coord_key, kernel_size=kernel_size, stride=stride
+    )
 
 
 def target_kernel_relation(

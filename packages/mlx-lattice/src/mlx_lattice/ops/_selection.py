@@ -88,7 +88,12 @@ def topk_rows(x: SparseTensor, counts: Sequence[int], *, rho: float = 1.0) -> mx
     if x.channels == 0:
         raise ValueError("[topk_rows] needs a channel of scores, but x has none.")
     column = support.map.host_coords("topk_rows")[:, 0].astype(np.int64)
-    sizes = count_batches(support.map, support.batches("topk_rows, given counts,", len(wanted)))
+    batches = support.batches("topk_rows")
+    if len(wanted) < batches or support.batch_size not in (None, len(wanted)):
+        raise ValueError(
+            f"[topk_rows] counts needs a number for each of {batches} batches but is {wanted}."
+        )
+    sizes = count_batches(support.map, len(wanted))
     places = [
         place
         for end, size, count in zip(np.cumsum(sizes).tolist(), sizes, wanted, strict=True)
