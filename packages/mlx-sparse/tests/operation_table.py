@@ -201,8 +201,8 @@ CASES = {
     ),
     "root": Case(
         "`abs`, `power`, `sqrt`, `tanh`, ...",
-        lambda A, B, X: abs(A).sqrt(),
-        on_stored(lambda a: mx.sqrt(size(a))),
+        lambda A, B, X: abs(A).sqrt() ** 3,
+        on_stored(lambda a: size(a) ** 1.5),
     ),
     **{
         f"{name}-{axis}": Case(
