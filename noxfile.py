@@ -13,6 +13,7 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
 SIMULATOR = ROOT / "shared-metal" / "simulator"
 PEERS = ["torch==2.13.0"]
+PYTEST = ["pytest", "-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 
 nox.options.default_venv_backend = "uv"
 
@@ -42,7 +43,7 @@ def install(session: nox.Session, package: str, *groups: str) -> None:
 
 def test_package(session: nox.Session, package: str) -> None:
     install(session, package, "test")
-    session.run("pytest", "-q", f"packages/{package}/tests", *session.posargs)
+    session.run(*PYTEST, f"packages/{package}/tests", *session.posargs)
 
 
 @nox.session(venv_backend="none")
@@ -83,7 +84,7 @@ def lattice(session: nox.Session) -> None:
 def integration(session: nox.Session) -> None:
     """All packages together: SciPy, real data, the examples and the manual."""
     install(session, PACKAGES[-1], "test", "reference", "extras", "readers")
-    session.run("pytest", "-q", "tests-integration", *session.posargs)
+    session.run(*PYTEST, "tests-integration", *session.posargs)
     if not session.posargs:
         # The packages' own sessions lack the extra, and so skip these.
         solvers = [
