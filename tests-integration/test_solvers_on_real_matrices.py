@@ -79,3 +79,60 @@ def test_triangular_solves_and_determinants_match_scipy(data_folder, libraries, 
         expected = np.linalg.slogdet(matrix.toarray())
         for ours, theirs in zip(linalg.slogdet(A), expected, strict=True):
             assert ours.item() == pytest.approx(theirs, rel=1e-6 if name == "young1c" else 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("solver", "name", "preconditioner"),
+    [
+        ("cg", "bcsstk16_converted", "jacobi"),
+        ("cg", "bcsstk16_converted", "ichol0"),
+        ("minres", "bcsstk16_converted", "chebyshev"),
+        ("gmres", "sherman5", "ilu0"),
+        ("bicgstab", "sherman5", "ilu0"),
+        ("bicgstab", "add20", "jacobi"),
+        ("bicgstab", "young1c", "identity"),
+    ],
+)
+def test_iterative_solves_reach_their_target(data_folder, rng, solver, name, preconditioner):
+    matrix, A = load(data_folder, name)
+    b = to_mlx(matrix @ rng.standard_normal(A.shape[0]))
+    rtol = 1e-5 if A.dtype == mx.complex64 else 1e-10
+    M = getattr(linalg.preconditioners, preconditioner)(A)
+    x, info = getattr(linalg, solver)(A, b, rtol=rtol, M=M, return_info=True)
+    assert info.converged
+    assert np.linalg.norm(np.array(b) - matrix @ np.array(x)) <= 1.01 * rtol * np.linalg.norm(b)
+
+    steps = []
+    inverse = reference.LinearOperator(
+        A.shape, lambda r: np.array(M(to_mlx(r))), dtype=matrix.dtype
+    )
+    options = {"callback_type": "pr_norm"} if solver == "gmres" else {}
+    if solver != "minres":  # SciPy's stops by another rule.
+        right = np.array(b).astype(matrix.dtype)
+        getattr(reference, solver)(
+            matrix, right, rtol=rtol, M=inverse, callback=steps.append, **options
+        )
+        assert info.iterations <= 1.5 * len(steps) + 2
+
+
+def test_lsmr_matches_lapack(data_folder):
+    matrix, A = load(data_folder, "well1033")
+    b = scipy.io.mmread(data_folder / "matrices/well1033_rhs1.mtx.gz").ravel()
+    x, info = linalg.lsmr(A, b, rtol=1e-12)
+    expected = np.linalg.lstsq(matrix.toarray(), b, rcond=None)[0]
+    assert info == 0
+    np.testing.assert_allclose(x, expected, atol=1e-8 * np.abs(expected).max())
+
+
+def test_eigenvalues_and_singular_values_match_scipy(data_folder):
+    matrix, A = load(data_folder, "bcsstk13")
+    for options in ({}, {"sigma": 0}):
+        expected = np.sort(reference.eigsh(matrix, 5, **options)[0])
+        np.testing.assert_allclose(linalg.eigsh(A, 5, **options)[0], expected, rtol=1e-8)
+    for name in ("west0479", "sherman5", "young1c"):
+        matrix, A = load(data_folder, name)
+        expected = np.sort(np.abs(reference.eigs(matrix, 4, ncv=40)[0]))[::-1]
+        np.testing.assert_allclose(np.abs(linalg.eigs(A, 4)[0]), expected, rtol=1e-5)
+    matrix, A = load(data_folder, "illc1033")
+    expected = np.linalg.svd(matrix.toarray(), compute_uv=False)[:5]
+    np.testing.assert_allclose(linalg.svds(A, 5)[1], expected, rtol=1e-12)

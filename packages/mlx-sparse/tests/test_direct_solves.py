@@ -88,6 +88,14 @@ def test_gradients_match_finite_differences(rng, libraries, name):
     np.testing.assert_allclose(mx.grad(loss)(A.data), slopes, rtol=1e-6, atol=1e-9)
 
 
+def test_reading_the_status_between_two_transforms_loses_no_derivative():
+    def loss(values):
+        cubes = mx.grad(lambda v: (mx.square(v) * mx.square(v)).sum() / 4)(values)
+        return linalg.spsolve(ms.diags(cubes), [1, 1]).sum()
+
+    assert_close(mx.grad(loss)(mx.array([1.0, 2.0])), [-3, -3 / 16])
+
+
 def test_a_triangular_solve_ignores_the_rest():
     A = ms.coo_array(([np.nan, np.inf, 3, np.nan], ([0, 0, 1, 1], [0, 1, 0, 1])), shape=(2, 2))
     solve = lambda A: linalg.spsolve_triangular(A, [1, 5], unit_diagonal=True)  # noqa: E731

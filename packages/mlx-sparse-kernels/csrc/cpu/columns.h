@@ -69,10 +69,13 @@ void column_inner(const T* a, const T* b, int64_t n, int64_t k, T* out) {
 template <class T>
 void column_combine(
     const T* alpha, const T* x, const T* beta, const T* y, int64_t n, int64_t k, T* out) {
-  const bool keeps_all = std::find(beta, beta + k, T{}) == beta + k;
   for_each_piece(n, k, ceil_div(kColumnPiece, k), [&](int64_t, int64_t first, int64_t count) {
-    if (k == 1 && keeps_all) {
+    if (k == 1) {
       const T a = *alpha, b = *beta;
+      if (b == T{}) {
+        for (int64_t i = first; i < first + count; ++i) out[i] = plain_product(a, x[i]);
+        return;
+      }
       for (int64_t i = first; i < first + count; ++i) {
         out[i] = plain_product(a, x[i]) + plain_product(b, y[i]);
       }

@@ -169,9 +169,15 @@ class IncompleteLu : public Batched {
         });
   }
 
-  Arrays jvp(const Arrays&, const Arrays&, const std::vector<int>&) override { refuse(); }
+  // NaN in place of an error, as MLX asks for this tangent even behind a stop_gradient.
+  Arrays jvp(const Arrays&, const Arrays& tangents, const std::vector<int>&) override {
+    return {mx::multiply(tangents[0], array(NAN), stream())};
+  }
+
   Arrays vjp(const Arrays&, const Arrays&, const std::vector<int>&, const Arrays&) override {
-    refuse();
+    fail(
+        name(),
+        "has no derivative. As the M of a solver it needs none; elsewhere, stop its gradient.");
   }
 
  protected:
@@ -180,12 +186,6 @@ class IncompleteLu : public Batched {
   }
 
  private:
-  [[noreturn]] void refuse() const {
-    fail(
-        name(),
-        "has no derivative. As the M of a solver it needs none; elsewhere, stop its gradient.");
-  }
-
   Sparsity sparsity_;
 };
 

@@ -6,7 +6,7 @@ from . import _mlx_check  # noqa: F401  (must run before the extension loads)
 from ._algebra import masked_spgemm, product_pattern, union_pattern
 from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
 from ._channels import channel_affine, channel_sums, join_channels
-from ._columns import column_combine, column_inner, detach, in_transform
+from ._columns import column_combine, column_inner, detach, evaluate, in_transform
 from ._container import Container, pack, unpack
 from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
 from ._factor import (
@@ -55,6 +55,7 @@ __all__ = [
     "column_inner",
     "compile",
     "detach",
+    "evaluate",
     "factor",
     "get_instruction_set",
     "get_num_threads",

@@ -46,7 +46,15 @@ def column_combine(
         return _ext.column_combine(alpha, x, beta, y, stream)
     with mx.stream(stream or mx.default_device()):
         wide = beta.astype(mx.result_type(beta.dtype, mx.float32))
-        return alpha * x + wide * mx.where((beta == 0) & ~mx.isfinite(y), 0, y)
+        return alpha * x + wide * mx.where(mx.logical_and(beta == 0, ~mx.isfinite(mx.abs(y))), 0, y)
+
+
+def evaluate(*arrays: mx.array) -> None:
+    """`mx.eval` for library code, which may be called between an inner transform and an outer one.
+
+    There `mx.eval` and `item` cut the graph, and the outer derivative silently loses terms.
+    """
+    _ext.evaluate(arrays)
 
 
 def detach(*arrays: mx.array) -> None:
@@ -57,6 +65,7 @@ def detach(*arrays: mx.array) -> None:
     a detached array, so pass only arrays that you made for the purpose.
     """
     if not _ext.is_traced(arrays):
+        _ext.evaluate(arrays)
         _ext.settle(arrays)
 
 

@@ -156,7 +156,7 @@ class Factorization:
     def _outcome(self, name: str) -> NDArray[np.int64]:
         if self.traced:
             raise ValueError(f"[{name}] is not known for values under mx.compile or mx.vmap.")
-        mx.eval(self._report)
+        _ext.evaluate([self._report])
         return np.array(self._report)
 
     def check(self, operation: str = "factor", position: tuple[int, ...] = ()) -> None:
@@ -299,7 +299,8 @@ def factor(
 def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
     """LU without pivoting or fill: L below the diagonal, whose own is ones, and U from it on.
 
-    It has no derivative. A member with a missing or zero pivot is NaN throughout.
+    A member with a missing or zero pivot is NaN throughout. There is no derivative: reverse mode
+    raises, and forward mode gives NaN.
 
     Args:
         pattern: Square, canonical CSR.

@@ -8,6 +8,7 @@ from mlx_sparse_kernels import (
     set_suitesparse,
 )
 
+from . import preconditioners
 from ._direct import (
     FactorizedSolve,
     SparseCholesky,
@@ -19,20 +20,39 @@ from ._direct import (
     spsolve,
     spsolve_triangular,
 )
+from ._eigen import eigs, eigsh, lanczos, svds
+from ._implicit import ConvergenceError
+from ._inner import dot, vdot
+from ._iterative import SolverInfo, bicgstab, cg, gmres, lsmr, minres
+from ._operator import LinearOperator, aslinearoperator
 
 sparse_cholesky = cholesky
 sparse_lu = splu
 
 __all__ = [
+    "ConvergenceError",
     "FactorizationError",
     "FactorizedSolve",
+    "LinearOperator",
     "NotPositiveDefiniteError",
     "SingularMatrixError",
+    "SolverInfo",
     "SparseCholesky",
     "SparseLU",
+    "aslinearoperator",
+    "bicgstab",
+    "cg",
     "cholesky",
+    "dot",
+    "eigs",
+    "eigsh",
     "factorized",
     "get_suitesparse",
+    "gmres",
+    "lanczos",
+    "lsmr",
+    "minres",
+    "preconditioners",
     "set_suitesparse",
     "slogdet",
     "sparse_cholesky",
@@ -40,4 +60,6 @@ __all__ = [
     "splu",
     "spsolve",
     "spsolve_triangular",
+    "svds",
+    "vdot",
 ]

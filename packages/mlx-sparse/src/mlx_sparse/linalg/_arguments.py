@@ -49,9 +49,17 @@ def epsilon(dtype: mx.Dtype) -> float:
     return 2.0**-52 if dtype == mx.float64 else 2.0**-23
 
 
+def read(value: mx.array) -> Any:
+    """A scalar as a Python number, or as it is if it is traced."""
+    if kernels.is_traced(value):
+        return value
+    kernels.evaluate(value)
+    return value.item()
+
+
 def is_known_false(condition: mx.array) -> bool:
     """Whether it can be read, and fails somewhere."""
-    return not kernels.is_traced(condition) and not mx.all(condition).item()
+    return read(mx.all(condition)) is False
 
 
 def as_columns(

@@ -1,0 +1,95 @@
+"""Direct and iterative solves, against klujax and SciPy."""
+
+from collections.abc import Iterator
+
+import jax
+import klujax
+import mlx.core as mx
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+import scipy.sparse.linalg
+from bench_products import poisson
+from harness import Case, data_file, main
+
+import mlx_sparse as ms
+
+BATCH = 64
+CG_ITERATIONS = 50
+
+rng = np.random.default_rng(0)
+
+
+def double(values: np.ndarray) -> mx.array:
+    return mx.array(values, dtype=mx.float64)
+
+
+def circuit_batch() -> Iterator[Case]:
+    """In float64, the only real type that klujax has."""
+    if not (path := data_file("matrices/add20.mtx.gz")):
+        return
+    matrix = sp.csr_array(scipy.io.mmread(path))
+    values = matrix.data * rng.uniform(0.99, 1.01, (BATCH, matrix.nnz))
+    b = rng.standard_normal((BATCH, matrix.shape[0], 1))
+    A, right = ms.from_scipy(matrix).with_data(double(values)), double(b)
+    row, col = (jax.numpy.asarray(np.array(a)) for a in (A.pattern.row, A.pattern.col))
+    arguments = jax.numpy.asarray(values), jax.numpy.asarray(b)
+
+    def theirs(values: jax.Array, b: jax.Array) -> jax.Array:
+        return klujax.solve(row, col, values, b)
+
+    def ours(values: mx.array, b: mx.array) -> mx.array:
+        return ms.linalg.spsolve(A.with_data(values), b)
+
+    forward = jax.jit(theirs)
+    backward = jax.jit(jax.grad(lambda *given: (theirs(*given) ** 2).sum(), (0, 1)))
+    gradients = mx.grad(lambda *given: mx.square(ours(*given)).sum(), (0, 1))
+    yield Case(
+        f"{BATCH} solves on one pattern",
+        "add20, float64",
+        lambda: ours(A.data, right),
+        {"klujax": lambda: jax.block_until_ready(forward(*arguments))},
+    )
+    yield Case(
+        f"{BATCH} solves with gradients",
+        "add20, float64",
+        lambda: gradients(A.data, right),
+        {"klujax": lambda: jax.block_until_ready(backward(*arguments))},
+    )
+
+
+def direct_solve() -> Case:
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(300, 300))
+    matrix = sp.csc_array(sp.kronsum(line, line))
+    b = rng.standard_normal(matrix.shape[0])
+
+    def ours() -> mx.array:
+        # From NumPy's arrays, so that the pattern and its analysis are new each time.
+        A = ms.csc_array((double(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+        return ms.linalg.spsolve(A, double(b))
+
+    peers = {"SciPy": lambda: scipy.sparse.linalg.spsolve(matrix, b)}
+    return Case("Direct solve, analysis included", "Poisson 300², float64", ours, peers)
+
+
+def conjugate_gradients() -> Case:
+    matrix = poisson(100).astype(np.float32)
+    b = rng.standard_normal(matrix.shape[0], np.float32)
+    A, right = ms.from_scipy(matrix), mx.array(b)
+    options = {"rtol": 0.0, "maxiter": CG_ITERATIONS}
+    return Case(
+        f"CG, {CG_ITERATIONS} iterations",
+        "Poisson 100³",
+        lambda: ms.linalg.cg(A, right, **options)[0],
+        {"SciPy": lambda: scipy.sparse.linalg.cg(matrix, b, **options)[0]},
+    )
+
+
+def cases() -> Iterator[Case]:
+    yield from circuit_batch()
+    yield direct_solve()
+    yield conjugate_gradients()
+
+
+if __name__ == "__main__":
+    main(cases)

@@ -1,0 +1,381 @@
+"""A few eigenvalues or singular values of a large matrix."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Complex
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+
+from .._core import require_single
+from .._diagonals import eye
+from .._values import as_operand, to_numpy
+from ._arguments import (
+    as_count,
+    as_number,
+    epsilon,
+    is_known_false,
+    require_choice,
+    require_square,
+    working_type,
+)
+from ._arnoldi import Arnoldi, Host, Pairs, random_vector
+from ._implicit import ConvergenceError, without_derivative
+from ._iteration import every, safe_ratio
+from ._operator import Arrays, Map, Operator, aslinearoperator, operator_map
+
+_SCORES: dict[str, Callable[[Host], Host]] = {
+    "LM": lambda values: -np.abs(values),
+    "SM": np.abs,
+    "LA": lambda values: -values.real,
+    "SA": np.real,
+    "LR": lambda values: -values.real,
+    "SR": np.real,
+    "LI": lambda values: -values.imag,
+    "SI": np.imag,
+}
+
+
+def _to_mlx(host: Host, dtype: mx.Dtype) -> mx.array:
+    if dtype == mx.float64:
+        return mx.array(np.ascontiguousarray(host), dtype=dtype)
+    return mx.array(host.astype(np.complex64 if dtype == mx.complex64 else np.float32))
+
+
+def _start(v0: Any, size: int, dtype: mx.Dtype, operation: str) -> mx.array:
+    if v0 is None:
+        # Random, because a vector of ones is orthogonal to half of the modes of a symmetric shape.
+        return _to_mlx(random_vector(np.random.default_rng(0), size, dtype == mx.complex64), dtype)
+    start = as_operand(v0, dtype, operation, "v0")
+    if start.shape != (size,):
+        raise ValueError(f"[{operation}] v0 must have shape ({size},) but has shape {start.shape}.")
+    if is_known_false(every(~mx.all(start == 0), mx.isfinite(mx.abs(start)))):
+        raise ValueError(f"[{operation}] v0 must be finite and not zero.")
+    return start.astype(working_type(start.dtype, dtype))
+
+
+def _prepare(A: Any, operation: str) -> tuple[Any, Map, mx.array]:
+    """The operator, its map, and a product whose type and dependencies are those of all others."""
+    operator = aslinearoperator(A)
+    if operator._matrix is not None:
+        require_single(operator._matrix, operation)
+    action = operator_map(operator)
+    ones = mx.ones((operator.shape[1], 1), working_type(operator.dtype or mx.float32))
+    return operator, action, action(ones)
+
+
+@dataclass
+class _Search:
+    """One call's matrix and options."""
+
+    name: str
+    A: Any
+    k: int
+    v0: Any
+    ncv: int | None
+    maxiter: int | None
+    tol: float
+
+    def __post_init__(self) -> None:
+        self.operator, self.map, self.probe = _prepare(self.A, self.name)
+        self.shape: tuple[int, int] = self.operator.shape
+        if not 0 < as_count(self.k, self.name, "k") < min(self.shape):
+            raise ValueError(
+                f"[{self.name}] k must be from 1 to {min(self.shape) - 1} but is {self.k}."
+            )
+        if kernels.is_traced(self.probe):
+            raise ValueError(
+                f"[{self.name}] reads its progress, so it cannot run on the traced inputs of "
+                "mx.compile or mx.vmap. Call it outside; lanczos works inside."
+            )
+        kernels.evaluate(self.probe)
+        self.dtype = working_type(self.probe.dtype)
+        self.real_dtype = mx.float64 if self.dtype == mx.float64 else mx.float32
+        self.precision = epsilon(self.dtype)
+        self.tol = max(as_number(self.tol, self.name, "tol", 0), self.precision)
+
+    @contextlib.contextmanager
+    def precise(self) -> Iterator[tuple[Map, mx.Dtype]]:
+        """The map without derivatives, in double precision if it is that of a real sparse array."""
+        widen = self.operator._matrix is not None and self.dtype != mx.complex64
+        with mx.stream(mx.cpu) if widen else contextlib.nullcontext():
+            params = [
+                mx.stop_gradient(a.astype(mx.float64) if widen else a) for a in self.map.params
+            ]
+            kernels.detach(*params)
+            yield self.map.on(params), mx.float64 if widen else self.dtype
+
+    def on_host(self, action: Callable[[mx.array], mx.array], dtype: mx.Dtype) -> Any:
+        def apply(x: Host) -> Host:
+            if np.iscomplexobj(x) and dtype != mx.complex64:
+                return apply(x.real) + 1j * apply(x.imag)
+            product = action(_to_mlx(x.reshape(len(x), -1), dtype))
+            kernels.evaluate(product)
+            y = to_numpy(product)
+            if not np.isfinite(y).all():
+                raise ValueError(f"[{self.name}] a product with A holds NaN or infinity.")
+            wide: Host = y.astype(np.result_type(y, np.float64))
+            return wide.reshape(-1, *x.shape[1:])
+
+        return apply
+
+    def run(self, action: Any, dtype: mx.Dtype, which: str, hermitian: bool) -> Pairs:
+        n, k = min(self.shape), self.k
+        size = (
+            max(2 * k + 1, 20) if self.ncv is None else as_count(self.ncv, self.name, "ncv", k + 1)
+        )
+        cycles = min(max(10 * n, 300), 10_000) if self.maxiter is None else self.maxiter
+        start = _start(self.v0, n, dtype, self.name)
+        if start.dtype == mx.complex64 != dtype:
+            raise TypeError(f"[{self.name}] v0 must be real, as A is, but is complex.")
+        host = to_numpy(start).astype(complex if dtype == mx.complex64 else float)
+        score = _SCORES[which]
+        if which in ("LI", "SI") and dtype != mx.complex64:
+            score = lambda values: _SCORES[which](1j * np.abs(values.imag))  # noqa: E731
+        # Room for a conjugate, for the candidate after the wanted ones, and for a step.
+        process = Arnoldi(self.on_host(action, dtype), host, min(n, max(size, k + 6)), hermitian)
+        return process.find(k, score, self.tol, as_count(cycles, self.name, "maxiter", 1))
+
+    def require_converged(self, pairs: Pairs, action: Any, advice: str) -> None:
+        """Checks true residuals too, which shows an operator that is not what it should be."""
+        values, vectors, converged = pairs
+        trial = random_vector(np.random.default_rng(2), len(vectors), False)
+        scale = max(np.abs(values).max(), np.linalg.norm(action(trial)) / np.linalg.norm(trial))
+        residuals = np.linalg.norm(action(vectors) - vectors * values, axis=0)
+        good = converged & (residuals <= max(10 * self.tol, math.sqrt(self.precision)) * scale)
+        if good.all():
+            return
+        if converged.all():
+            advice = "Their true residuals are large: is A linear, and for eigsh Hermitian?"
+        error = ConvergenceError(
+            f"[{self.name}] {self.k - good.sum()} of {self.k} values did not converge to "
+            f"tol={self.tol:.1e}. {advice}"
+        )
+        found = np.sqrt(np.abs(values)) if self.name == "svds" else values
+        error.values, error.vectors = (
+            _to_mlx(part, mx.complex64 if np.iscomplexobj(part) else self.real_dtype)
+            for part in (found[good], vectors[:, good])
+        )
+        raise error
+
+    def eigenpairs(self, which: str, sigma: Any, hermitian: bool) -> Pairs:
+        n = require_square(self.shape, self.name)
+        with self.precise() as (action, dtype):
+            if sigma is None:
+                pairs = self.run(action, dtype, which, hermitian)
+            else:
+                factors = self._shifted_factors(sigma, n, dtype)
+                pairs = self.run(factors.solve, factors.dtype, which, hermitian)
+                pairs = pairs._replace(values=sigma + 1 / pairs.values)
+            advice = "Raise maxiter or ncv, or pass a sigma near the values that you want."
+            self.require_converged(pairs, self.on_host(action, dtype), advice)
+        return pairs
+
+    def _shifted_factors(self, sigma: Any, n: int, dtype: mx.Dtype) -> kernels.Factorization:
+        matrix = self.operator._matrix
+        if matrix is None:
+            raise TypeError(f"[{self.name}] sigma needs a sparse array to factor, not an operator.")
+        if self.name == "eigs" and isinstance(sigma, Complex) and sigma.imag:
+            dtype, self.precision = mx.complex64, epsilon(mx.complex64)
+        else:
+            sigma = as_number(sigma.real if self.name == "eigs" else sigma, self.name, "sigma")
+        identity = eye(n, dtype=dtype)
+        shift = identity.with_data(_to_mlx(np.full(n, sigma), dtype))
+        shifted = matrix.with_data(mx.stop_gradient(matrix.data)).astype(dtype) - shift
+        factors = kernels.factor(shifted.pattern, shifted.data)
+        try:
+            factors.check(self.name)
+        except kernels.SingularMatrixError:
+            raise kernels.SingularMatrixError(
+                f"[{self.name}] sigma={sigma} is an eigenvalue, so A - sigma I is singular. "
+                "Move it a little."
+            ) from None
+        return factors
+
+    def constant(self, host: Host, dtype: mx.Dtype, what: str) -> mx.array:
+        message = f"[{self.name}] {what} have no derivative here. Use mx.stop_gradient on them."
+        return without_derivative(_to_mlx(host, dtype), self.probe, message)
+
+    def differentiable(self, values: Host, left: Host, right: Host) -> mx.array:
+        """Values that are u^H A v at a stationary point, so that they change by Re(u^H dA v)."""
+        result = _to_mlx(values, self.real_dtype)
+        if not kernels.in_transform():
+            return result
+
+        # A second derivative would need the change of u and v.
+        def vectors(product: mx.array) -> mx.array:
+            message = f"[{self.name}] has first derivatives only."
+            return without_derivative(_to_mlx(left, self.dtype), product, message)
+
+        def vjp(inputs: Arrays, cotangent: mx.array, _: mx.array) -> Arrays:
+            return mx.zeros_like(inputs[0]), vectors(inputs[1]) * cotangent
+
+        def jvp(inputs: Arrays, tangents: Arrays) -> mx.array:
+            return mx.real(kernels.column_inner(vectors(inputs[1]), tangents[1])).squeeze(0)
+
+        attach: Any = mx.custom_function(lambda result, _: result)
+        attach.vjp(vjp)
+        attach.jvp(jvp)
+        attached: mx.array = attach(result, self.map(_to_mlx(right, self.dtype)).astype(self.dtype))
+        return attached
+
+
+def eigsh(
+    A: Operator,
+    k: int = 6,
+    *,
+    which: str = "LM",
+    sigma: float | None = None,
+    v0: Any = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0.0,
+    return_eigenvectors: bool = True,
+) -> Any:
+    """k eigenvalues of a Hermitian matrix, ascending, and their eigenvectors as columns.
+
+    The values have first derivatives. Differentiating twice, or through the vectors, raises.
+
+    Args:
+        A: A sparse array or a `LinearOperator`.
+        k: How many, from 1 to n - 1.
+        which: Largest or smallest in magnitude ("LM", "SM") or in value ("LA", "SA").
+        sigma: Factor A - sigma I, and apply `which` to 1 / (value - sigma). With "LM", that finds
+            the values nearest to sigma, and is the fast way to small or interior ones.
+        v0: The first vector; by default a fixed random one.
+        ncv: The size of the basis; by default max(2 k + 1, 20).
+        maxiter: The most restarts.
+        tol: The residual to reach, relative to each value. Zero means the precision of A.
+        return_eigenvectors: If False, give the values alone.
+
+    Raises:
+        ConvergenceError: If any value did not converge. It holds those that did.
+    """
+    require_choice(which, ("LM", "SM", "LA", "SA"), "eigsh", "which")
+    search = _Search("eigsh", A, k, v0, ncv, maxiter, tol)
+    found = search.eigenpairs(which, sigma, hermitian=True)
+    order = np.argsort(found.values)
+    vectors = found.vectors[:, order]
+    values = search.differentiable(found.values[order], vectors, vectors)
+    if not return_eigenvectors:
+        return values
+    return values, search.constant(vectors, search.dtype, "eigenvectors")
+
+
+def eigs(
+    A: Operator,
+    k: int = 6,
+    *,
+    which: str = "LM",
+    sigma: complex | None = None,
+    v0: Any = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0.0,
+    return_eigenvectors: bool = True,
+) -> Any:
+    """k eigenvalues of a square matrix, the best match first, and their eigenvectors. See `eigsh`.
+
+    Both are complex64, and differentiating them raises. `which` may also ask for the largest or
+    smallest real part ("LR", "SR") or imaginary part ("LI", "SI"; its magnitude if A is real).
+    """
+    require_choice(which, tuple(_SCORES), "eigs", "which")
+    search = _Search("eigs", A, k, v0, ncv, maxiter, tol)
+    found = search.eigenpairs(which, sigma, hermitian=False)
+    values = search.constant(found.values, mx.complex64, "eigenvalues")
+    if not return_eigenvectors:
+        return values
+    return values, search.constant(found.vectors, mx.complex64, "eigenvectors")
+
+
+def svds(
+    A: Operator,
+    k: int = 6,
+    *,
+    which: str = "LM",
+    v0: Any = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0.0,
+    return_singular_vectors: bool | str = True,
+) -> Any:
+    """The k largest ("LM") or smallest ("SM") singular values, the best match first. See `eigsh`.
+
+    Gives U (m, k), s and Vh (k, n). `return_singular_vectors` may be False for s alone, or "u" or
+    "vh" to leave None in place of the other. `v0` has the length of the shorter side. s has first
+    derivatives.
+    """
+    require_choice(which, ("LM", "SM"), "svds", "which")
+    if return_singular_vectors not in (True, False):
+        require_choice(return_singular_vectors, ("u", "vh"), "svds", "return_singular_vectors")
+    search = _Search("svds", A, k, v0, ncv, maxiter, tol)
+    wide = search.shape[0] < search.shape[1]
+    with search.precise() as (action, dtype):
+        tall = action.H if wide else action
+        gram = tall.H.after(tall)
+        pairs = search.run(gram, dtype, "LA" if which == "LM" else "SA", hermitian=True)
+        search.require_converged(pairs, search.on_host(gram, dtype), "Raise maxiter or ncv.")
+        # The square roots of the eigenvalues would have only half the digits of a small value.
+        U, s, Wh = np.linalg.svd(search.on_host(tall, dtype)(pairs.vectors), full_matrices=False)
+    V = pairs.vectors @ Wh.conj().T
+    if wide:
+        U, V = V, U
+    if which == "SM":
+        U, s, V = U[:, ::-1], s[::-1], V[:, ::-1]
+    values = search.differentiable(s, U, V)
+    if not return_singular_vectors:
+        return values
+    left, right = (search.constant(a, search.dtype, "singular vectors") for a in (U, V.conj().T))
+    return (
+        None if return_singular_vectors == "vh" else left,
+        values,
+        None if return_singular_vectors == "u" else right,
+    )
+
+
+def lanczos(
+    A: Operator, k: int, *, v0: Any = None, reorthogonalize: bool = True, return_basis: bool = True
+) -> tuple[mx.array, ...]:
+    """k steps of the Lanczos process on a Hermitian matrix. Every transform works through it.
+
+    Returns:
+        alphas (k,), betas (k,) and the basis Q (n, k), or the first two. Q^H A Q is tridiagonal,
+        with alphas on its diagonal and betas[:-1] beside it. The last beta is what Q lacks of an
+        invariant subspace: times the last entry of an eigenvector of the tridiagonal matrix, it is
+        the residual of that Ritz pair. After a zero beta, the process goes on in a new direction.
+    """
+    operator, action, probe = _prepare(A, "lanczos")
+    n = require_square(operator.shape, "lanczos")
+    if not 0 < as_count(k, "lanczos", "k") <= n:
+        raise ValueError(f"[lanczos] k must be from 1 to {n} but is {k}.")
+    start = _start(v0, n, working_type(probe.dtype), "lanczos")[:, None]
+    inner, rng = kernels.column_inner, np.random.default_rng(1)
+
+    def orthogonalized(w: mx.array, against: list[mx.array]) -> mx.array:
+        for q in against:
+            overlap = inner(q, w)
+            w = kernels.column_combine(mx.ones_like(overlap), w, -overlap, q)
+        return w
+
+    def square(w: mx.array) -> mx.array:
+        return mx.real(inner(w, w))
+
+    basis, alphas, betas = [start * mx.rsqrt(square(start))], [], []
+    for step in range(k):
+        product = action(basis[-1])
+        alphas.append(mx.real(inner(basis[-1], product)))
+        w = orthogonalized(product, basis[-2:] + basis * reorthogonalize)
+        ended = mx.stop_gradient(square(w) <= (10 * epsilon(w.dtype)) ** 2 * square(product))
+        if is_known_false(~ended) or kernels.is_traced(ended):
+            drawn = _to_mlx(rng.standard_normal((n, 1)), w.dtype)
+            w = mx.where(ended, drawn if step + 1 == k else orthogonalized(drawn, basis * 2), w)
+        length = mx.sqrt(square(w))
+        betas.append(mx.where(ended, 0, length))
+        basis.append(w * safe_ratio(1.0, length))
+    diagonals = mx.concatenate(alphas).flatten(), mx.concatenate(betas).flatten()
+    return (*diagonals, mx.concatenate(basis[:-1], axis=1)) if return_basis else diagonals

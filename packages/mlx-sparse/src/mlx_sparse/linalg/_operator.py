@@ -1,0 +1,240 @@
+"""Matrix-free operators, and the form in which the solvers see any linear map."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mlx.core as mx
+from mlx.utils import tree_map
+
+import mlx_sparse_kernels as kernels
+
+from .._array import SparseArray
+from .._core import issparse
+from .._interop import from_scipy
+from ._arguments import as_columns, as_count
+
+Arrays = tuple[mx.array, ...]
+Action = Callable[[Arrays, mx.array], mx.array]
+
+
+@dataclass(frozen=True)
+class Map:
+    """A linear map and its adjoint on (..., n, k) arrays, as functions of explicit parameters."""
+
+    forward: Action
+    backward: Action
+    params: Arrays = ()
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return self.forward(self.params, x)
+
+    @property
+    def H(self) -> "Map":
+        return Map(self.backward, self.forward, self.params)
+
+    def on(self, params: Sequence[mx.array]) -> "Map":
+        return Map(self.forward, self.backward, tuple(params))
+
+    def mapped(self, axes: Sequence[int | None]) -> "Map":
+        """The map for parameters with those extra axes, on arrays with an extra first axis."""
+
+        def lift(action: Action) -> Action:
+            flat = mx.vmap(lambda x, *params: action(params, x), in_axes=(0, *axes))
+            return lambda params, x: flat(x, *params)
+
+        return Map(lift(self.forward), lift(self.backward), self.params)
+
+    def after(self, first: "Map") -> "Map":
+        split = len(self.params)
+        return Map(
+            lambda params, x: self.forward(params[:split], first.forward(params[split:], x)),
+            lambda params, y: first.backward(params[split:], self.backward(params[:split], y)),
+            self.params + first.params,
+        )
+
+
+def sparse_map(A: SparseArray) -> Map:
+    # Rows are converted once, since only a product by rows uses every thread.
+    rows = A if A.format == "csr" else A.tocsr()
+    pattern = rows.pattern
+    return Map(
+        lambda params, x: kernels.spmm(pattern, params[0], x),
+        lambda params, y: mx.conj(kernels.spmm(pattern, params[0], mx.conj(y), transpose=True)),
+        (rows.data,),
+    )
+
+
+def on_matrices(function: Callable[[mx.array], mx.array], x: mx.array) -> mx.array:
+    """Apply a function of (n, k) arrays to (..., n, k), by taking the batch for more columns."""
+    if x.ndim == 2:
+        return function(x)
+    moved = mx.moveaxis(x, -2, 0)
+    result = function(mx.flatten(moved, 1))
+    return mx.moveaxis(result.reshape(result.shape[0], *moved.shape[1:]), 0, -2)
+
+
+def _either(name: str, plain: Any, alias: Any) -> Any:
+    if plain is not None and alias is not None:
+        raise TypeError(f"[LinearOperator] takes {name} or {name}_fn, but got both.")
+    function = alias if plain is None else plain
+    if function is not None and not callable(function):
+        raise TypeError(f"[LinearOperator] {name} must be callable but is {function!r}.")
+    return function
+
+
+class LinearOperator:
+    """A matrix that is given by its products.
+
+    Args:
+        shape: (m, n).
+        matvec: Maps a vector (n,) to (m,).
+        dtype: The type of the matrix, which matters if it is wider than that of the vectors.
+        matmat: Maps (n, k) to (m, k). Without it, columns go through `matvec` one at a time.
+        rmatvec: The adjoint of `matvec`. Without it, the solvers derive one by differentiation.
+        params: A tree of arrays, which may hold sparse arrays. If given, each function is called as
+            `f(params, x)`. A solve can be differentiated in these, but not in arrays that the
+            functions merely close over: that raises.
+    """
+
+    ndim = 2
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        matvec: Callable[..., Any] | None = None,
+        *,
+        matvec_fn: Callable[..., Any] | None = None,
+        dtype: mx.Dtype | None = None,
+        matmat: Callable[..., Any] | None = None,
+        matmat_fn: Callable[..., Any] | None = None,
+        rmatvec: Callable[..., Any] | None = None,
+        rmatvec_fn: Callable[..., Any] | None = None,
+        params: Any = None,
+    ) -> None:
+        if not isinstance(shape, Sequence) or len(shape) != 2:
+            raise ValueError(f"[LinearOperator] shape must be two integers but is {shape!r}.")
+        rows, columns = (as_count(extent, "LinearOperator", "an extent") for extent in shape)
+        self.shape = rows, columns
+        self.matvec_fn = _either("matvec", matvec, matvec_fn)
+        self.matmat_fn = _either("matmat", matmat, matmat_fn)
+        self.rmatvec_fn = _either("rmatvec", rmatvec, rmatvec_fn)
+        if self.matvec_fn is None:
+            raise TypeError("[LinearOperator] needs matvec.")
+        if dtype is not None and not isinstance(dtype, mx.Dtype):
+            raise TypeError(f"[LinearOperator] dtype must be an mx.Dtype but is {dtype!r}.")
+        self.dtype = dtype
+        self.params = params
+        # Set if this stands for a sparse array, which the solvers then use directly.
+        self._matrix: SparseArray | None = None
+
+    def _call(self, name: str, params: Any, x: mx.array) -> mx.array:
+        function = getattr(self, f"{name}_fn")
+        if function is None:
+            raise NotImplementedError(f"[LinearOperator] this operator was given no {name}.")
+        result = function(x) if params is None else function(params, x)
+        result = kernels.as_values(result, "LinearOperator", f"the result of {name}")
+        expected = (self.shape[name == "rmatvec"], *x.shape[1:])
+        if result.shape != expected:
+            raise ValueError(
+                f"[LinearOperator] {name} must return shape {expected} but gave {result.shape}."
+            )
+        return result
+
+    def _apply(self, name: str, params: Any, x: mx.array) -> mx.array:
+        def product(matrix: mx.array) -> mx.array:
+            if matrix.shape[1] == 0:
+                return mx.zeros((self.shape[name == "rmatvec"], 0), matrix.dtype)
+            if name == "matvec" and self.matmat_fn is not None and matrix.shape[1] > 1:
+                return self._call("matmat", params, matrix)
+            return mx.stack([self._call(name, params, column) for column in matrix.T], axis=1)
+
+        return on_matrices(product, x)
+
+    def matvec(self, x: Any) -> mx.array:
+        """The product with (n,) or (..., n, k)."""
+        columns, restore = as_columns(x, self.shape[1], self.dtype, "LinearOperator", "x")
+        return restore(self._apply("matvec", self.params, columns))
+
+    matmat = __matmul__ = __call__ = matvec
+
+    def rmatvec(self, x: Any) -> mx.array:
+        """The product of the adjoint with (m,) or (..., m, k)."""
+        columns, restore = as_columns(x, self.shape[0], self.dtype, "LinearOperator", "x")
+        return restore(self._apply("rmatvec", self.params, columns))
+
+    def _flipped(self, around: Callable[[mx.array], mx.array]) -> "LinearOperator":
+        if self.rmatvec_fn is None:
+            raise NotImplementedError("[LinearOperator] T and H need rmatvec, and none was given.")
+
+        def flip(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *given: around(function(*given[:-1], around(given[-1])))
+
+        return LinearOperator(
+            self.shape[::-1],
+            flip(self.rmatvec_fn),
+            rmatvec=flip(self.matvec_fn),
+            dtype=self.dtype,
+            params=self.params,
+        )
+
+    @property
+    def T(self) -> "LinearOperator":
+        return self._flipped(mx.conj)
+
+    @property
+    def H(self) -> "LinearOperator":
+        return self._flipped(lambda x: x)
+
+    def __repr__(self) -> str:
+        return f"LinearOperator(shape={self.shape}, dtype={self.dtype})"
+
+
+Operator = SparseArray | LinearOperator
+
+
+def aslinearoperator(A: Any) -> LinearOperator:
+    """An operator from a sparse array, a SciPy sparse matrix or (shape, matvec[, matmat])."""
+    if isinstance(A, LinearOperator):
+        return A
+    if type(A).__module__.startswith("scipy.sparse") and hasattr(A, "tocsr"):
+        A = from_scipy(A)
+    if issparse(A):
+        operator = LinearOperator(
+            A.shape,
+            lambda matrix, x: matrix @ x,
+            matmat=lambda matrix, x: matrix @ x,
+            rmatvec=lambda matrix, x: matrix.H @ x,
+            dtype=A.dtype,
+            params=A,
+        )
+        operator._matrix = A
+        return operator
+    if type(A) is tuple and len(A) in (2, 3):
+        return LinearOperator(A[0], A[1], matmat=A[2] if len(A) == 3 else None)
+    raise TypeError(
+        "[aslinearoperator] A must be a sparse array, a LinearOperator, a SciPy sparse matrix or "
+        f"(shape, matvec), but is {type(A).__name__}."
+    )
+
+
+def operator_map(operator: LinearOperator) -> Map:
+    if operator._matrix is not None:
+        return sparse_map(operator._matrix)
+    leaves: list[Any] = []
+    tree_map(leaves.append, operator.params)
+
+    def tree_of(params: Arrays) -> Any:
+        rest = iter(params)
+        return tree_map(lambda a: next(rest) if isinstance(a, mx.array) else a, operator.params)
+
+    def forward(params: Arrays, x: mx.array) -> mx.array:
+        return operator._apply("matvec", tree_of(params), x)
+
+    def backward(params: Arrays, y: mx.array) -> mx.array:
+        if operator.rmatvec_fn is not None:
+            return operator._apply("rmatvec", tree_of(params), y)
+        origin = mx.zeros((*y.shape[:-2], operator.shape[1], y.shape[-1]), y.dtype)
+        return mx.vjp(lambda x: forward(params, x).astype(y.dtype), [origin], [y])[1][0]
+
+    return Map(forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)))

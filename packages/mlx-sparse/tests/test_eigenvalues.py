@@ -1,0 +1,181 @@
+import mlx.core as mx
+import numpy as np
+import pytest
+from systems import SOLVER_DTYPES, dominant, grid, random_dense, stored
+from twins import assert_close, name_of, random_array, to_numpy
+
+import mlx_sparse as ms
+from mlx_sparse import linalg
+
+dtypes = pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
+SCORES = {
+    "LM": lambda v: -abs(v),
+    "SM": abs,
+    "LA": lambda v: -v.real,
+    "SA": lambda v: v.real,
+    "LI": lambda v: -v.imag,
+}
+
+
+def matrix(rng, shape, dtype, hermitian=False):
+    dense = random_dense(rng, shape, dtype) * (rng.random(shape) < 0.2)
+    A = ms.from_pattern(*stored(dense + dense.conj().T if hermitian else dense, dtype))
+    return A, to_numpy(A.todense()).astype(dense.dtype)
+
+
+def best(values, which, k):
+    return values[np.argsort(SCORES[which](values), kind="stable")[:k]]
+
+
+def test_a_symmetric_shape_hides_no_mode():
+    path = ms.diags([[-1] * 9, [1] + [2] * 8 + [1], [-1] * 9], [-1, 0, 1])
+    for v0 in (None, mx.ones(10)):
+        values = linalg.eigsh(path, 2, v0=v0, ncv=5, return_eigenvectors=False)
+        np.testing.assert_allclose(values, [3.6180, 3.9021], atol=1e-4)
+
+
+@dtypes
+@pytest.mark.parametrize("which", ["LM", "SM", "LA", "SA"])
+def test_eigsh_matches_lapack(rng, dtype, which):
+    A, dense = matrix(rng, (60, 60), dtype, hermitian=True)
+    spectrum = np.linalg.eigvalsh(dense)
+    for given in (A, linalg.LinearOperator(A.shape, lambda x: A @ x)):
+        values, vectors = linalg.eigsh(given, 4, which=which)
+        assert vectors.dtype == dtype
+        # Errors are in proportion to the largest eigenvalue.
+        assert_close(values + 10, np.sort(best(spectrum, which, 4)) + 10)
+        assert_close(A @ vectors + 10 * vectors, vectors * (values + 10))
+        assert_close(mx.conj(vectors.T) @ vectors, np.eye(4))
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=name_of)
+def test_every_copy_of_a_repeated_eigenvalue_is_found(libraries, dtype):
+    A = ms.from_pattern(*grid(20)).astype(dtype)
+    line = 2 - 2 * np.cos(np.arange(1, 21) * np.pi / 21)
+    spectrum = np.sort((line[:, None] + line).ravel())
+    assert_close(linalg.eigsh(A, 6)[0], spectrum[-6:])
+    assert_close(linalg.eigsh(A, 6, sigma=0)[0], spectrum[:6])
+    assert_close(linalg.eigsh(A, 5, sigma=2.5)[0], np.sort(best(spectrum - 2.5, "SM", 5)) + 2.5)
+    assert_close(linalg.eigsh(ms.block_diag([A] * 3), 3)[0], [spectrum[-1]] * 3)
+    assert_close(linalg.eigsh(ms.eye(50, dtype=dtype), 3)[0], [1] * 3)
+    assert linalg.eigsh(0 * A, 2)[0].tolist() == [0, 0]
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("which", "sigma"), [("LM", None), ("LA", None), ("LM", 0.3), ("LM", 1 + 1j)]
+)
+def test_eigs_matches_lapack(rng, dtype, which, sigma):
+    A, dense = matrix(rng, (70, 70), dtype)
+    spectrum = np.linalg.eigvals(dense)
+    values, vectors = linalg.eigs(A, 5, which=which, sigma=sigma)
+    seen = (lambda v: v) if sigma is None else (lambda v: 1 / (v - sigma))
+    assert_close(
+        SCORES[which](seen(to_numpy(values))),
+        SCORES[which](best(seen(spectrum), which, 5)),
+        mx.float32,
+    )
+    assert_close(dense @ to_numpy(vectors), vectors * values, mx.complex64)
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(70, 40), (40, 70), (4, 9)])
+def test_svds_matches_lapack(rng, dtype, shape):
+    A, dense = matrix(rng, shape, dtype)
+    spectrum = np.linalg.svd(dense, compute_uv=False)
+    U, s, Vh = linalg.svds(A, 3)
+    assert_close(s, spectrum[:3])
+    assert_close(A @ mx.conj(Vh.T), U * s)
+    assert_close(A.H @ U, mx.conj(Vh.T) * s)
+    smallest = linalg.svds(A, 2, which="SM", return_singular_vectors=False)
+    assert_close(smallest + 1, spectrum[:-3:-1] + 1)
+    assert linalg.svds(A, 1, return_singular_vectors="u")[2] is None
+
+
+@pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
+@pytest.mark.parametrize("name", ["eigsh", "shifted", "operator", "svds", "svds-operator"])
+def test_values_have_the_derivatives_of_finite_differences(rng, name, dtype):
+    A, _ = matrix(rng, (30, 40) if "svds" in name else (30, 30), dtype)
+    direction, weights = random_array(rng, A.data.shape, dtype), mx.array([1.0, -2, 3])
+
+    def loss(data):
+        B = A.with_data(data)
+        if "svds" in name:
+            operator = linalg.LinearOperator(B.shape, lambda x: B @ x)
+            return (linalg.svds(operator if name == "svds-operator" else B, 3)[1] * weights).sum()
+        H = B + B.H
+        given = linalg.LinearOperator(H.shape, lambda x: H @ x) if name == "operator" else H
+        return (
+            linalg.eigsh(given, 3, sigma=50.0 if name == "shifted" else None)[0] * weights
+        ).sum()
+
+    def exact(step):
+        base, change = (
+            to_numpy(A.with_data(d).todense()).astype(complex) for d in (A.data, direction)
+        )
+        B = base + step * change
+        if "svds" in name:
+            return np.linalg.svd(B, compute_uv=False)[:3] @ np.array(weights)
+        spectrum = np.linalg.eigvalsh(B + B.conj().T)
+        return np.sort(best(spectrum, "LA" if name == "shifted" else "LM", 3)) @ np.array(weights)
+
+    slope = pytest.approx(
+        (exact(1e-6) - exact(-1e-6)) / 2e-6, rel=1e-7 if dtype == mx.float64 else 1e-4
+    )
+    assert np.vdot(to_numpy(mx.grad(loss)(A.data)), to_numpy(direction)).real == slope
+    assert mx.jvp(loss, [A.data], [direction])[1][0].item() == slope
+
+
+def test_derivatives_that_are_not_offered_raise():
+    A, one = ms.from_pattern(*grid(4)), mx.array(1.0)
+    with pytest.raises(ValueError, match="eigenvectors have no derivative"):
+        mx.grad(lambda t: linalg.eigsh(A * t, 1)[1][0, 0])(one)
+    with pytest.raises(ValueError, match="eigenvalues have no derivative"):
+        mx.grad(lambda t: mx.real(linalg.eigs(A * t, 1)[0][0]))(one)
+    with pytest.raises(ValueError, match="first derivatives only"):
+        mx.grad(mx.grad(lambda t: linalg.eigsh(A * t, 1)[0][0]))(one)
+    with pytest.raises(ValueError, match="Call it outside"):
+        mx.compile(lambda t: linalg.eigsh(A * t, 1)[0])(one)
+
+
+def test_failure_is_reported_with_what_did_converge(rng):
+    A = ms.diags(mx.concatenate([mx.linspace(0, 1, 500), mx.array([100.0])]))
+    for find in (linalg.eigsh, linalg.eigs, linalg.svds):
+        with pytest.raises(linalg.ConvergenceError, match="2 of 3 values") as caught:
+            find(A, 3, maxiter=1)
+        assert_close(caught.value.values, [100])
+    with pytest.raises(linalg.ConvergenceError, match="Hermitian"):
+        linalg.eigsh(matrix(rng, (15, 15), mx.float32)[0], 2)
+    with pytest.raises(linalg.SingularMatrixError, match="sigma=100"):
+        linalg.eigsh(A, 2, sigma=100)
+    with pytest.raises(ValueError, match="NaN"):
+        linalg.eigsh(A * np.nan, 2)
+    for options in ({"k": 0}, {"k": 501}, {"which": "XX"}, {"v0": mx.zeros(501)}, {"ncv": 2}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            linalg.eigsh(A, **options)
+
+
+@dtypes
+def test_lanczos_tridiagonalizes(rng, dtype):
+    dense = dominant(rng, (10, 10), dtype, "indefinite")
+    for A in (ms.from_pattern(*stored(dense, dtype)), ms.diags([1, 2] * 5, 0, dtype=dtype)):
+        alphas, betas, Q = map(to_numpy, linalg.lanczos(A, 10))
+        T = np.diag(alphas) + np.diag(betas[:-1], 1) + np.diag(betas[:-1], -1)
+        assert_close(Q.conj().T @ Q, np.eye(10), dtype)
+        assert_close(to_numpy(A.todense()) @ Q, Q @ T, dtype)
+        assert betas[-1] == 0
+
+
+def test_lanczos_passes_through_transforms():
+    A = ms.from_pattern(*grid(4))
+
+    def total(scale):
+        return sum(part.sum() for part in linalg.lanczos(A * scale, 4, return_basis=False))
+
+    assert_close(mx.vmap(mx.grad(total))(mx.array([1.0, 3], mx.float64)), [total(1).item()] * 2)
+
+
+def test_inner_products(rng):
+    (A, a), (B, b) = (matrix(rng, (9, 7), mx.complex64) for _ in range(2))
+    assert_close(linalg.vdot(A, B.tocsc()), np.vdot(a, b))
+    assert_close(linalg.dot(A.tocsr(), B), (a * b).sum())
