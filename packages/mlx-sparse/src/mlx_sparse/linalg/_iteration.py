@@ -201,7 +201,7 @@ def iterate(
     budget = settings.default_maxiter if settings.maxiter is None else settings.maxiter
 
     target = mx.maximum(settings.rtol * right_norm, settings.atol)
-    norm = size(r)
+    r, norm = (b, right_norm) if x0 is None else (r, size(r))
     fault = iterations = mx.zeros(norm.shape, mx.int32)
     exhausted = mx.zeros(norm.shape, mx.bool_)
     active = norm > target

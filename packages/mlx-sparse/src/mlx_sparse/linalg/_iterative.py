@@ -204,8 +204,8 @@ class _Problem:
                 mx.zeros((), x.dtype),
                 closed_over,
                 f"[{settings.name}] the operator closes over an array that is being "
-                "differentiated. Pass that array as LinearOperator(shape, matvec, params=...), with "
-                "matvec(params, x).",
+                "differentiated. Pass that array as LinearOperator(shape, matvec, params=...), "
+                "with matvec(params, x).",
             )
         fault = _largest(-found.status)
         status = read(mx.where(fault > 0, -fault, _largest(found.status)))
