@@ -124,6 +124,15 @@ def test_las_from_plain_arrays(tmp_path, rng, name, count):
         assert_equal(cloud.fields[field], values)
 
 
+def test_las_whose_writer_never_counted_its_points(tmp_path):
+    path = tmp_path / "a.las"
+    io.write_points(path, [[1, 2, 3]])
+    data = path.read_bytes()
+    path.write_bytes(data[:247] + bytes(8) + data[255:])
+    with pytest.raises(ValueError, match="counts no points"):
+        io.read_points(path)
+
+
 def test_las_refuses_classes_that_would_wrap(tmp_path):
     with pytest.raises(ValueError, match=r"a\.las: LAS classes"):
         io.write_points(tmp_path / "a.las", [[0, 0, 0]], labels=[256])

@@ -53,13 +53,11 @@ def field_name(name: str) -> str:
 def axis_columns(names: Sequence[str]) -> list[int | None]:
     """Which of these columns are x, y and z."""
     bare = [_DECORATION.sub("", _UNIT.sub("", field_name(name))) for name in names]
-    found: list[int | None] = []
-    for choices in _AXIS_NAMES:
-        name = next((choice for choice in choices if choice in bare), None)
-        if name is not None and bare.count(name) > 1:
+    found = [next((name for name in choices if name in bare), None) for choices in _AXIS_NAMES]
+    for name in found:
+        if name and all(found) and bare.count(name) > 1:
             raise ValueError(f"more than one column is called {name}: {list(names)}.")
-        found.append(None if name is None else bare.index(name))
-    return found
+    return [bare.index(name) if name else None for name in found]
 
 
 def default_names(count: int) -> list[str]:

@@ -42,6 +42,10 @@ def _check_points(file: IO[bytes], size: int, header: Any) -> None:
     if not header.are_points_compressed:
         end = header.start_of_first_evlr if header.number_of_evlrs else size
         require_bytes(count * header.point_format.size, end - start, f"{count} points")
+        if not count and end - start >= header.point_format.size:
+            raise ValueError(
+                "its header counts no points but some follow. Its writer did not finish."
+            )
     elif count:
         files.import_extra("lazrs", "read_points")
         (table,) = _unpack(file, "<q", start)

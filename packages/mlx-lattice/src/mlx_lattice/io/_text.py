@@ -139,6 +139,8 @@ def _quick_table(rows: list[str], delimiter: str | None, decimal: str | None) ->
 
 def _column(name: str, cells: Sequence[str], lines: list[int], mark: str, is_axis: bool) -> Any:
     spelled = [plain_spelling(cell, mark) for cell in cells]
+    if is_axis and not any(cells):
+        raise ValueError(f"its column {name} is empty in every row.")
     if None in spelled:
         numbers = sum(text not in (None, "nan") for text in spelled)
         if not is_axis and spelled.count(None) >= numbers:
@@ -210,9 +212,9 @@ def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -
         names = [name and next(fill) for name in names]
     if not rows:
         return [(name, np.empty(0)) for name in names if name]
-    table = _quick_table(rows, layout.delimiter, decimal)
-    if table is not None and table.shape[1] == len(names):
-        arrays = list(table.T)
+    table = _quick_table([row.rstrip(layout.delimiter) for row in rows], layout.delimiter, decimal)
+    if table is not None and table.shape[1] <= len(names) and not any(names[table.shape[1] :]):
+        arrays, names = list(table.T), names[: table.shape[1]]
     else:
         cells = [_split(row, layout.delimiter) for row in rows]
         arrays = _careful_table(cells, numbers, names, layout, decimal)
