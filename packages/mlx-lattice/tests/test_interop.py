@@ -84,6 +84,13 @@ def test_spconv_in_zyx_order_against_dense_convolution(rng):
     assert_close(actual, dense, mx.float32)
 
 
+def test_torchsparse_at_stride_1_stays_on_its_coordinates(rng):
+    x, kernel = SparseTensor(*scattered(rng, 2)), rng.standard_normal((27, 2, 3))
+    weight = interop.convert_weight(kernel, "torchsparse")
+    y = ops.conv3d(x, weight, **interop.convolution_options("torchsparse", 3, padding=1))
+    assert_close(y.feats, ops.subm_conv3d(x, interop.convert_weight(kernel, "minkowski")).feats)
+
+
 def test_spconv_reads_a_pointwise_weight_as_in_by_out():
     weight = np.arange(6.0).reshape(3, 1, 1, 1, 2)
     assert interop.convert_weight(weight, "spconv").squeeze().tolist() == [[0, 3], [1, 4], [2, 5]]

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import pickle
 from pathlib import Path
@@ -35,6 +36,15 @@ def test_a_tensor_comes_back_bit_for_bit(tmp_path, rng, dtype, rows, active):
         assert copy.active_rows.item() == active
         assert mx.array_equal(copy.feats, feats)
         assert mx.array_equal(copy.coords[:active], x.coords[:active])
+
+
+def test_every_component_is_stored(tmp_path):
+    x = SparseTensor([[1, 0, 1, 2]], [[1.0]], (1, 2, 4), batch_size=3, spatial_shape=(4, 5, 6))
+    io.save(tmp_path / "x", x)
+    before, after = x.export_components(), io.load(tmp_path / "x").export_components()
+    for field in dataclasses.fields(before):
+        np.testing.assert_array_equal(getattr(after, field.name), getattr(before, field.name))
+    assert (after.batch_counts, after.spatial_shape) == ((0, 1, 0), (4, 5, 6))
 
 
 def with_header(change):

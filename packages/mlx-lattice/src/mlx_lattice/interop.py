@@ -118,8 +118,10 @@ def convolution_options(
     _require_library(library, "convolution_options")
     size, step = as_triple(kernel_size, "kernel_size"), as_triple(dilation, "dilation")
     options: dict[str, Any] = {"kernel_size": size, "stride": stride, "dilation": step}
-    if library not in _FINEST_GRID:
-        return options | {"padding": padding} | ({} if transposed else {"convention": "dense"})
+    if library == "torchsparse" and as_triple(stride, "stride") == (1, 1, 1):
+        padding = 0  # it centres the kernel and keeps the input's coordinates
+    elif library not in _FINEST_GRID:
+        return options | {"padding": padding, "convention": "dense"}
     if np.any(padding):
         raise ValueError(f"[convolution_options] {library} has no padding but got {padding}.")
     # They centre odd kernels in both directions; ours are centred only going forward.

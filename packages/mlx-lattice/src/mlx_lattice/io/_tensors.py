@@ -71,15 +71,15 @@ def load(path: FilePath, *, coord_manager: CoordinateManager | None = None) -> S
             metadata = _checked_metadata(data)
             arrays: Any = mx.load(io.BytesIO(data), format="safetensors")
             mx.eval(arrays)
-            feats, counts = arrays["feats"], json.loads(metadata["batch_counts"])
+            feats = arrays["feats"]
             if metadata.get("feats_bits") == "float64":
                 feats = mx.view(feats, mx.float64, stream=mx.cpu)
             parts = SparseTensorComponents(
                 arrays["coords"],
                 feats,
                 arrays["active_rows"],
-                tuple(json.loads(metadata["stride"])),
-                None if counts is None else tuple(counts),
+                json.loads(metadata["stride"]),
+                json.loads(metadata["batch_counts"]),
                 json.loads(metadata.get("spatial_shape", "null")),
             )
             return SparseTensor.from_components(parts, coord_manager=coord_manager)
