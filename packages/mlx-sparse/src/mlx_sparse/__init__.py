@@ -4,7 +4,7 @@ from importlib.metadata import version as _version
 
 from mlx_sparse_kernels import compile, jvp, vjp
 
-from . import linalg, nn, random
+from . import distributed, linalg, nn, random
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
 from ._assemble import block_array, block_diag, bmat, hstack, kron, kronsum, tril, triu, vstack
 from ._construct import asarray, coo_array, csc_array, csr_array, fromdense
@@ -122,6 +122,7 @@ __all__ = [
     "csr_trace",
     "diags",
     "diags_array",
+    "distributed",
     "eye",
     "eye_array",
     "find",

@@ -1,0 +1,193 @@
+"""A matrix of which each rank holds some consecutive rows."""
+
+from typing import Any, Self
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern
+
+from .._array import SparseArray
+from .._core import from_pattern, issparse
+from .._values import as_stored_values
+from ._exchange import Group, all_to_all, group_or_world, numbers_of_all
+
+
+def even_share(count: int, *, group: Group | None = None) -> slice:
+    """This rank's part when `count` rows are split as evenly as they can be."""
+    group = group_or_world(group)
+    return slice(count * group.rank() // group.size(), count * (group.rank() + 1) // group.size())
+
+
+class Layout:
+    """This rank's pattern, and which entries of a vector it trades with whom.
+
+    The pattern's columns are renumbered: first those that the rank owns, then its halo, the ones
+    that it needs from others, in ascending order and thus by owner.
+    """
+
+    def __init__(self, local: Pattern, group: Group) -> None:
+        self.group, rank = group, group.rank()
+        heights, widths = numbers_of_all(local.shape, group).T
+        if (widths != widths[0]).any():
+            raise ValueError(
+                "[from_local_rows] every rank's part must span all columns of the matrix, but "
+                f"their widths are {widths.tolist()}."
+            )
+        self.shape = m, n = int(heights.sum()), int(widths[0])
+        row_starts = np.r_[0, np.cumsum(heights)]
+        starts = row_starts if m == n else n * np.arange(group.size() + 1) // group.size()
+        self.rows = slice(*row_starts[rank : rank + 2].tolist())
+        self.columns = slice(*starts[rank : rank + 2].tolist())
+        first, self.owned = self.columns.start, self.columns.stop - self.columns.start
+
+        col = np.array(local.col, np.int64)
+        is_own = (first <= col) & (col < self.columns.stop)
+        halo = np.unique(col[~is_own])
+        renumbered = np.where(is_own, col - first, self.owned + np.searchsorted(halo, col))
+        indices, shape = renumbered.astype(np.int32), (local.shape[0], self.owned + len(halo))
+        if local.format == "csr":
+            self.pattern = Pattern.csr(indices, local.indptr, shape)
+        else:
+            self.pattern = Pattern.coo(local.row, indices, shape)
+
+        #: needs[t, s] entries of rank s's part of a vector are read by rank t.
+        self.needs = numbers_of_all(np.diff(np.searchsorted(halo, starts)), group)
+        asked = np.array(all_to_all(mx.array(halo), self.needs, group))
+        self.outbox = Pattern.csr(
+            asked - first, np.arange(len(asked) + 1), (len(asked), self.owned)
+        )
+
+    def with_halo(self, x: mx.array) -> mx.array:
+        outgoing = kernels.spmm(self.outbox, None, x)
+        return mx.concatenate([x, all_to_all(outgoing, self.needs.T, self.group)])
+
+    def fold_halo(self, y: mx.array) -> mx.array:
+        """The adjoint of `with_halo`: each owner adds what others computed for its entries."""
+        incoming = all_to_all(y[self.owned :], self.needs, self.group)
+        return y[: self.owned] + kernels.spmm(self.outbox, None, incoming, transpose=True)
+
+
+class _Side(kernels.Structure):
+    """What a DistributedArray holds: a layout, plain or transposed."""
+
+    def __init__(self, layout: Layout, transposed: bool) -> None:
+        super().__init__()
+        self.layout, self.transposed = layout, transposed
+
+
+class DistributedArray(kernels.Container):
+    """This rank's part of a matrix. See `from_local_rows`.
+
+    Products are collective: all ranks must make them in the same order, and take the same
+    derivatives. A gradient is a DistributedArray with this rank's entries.
+    """
+
+    __slots__ = ()
+    advice = "Use its data, or multiply it by this rank's part of a vector."
+
+    @property
+    def data(self) -> mx.array:
+        """This rank's values, in the order of the part that it was built from."""
+        return kernels.unpack(self)[0]
+
+    @property
+    def _side(self) -> _Side:
+        side: _Side = kernels.unpack(self)[1]
+        return side
+
+    @property
+    def group(self) -> Group:
+        return self._side.layout.group
+
+    @property
+    def dtype(self) -> mx.Dtype:
+        return self.data.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the whole matrix."""
+        m, n = self._side.layout.shape
+        return (n, m) if self._side.transposed else (m, n)
+
+    @property
+    def rows(self) -> slice:
+        """The entries of `A @ x` that this rank gets."""
+        return self._side.layout.columns if self._side.transposed else self._side.layout.rows
+
+    @property
+    def columns(self) -> slice:
+        """The entries of `x` that this rank passes. For a square matrix they equal `rows`."""
+        return self.T.rows
+
+    @property
+    def halo_size(self) -> int:
+        """How many entries of a vector this rank needs from others for its rows."""
+        return int(self._side.layout.needs[self.group.rank()].sum())
+
+    @property
+    def T(self) -> Self:
+        """The transpose, at no cost: no entry changes rank."""
+        side = _Side(self._side.layout, not self._side.transposed)
+        return kernels.pack(type(self), self.data, side)
+
+    def with_data(self, values: Any) -> Self:
+        """Other values for this rank's entries. It needs no communication."""
+        data = as_stored_values(values, self._side.layout.pattern.nnz, "with_data")
+        if data.ndim != 1:
+            raise ValueError(f"[distributed] data must be a vector but has shape {data.shape}.")
+        return kernels.pack(type(self), data, self._side)
+
+    def diagonal_block(self) -> SparseArray:
+        """`A[A.rows, A.rows]` of a square matrix, from which to build a preconditioner."""
+        if self.shape[0] != self.shape[1]:
+            raise ValueError(f"[diagonal_block] A must be square but has shape {self.shape}.")
+        layout = self._side.layout
+        block: SparseArray = from_pattern(layout.pattern, self.data)[:, : layout.owned]
+        return block.T if self._side.transposed else block
+
+    def __matmul__(self, other: Any) -> mx.array:
+        x, layout = kernels.as_values(other, "matmul", "the right operand"), self._side.layout
+        columns = self.columns
+        if x.ndim not in (1, 2) or len(x) != columns.stop - columns.start:
+            raise ValueError(
+                f"[matmul] rank {self.group.rank()} must pass x[A.columns], a vector or matrix of "
+                f"{columns.stop - columns.start} rows, but passed shape {x.shape}."
+            )
+        if not mx.issubdtype(x.dtype, mx.inexact):
+            x = x.astype(self.dtype)
+        if self._side.transposed:
+            return layout.fold_halo(kernels.spmm(layout.pattern, self.data, x, transpose=True))
+        return kernels.spmm(layout.pattern, self.data, layout.with_halo(x))
+
+    def __repr__(self) -> str:
+        return (
+            f"DistributedArray(shape={self.shape}, rank={self.group.rank()} of "
+            f"{self.group.size()}, rows={self.rows.start}:{self.rows.stop}, halo={self.halo_size})"
+        )
+
+
+def _require_matrix(matrix: Any, operation: str) -> None:
+    if not issparse(matrix):
+        raise TypeError(f"[{operation}] needs a sparse array but got {type(matrix).__name__}.")
+    if matrix.batch_shape:
+        raise ValueError(f"[{operation}] takes one matrix but batch_shape is {matrix.batch_shape}.")
+
+
+def from_local_rows(local: SparseArray, *, group: Group | None = None) -> DistributedArray:
+    """The matrix whose rows are those of all ranks' parts, in rank order. All ranks must call it.
+
+    Args:
+        local: This rank's rows, any number of them, with the columns of the whole matrix.
+        group: By default that of `mx.distributed.init()`.
+    """
+    _require_matrix(local, "from_local_rows")
+    layout = Layout(local.pattern, group_or_world(group))
+    return kernels.pack(DistributedArray, local.data, _Side(layout, transposed=False))
+
+
+def shard(matrix: SparseArray, *, group: Group | None = None) -> DistributedArray:
+    """Keep an even share of the rows of a matrix that every rank has in full."""
+    _require_matrix(matrix, "shard")
+    return from_local_rows(matrix[even_share(matrix.shape[0], group=group), :], group=group)

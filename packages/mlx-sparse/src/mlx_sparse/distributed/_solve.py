@@ -1,0 +1,55 @@
+"""Conjugate gradients over ranks: the ordinary solver, with inner products summed over them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from ..linalg import LinearOperator
+from ..linalg._iterative import _Problem
+from ..linalg._operator import on_matrices
+from ._array import DistributedArray
+from ._exchange import evaluated
+
+
+def cg(
+    A: DistributedArray,
+    b: Any,
+    *,
+    x0: Any = None,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[mx.array], object] | None = None,
+    return_info: bool = False,
+) -> tuple[mx.array, Any]:
+    """`linalg.cg` for a distributed matrix. All ranks must call it with the same settings.
+
+    `b`, `x0` and the solution are this rank's rows. Tolerances and the status are those of the
+    whole system. `M` acts on this rank's rows alone; build it from `A.diagonal_block()`.
+    """
+    if not isinstance(A, DistributedArray):
+        raise TypeError(f"[cg] A must be a DistributedArray but is {type(A).__name__}.")
+    if A.shape[0] != A.shape[1]:
+        raise ValueError(f"[cg] A must be square but has shape {A.shape}.")
+
+    def product(values: mx.array, x: mx.array) -> mx.array:
+        return A.with_data(values) @ x
+
+    def adjoint(values: tuple[mx.array, ...], y: mx.array) -> mx.array:
+        return on_matrices((A.with_data(mx.conj(values[0])).T).__matmul__, y)
+
+    def inner(a: mx.array, b: mx.array) -> mx.array:
+        return evaluated(mx.distributed.all_sum(kernels.column_inner(a, b), group=A.group))
+
+    own = A.rows.stop - A.rows.start
+    operator = LinearOperator((own, own), product, matmat=product, dtype=A.dtype, params=A.data)
+    problem = _Problem("cg", operator, b, x0, M, rtol, atol, maxiter)
+    # A is its own adjoint, but a change in one entry is not, and second derivatives see that.
+    problem.A = replace(problem.A, backward=adjoint)
+    problem.settings = replace(problem.settings, inner=inner, default_maxiter=10 * A.shape[0])
+    return problem.solve(callback, return_info)
