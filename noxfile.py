@@ -91,7 +91,7 @@ def integration(session: nox.Session) -> None:
             "mlx-sparse-kernels/tests/test_factor.py",
             "mlx-sparse/tests/test_direct_solves.py",
         ]
-        session.run("pytest", "-q", "-k", "suitesparse", *(f"packages/{path}" for path in solvers))
+        session.run(*PYTEST, "-k", "suitesparse", *(f"packages/{path}" for path in solvers))
 
 
 @nox.session

@@ -136,3 +136,10 @@ def test_eigenvalues_and_singular_values_match_scipy(data_folder):
     matrix, A = load(data_folder, "illc1033")
     expected = np.linalg.svd(matrix.toarray(), compute_uv=False)[:5]
     np.testing.assert_allclose(linalg.svds(A, 5)[1], expected, rtol=1e-12)
+
+
+def test_scipy_matrices_serve_as_operators_and_preconditioners():
+    matrix = sp.diags_array([1.0, 2.0, 4.0])
+    x, info = linalg.cg(matrix, [1, 1, 1], M=reference.inv(matrix.tocsc()), return_info=True)
+    np.testing.assert_allclose(x, [1, 0.5, 0.25], rtol=1e-6)
+    assert info.iterations == 1

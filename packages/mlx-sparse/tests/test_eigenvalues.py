@@ -7,6 +7,9 @@ from twins import assert_close, name_of, random_array, to_numpy
 import mlx_sparse as ms
 from mlx_sparse import linalg
 
+# Thousands of small products.
+pytestmark = pytest.mark.large
+
 dtypes = pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
 SCORES = {
     "LM": lambda v: -abs(v),

@@ -8,6 +8,9 @@ import mlx_sparse as ms
 from mlx_sparse import linalg
 from mlx_sparse.linalg import preconditioners as pc
 
+# Thousands of small products.
+pytestmark = pytest.mark.large
+
 # The kind of matrix that each solver is tried on.
 KINDS = {
     "cg": "definite",
@@ -81,15 +84,18 @@ def test_derivatives_match_the_dense_solve(rng, name, dtype, stack):
     check_derivatives(rng, name, dtype, stack)
 
 
-@pytest.mark.parametrize("stack", [s for s in STACKS if len(s) > 1], ids=name_of)
+# Each new compiled graph runs a C++ compiler many times, so mapped ones are left out.
+@pytest.mark.parametrize(
+    "stack", [s for s in STACKS if len(s) > 1 and s[:2] != ("compile", "vmap")], ids=name_of
+)
 def test_transforms_nest_with_a_preconditioner_made_inside(rng, stack):
     check_derivatives(rng, "cg", mx.float64, stack, M=pc.ichol0)
 
 
 @pytest.mark.parametrize("make", PRECONDITIONERS[1:], ids=lambda make: make.__name__)
 def test_the_backward_pass_uses_the_adjoint_of_each_preconditioner(rng, make):
-    name = "minres" if make in (pc.ichol0, pc.chebyshev) else "gmres"
-    check_derivatives(rng, "cg" if name == "minres" else name, mx.complex64, ("grad",), M=make)
+    name = "cg" if make in (pc.ichol0, pc.chebyshev) else "gmres"
+    check_derivatives(rng, name, mx.complex64, ("grad",), M=make)
 
 
 @pytest.mark.parametrize("shape", [(7, 4), (4, 7)])
@@ -271,6 +277,22 @@ def test_an_operator_is_differentiable_in_params_and_never_in_what_it_closes_ove
         mx.jvp(closed, [shift, b], [shift, b])
 
 
+@pytest.mark.parametrize("stack", [("vmap", "grad"), ("grad", "vmap"), ("jvp", "jvp")], ids=name_of)
+def test_an_operator_passes_through_nested_transforms(rng, stack):
+    A, _ = system(rng, "gmres", shape=(4, 4))
+    b, shift = mx.ones(4, mx.float64), as_mlx(rng.random(4), mx.float64)
+
+    def solve(*function, **params):
+        operator = linalg.LinearOperator((4, 4), *function, **params)
+        return linalg.gmres(operator, b, rtol=1e-14, maxiter=8)[0]
+
+    ours = transformed(lambda s: solve(lambda s, x: A @ x + s * x, params=s), stack)
+    direct = transformed(lambda s: linalg.spsolve(A + ms.diags(s), b), stack)
+    assert_near(ours(shift), direct(shift), 1e-12)
+    with pytest.raises(ValueError, match="params"):
+        transformed(lambda s: solve(lambda x: A @ x + s * x), stack)(shift)
+
+
 def test_a_derivative_that_does_not_converge_raises():
     A = ms.from_pattern(*grid(12))
     with pytest.raises(linalg.ConvergenceError, match="derivative"):
@@ -291,6 +313,16 @@ def test_memory_under_grad_does_not_grow_with_the_iterations(name):
     mx.jvp(loss, [b], [0 * b])
     assert len(used) == 60
     assert max(used[40:]) - max(used[:20]) < 10 * b.nbytes
+
+
+def test_memory_of_a_traced_solve_does_not_grow_with_the_iterations():
+    A, b = ms.diags([-1, 2, -1], [-1, 0, 1], shape=(5000, 5000)), mx.ones((4, 5000))
+    peaks = []
+    for maxiter in (50, 200):
+        mx.reset_peak_memory()
+        mx.eval(mx.vmap(lambda b, maxiter=maxiter: linalg.cg(A, b, maxiter=maxiter)[0])(b))
+        peaks.append(mx.get_peak_memory())
+    assert peaks[1] - peaks[0] < 40 * b.nbytes
 
 
 def test_operators_transpose_and_convert(rng):

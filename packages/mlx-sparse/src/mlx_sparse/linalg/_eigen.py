@@ -180,10 +180,12 @@ class _Search:
         matrix = self.operator._matrix
         if matrix is None:
             raise TypeError(f"[{self.name}] sigma needs a sparse array to factor, not an operator.")
-        if self.name == "eigs" and isinstance(sigma, Complex) and sigma.imag:
+        if self.name != "eigs" or not isinstance(sigma, Complex):
+            sigma = as_number(sigma, self.name, "sigma")
+        elif sigma.imag:
             dtype, self.precision = mx.complex64, epsilon(mx.complex64)
         else:
-            sigma = as_number(sigma.real if self.name == "eigs" else sigma, self.name, "sigma")
+            sigma = as_number(sigma.real, self.name, "sigma")
         identity = eye(n, dtype=dtype)
         shift = identity.with_data(_to_mlx(np.full(n, sigma), dtype))
         shifted = matrix.with_data(mx.stop_gradient(matrix.data)).astype(dtype) - shift

@@ -93,7 +93,7 @@ class Run:
         self._divided_by_zero = self._not_positive = mx.zeros_like(active)
         self._zero, self._one = mx.zeros_like(aim), mx.ones_like(aim)
         self.steps = 0
-        self._aim, self._budget, self._traced, self._observe = aim, budget, traced, observe
+        self._aim, self._budget, self.traced, self._observe = aim, budget, traced, observe
 
     def real_inner(self, a: mx.array, b: mx.array) -> mx.array:
         return mx.real(self.inner(a, b))
@@ -150,7 +150,7 @@ class Run:
         self._estimate = mx.where(self.active, estimate, self._estimate)
         self.active = every(self.active, estimate > self._aim)
         going = self.steps < self._budget
-        if not self._traced:
+        if not self.traced:
             anything = mx.any(self.active)
             notes = (self._estimate, self._divided_by_zero, self._not_positive, self.iterations)
             kernels.detach(anything, self.active, *notes, *state)

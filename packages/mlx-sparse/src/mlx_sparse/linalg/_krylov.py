@@ -12,6 +12,9 @@ from ._operator import Map
 
 
 def _proceed(run: Run, x: mx.array, estimate: mx.array, *state: mx.array) -> bool:
+    if run.traced and x.shape[-2] > 0:
+        # No step needs x, so MLX would put off its updates and keep every direction until the end.
+        estimate = estimate + 0 * mx.abs(x[..., :1, :])
     return run.proceed(lambda: x, estimate, x, *state)
 
 

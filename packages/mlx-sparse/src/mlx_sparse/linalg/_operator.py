@@ -11,7 +11,8 @@ import mlx_sparse_kernels as kernels
 
 from .._array import SparseArray
 from .._core import issparse
-from .._interop import from_scipy
+from .._interop import from_scipy, is_scipy
+from .._values import as_dtype
 from ._arguments import as_columns, as_count
 
 Arrays = tuple[mx.array, ...]
@@ -105,7 +106,7 @@ class LinearOperator:
         matvec: Callable[..., Any] | None = None,
         *,
         matvec_fn: Callable[..., Any] | None = None,
-        dtype: mx.Dtype | None = None,
+        dtype: Any = None,
         matmat: Callable[..., Any] | None = None,
         matmat_fn: Callable[..., Any] | None = None,
         rmatvec: Callable[..., Any] | None = None,
@@ -121,9 +122,7 @@ class LinearOperator:
         self.rmatvec_fn = _either("rmatvec", rmatvec, rmatvec_fn)
         if self.matvec_fn is None:
             raise TypeError("[LinearOperator] needs matvec.")
-        if dtype is not None and not isinstance(dtype, mx.Dtype):
-            raise TypeError(f"[LinearOperator] dtype must be an mx.Dtype but is {dtype!r}.")
-        self.dtype = dtype
+        self.dtype = None if dtype is None else as_dtype(dtype, "LinearOperator")
         self.params = params
         # Set if this stands for a sparse array, which the solvers then use directly.
         self._matrix: SparseArray | None = None
@@ -197,7 +196,7 @@ def aslinearoperator(A: Any) -> LinearOperator:
     """An operator from a sparse array, a SciPy sparse matrix or (shape, matvec[, matmat])."""
     if isinstance(A, LinearOperator):
         return A
-    if type(A).__module__.startswith("scipy.sparse") and hasattr(A, "tocsr"):
+    if is_scipy(A):
         A = from_scipy(A)
     if issparse(A):
         operator = LinearOperator(

@@ -11,6 +11,7 @@ import mlx_sparse_kernels as kernels
 from .._array import SparseArray
 from .._assemble import tril, triu
 from .._core import issparse, require_sparse
+from .._interop import is_scipy
 from ._arguments import (
     as_columns,
     as_count,
@@ -22,7 +23,14 @@ from ._arguments import (
     working_type,
 )
 from ._direct import FactorizedSolve, factorized, solve_columns
-from ._operator import Arrays, LinearOperator, Map, aslinearoperator, operator_map, sparse_map
+from ._operator import (
+    Arrays,
+    LinearOperator,
+    Map,
+    aslinearoperator,
+    operator_map,
+    sparse_map,
+)
 
 __all__ = [
     "CallablePreconditioner",
@@ -429,7 +437,7 @@ def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> P
         result = from_factorized(M)
     elif not assume_inverse and M is not None:
         result = exact(require_sparse(M, "aspreconditioner"))
-    elif issparse(M) or isinstance(M, LinearOperator):
+    elif issparse(M) or is_scipy(M) or isinstance(M, LinearOperator):
         operator = aslinearoperator(M)
         result = _wrap(operator, operator.matvec)
     else:
