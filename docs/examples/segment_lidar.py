@@ -264,19 +264,19 @@ def save_picture(
     from matplotlib import colormaps, colors, figure, patches
 
     natural = ["#c8a165", "#2e8b57", "#b22222"]
-    many = colormaps["turbo"](np.linspace(0.05, 0.95, len(classes)))
+    many = colormaps["tab20" if len(classes) <= 20 else "turbo"](np.linspace(0, 1, len(classes)))
     palette = ["#bbbbbb", *(natural if list(classes) == list(LAS_CLASSES) else many)]
     style = {"cmap": colors.ListedColormap(palette), "vmin": -1.5, "vmax": len(classes) - 0.5}
     cells = ops.sparse_quantize(scan.points - scan.points.min(axis=0), voxel)
     x = ops.voxelize_with_quantization(cells, scan.feats)
     one_point_each = np.unique(np.array(cells.inverse_rows), return_index=True)[1]
-    picture = figure.Figure((11, 6), layout="constrained")
+    picture = figure.Figure((12, 5.8), layout="constrained")
     panels = {"Truth": scan.labels, "Prediction": predicted}
     for ax, (title, labels) in zip(picture.subplots(1, 2), panels.items(), strict=True):
         ml.plot(x, labels[one_point_each], view="xy", ax=ax, colorbar=False, **style)
         ax.set(title=title, xlabel=f"x / {voxel:g}", ylabel=f"y / {voxel:g}")
     keys = [patches.Patch(color=colour) for colour in palette]
-    picture.legend(keys, ["not scored", *classes], loc="outside lower center", ncols=10)
+    picture.legend(keys, ["not scored", *classes], loc="outside right center")
     picture.suptitle(scan.name)
     with files.replacing(path) as file:
         picture.savefig(file, format="png", dpi=110)
@@ -378,7 +378,9 @@ def run(args: argparse.Namespace) -> None:
     mx.random.seed(args.seed)  # the same start on every rank
     model = Segmenter(training[0].feats.shape[1], len(classes), args.widths, args.voxel)
     settings = {name: getattr(args, name) for name in SETTINGS}
-    train(model, training, json.dumps([settings, classes, fields]), args)
+    train(
+        model, training, json.dumps([settings, classes, fields, [s.name for s in training]]), args
+    )
     if world.rank() == 0:
         report(model, held_out, classes, args)
         print(f"Took {time.perf_counter() - started:.0f} s")
