@@ -10,10 +10,10 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from problems import FORMATS, make_entries, random_entries
-from twins import assert_close, exact_array, to_numpy
+from twins import assert_close, exact_array, name_of, to_numpy
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Relation
+from mlx_sparse_kernels import Relation, _columns
 from mlx_sparse_kernels._samples import OPERATIONS
 
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -90,6 +90,24 @@ def test_either_device_searches_the_table_of_the_other(built_on, searched_on, rn
     np.testing.assert_array_equal(distinct[np.array(table.inverse)], coords)
     np.testing.assert_array_equal(table.lookup(coords, stream=searched_on), table.inverse)
     assert mx.all(table.lookup(coords + np.array([0, 0, 1, 0]), stream=searched_on) == -1)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.complex64], ids=name_of)
+def test_the_column_operations_as_a_gpu_does_them(dtype, rng, monkeypatch):
+    # The suite's default device is the CPU, which has primitives of its own for these.
+    x, y = (exact_array(rng, (2, 9, 3), dtype) for _ in range(2))
+    alpha, beta = (exact_array(rng, (2, 1, 3), dtype) for _ in range(2))
+    beta[..., 0] = 0
+
+    def results():
+        poisoned = mx.where(beta == 0, mx.nan, y)
+        return kernels.column_inner(x, y), kernels.column_combine(alpha, x, beta, poisoned)
+
+    expected = results()
+    monkeypatch.setattr(_columns, "_on_cpu", lambda stream: False)
+    for actual, wanted in zip(results(), expected, strict=True):
+        assert actual.dtype == wanted.dtype
+        assert_close(actual, wanted)
 
 
 def test_the_report_checks_every_operation():
