@@ -104,7 +104,7 @@ def metal(session: nox.Session) -> None:
     install(session, PACKAGES[-1], "test")
     session.run("pytest", "-q", SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *(f"packages/{p}/tests" for p in PACKAGES)]
-    session.run("pytest", "-q", "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
+    session.run(*PYTEST, "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
 
 
 @nox.session(default=False)

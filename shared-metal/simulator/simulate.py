@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
+from typing import Any
 
 import mlx.core as mx
 import pytest
@@ -13,8 +14,9 @@ from checker import HERE
 from mlx_sparse_kernels import _ext, get_instruction_set
 from mlx_sparse_kernels._samples import OPERATIONS
 
-# The launches of each instance that the first-use checks made.
-_CHECKED = pytest.StashKey[dict[str, int]]()
+# The launches of each instance that the first-use checks made, and those that tests made.
+_checked: Counter[str] = Counter()
+_tested: Counter[str] = Counter()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,7 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--most-cases", type=int, default=64, help="of each parametrized test")
 
 
-def pytest_sessionstart(session: pytest.Session) -> None:
+# First, so that xdist's workers find everything compiled.
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart() -> None:
     """Compile and check every instance, so that no test can pass by falling back to the CPU."""
     simulator.install()
     failed = [
@@ -35,7 +39,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     ]
     if faults := simulator.take_faults() + failed:
         pytest.exit("first-use checks failed:\n" + "\n".join(faults), pytest.ExitCode.TESTS_FAILED)
-    session.config.stash[_CHECKED] = simulator.launches()
+    _checked.update(simulator.launches())
 
 
 def _suits_the_simulator(item: pytest.Item) -> bool:
@@ -69,35 +73,38 @@ def _no_simulated_faults() -> Iterator[None]:
         pytest.fail("\n".join(sorted(set(faults))))
 
 
-def _launches_by_kernel(checked: dict[str, int]) -> dict[str, int]:
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    _tested.update(getattr(node, "workeroutput", {}).get("launches", {}))
+
+
+def _launches_by_kernel() -> dict[str, int]:
     kernels = sorted((path.stem for path in HERE.parent.glob("*.metal")), key=len, reverse=True)
-    counts = Counter(dict.fromkeys(sorted(kernels), 0))
-    for instance, count in simulator.launches().items():
-        kernel = re.match(f"custom_kernel_sparse_({'|'.join(kernels)})", instance)[1]
-        counts[kernel] += count - checked.get(instance, 0)
+    counts = dict.fromkeys(sorted(kernels), 0)
+    for instance, count in _tested.items():
+        counts[re.match(f"custom_kernel_sparse_({'|'.join(kernels)})", instance)[1]] += count
     return counts
 
 
 def _gaps(config: pytest.Config) -> list[str]:
-    checked = config.stash[_CHECKED]
-    gaps = [f"no first-use check covers {name}" for name in simulator.launches().keys() - checked]
+    gaps = [f"no first-use check covers {name}" for name in _tested.keys() - _checked]
     if config.getoption("--every-kernel"):
-        counts = _launches_by_kernel(checked)
-        gaps += [f"no test launched {kernel}" for kernel, count in counts.items() if count == 0]
+        gaps += [f"no test launched {name}" for name, n in _launches_by_kernel().items() if n == 0]
     return gaps
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    if _gaps(session.config):
+    _tested.update(Counter(simulator.launches()) - _checked)
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["launches"] = dict(_tested)
+    elif _gaps(session.config):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
-    checked = config.stash[_CHECKED]
-    terminalreporter.section(f"simulated launches, with {len(checked)} instances checked")
-    counts = _launches_by_kernel(checked)
-    terminalreporter.line(", ".join(f"{kernel} {count}" for kernel, count in counts.items()))
+    terminalreporter.section(f"simulated launches, with {len(_checked)} instances checked")
+    terminalreporter.line(", ".join(f"{name} {n}" for name, n in _launches_by_kernel().items()))
     for gap in _gaps(config):
         terminalreporter.line(gap, red=True)

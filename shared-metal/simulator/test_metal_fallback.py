@@ -100,3 +100,16 @@ def test_the_report_names_a_broken_kernel(run_with):
     assert len(rows) > 5
     assert all(row.count("ok") == 2 for row in rows.values())
     assert "sddmm on the GPU in float32" in done.stdout
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_run_fails_if_a_kernel_is_never_launched(workers, run_python):
+    test = "packages/mlx-sparse-kernels/tests/test_products.py::test_vector_operand"
+    arguments = ["-p", "simulate", "--every-kernel", "-n", workers, str(HERE.parents[1] / test)]
+    done = run_python(
+        f"import pytest; raise SystemExit(pytest.main({arguments}))", PYTHONPATH=str(HERE)
+    )
+    assert done.returncode == 1
+    assert "1 passed" in done.stdout
+    assert "no test launched sddmm" in done.stdout
+    assert "no test launched spmm" not in done.stdout
