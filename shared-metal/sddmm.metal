@@ -13,8 +13,8 @@ for (int turn = 0; turn < team; ++turn) {
   const int j = LANE_READ(column, lane - place + turn);
   Sum sum = 0.0f;
   if (i >= 0) {
-    const auto left = a + long(i) * width;
-    const auto right = b + long(j) * width;
+    const auto left = a + long(i) * a_step;
+    const auto right = b + long(j) * b_step;
     for (uint c = uint(place); c < uint(width); c += uint(team)) {
       sum += sparse::times(sparse::read(left, c), sparse::read(right, c));
     }

@@ -17,7 +17,7 @@ if (inside) {
   const uint end = uint(indptr[row + 1]);
   for (uint p = uint(indptr[row]) + uint(part); p < end; p += 1u << along_bits) {
     const int source = indices[p];
-    Term term = sparse::read(x, long(source) * width + channel);
+    Term term = sparse::read(x, long(source) * x_step + channel);
     if (has_values != 0) {
       term = sparse::times(sparse::read(values, sparse::position(order, has_order, p)), term);
     }

@@ -42,7 +42,7 @@ for (int c = 0; c < COLUMNS; ++c) {
 for (int side = 0; side < 2; ++side) {
   const uint stop = uint(side == 0 ? skip : end);
   for (uint p = uint((side == 0 ? begin : resume) + part); p < stop; p += 1u << along_bits) {
-    const auto from = x + long(indices[p]) * width;
+    const auto from = x + long(indices[p]) * x_step;
     if (has_values != 0) {
       const Sum value = sparse::read(values, sparse::position(order, has_order, p));
       UNROLLED

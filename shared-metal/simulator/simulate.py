@@ -31,6 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_sessionstart() -> None:
     """Compile and check every instance, so that no test can pass by falling back to the CPU."""
     simulator.install()
+    # mx.compile still traces, but runs no C++ compiler for MLX's own elementwise operations.
+    _ext.disable_fusion()
     failed = [
         f"{name} in {dtype}"
         for name, operation in OPERATIONS.items()

@@ -11,6 +11,7 @@
 #include "cpu/thread_pool.h"
 #include "metal/placement.h"
 #include "mlx/backend/metal/metal.h"
+#include "mlx/compile.h"
 #include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/structure.h"
@@ -109,6 +110,7 @@ void bind_gpu(nb::module_& m) {
         nb::module_::import_("mlx_sparse_kernels._gpu").attr("verify")(operation, dtype));
   });
   m.def("passes_check", &metal::passes_check);
+  m.def("disable_fusion", [] { mx::set_compile_mode(mx::CompileMode::no_fuse); });
   m.def("prefer_gpu", &metal::prefer_gpu);
   m.def("set_simulator", [](uintptr_t address) {
     metal::set_simulator(reinterpret_cast<const metal::Simulator*>(address));

@@ -92,6 +92,17 @@ Call& Call::operand(const char* name, const Optional& a, mx::Dtype dtype, int co
   return *this;
 }
 
+Call& Call::matrix(const char* name, const array& a) {
+  const bool repeats = a.size() > 0 && a.shape(-2) > 1 && a.strides()[a.ndim() - 2] == 0;
+  sizes_.emplace_back(std::string(name) + "_step", repeats ? 0 : a.shape(-1));
+  if (!repeats) return operand(name, a, 2);
+  mx::Shape shape = a.shape();
+  shape[a.ndim() - 2] = 1;
+  array one_row = unallocated(std::move(shape), a.dtype());
+  one_row.copy_shared_buffer(a, a.strides(), {false, false, false}, a.data_size());
+  return operand(name, one_row, 2);
+}
+
 Call& Call::size(const char* name, int64_t value) {
   if (value > INT32_MAX) {
     fail<std::overflow_error>(kernel_, name, " is ", value, ", which is too large for the GPU.");

@@ -29,6 +29,9 @@ class Call {
   // An input whose leading axes broadcast to the batch.
   Call& operand(const char* name, const array&, int core_rank);
   Call& operand(const char* name, const Optional&, mx::Dtype, int core_rank);
+  // A matrix operand whose rows are <name>_step apart. That is zero for one row repeated, which is
+  // never copied out: it may stand for far more memory than there is.
+  Call& matrix(const char* name, const array&);
   Call& size(const char* name, int64_t value);
   // Each value is compiled on its own.
   Call& constant(const char* name, mx::fast::TemplateArg value);

@@ -121,7 +121,7 @@ void spmm(const Job& job) {
     const int along_bits = bits_for(length / 2, kLaneBits - across_bits);
     Call call = call_on_rows("spmm", job);
     call.constant("COLUMNS", columns)
-        .operand("x", job.operands[0], 2)
+        .matrix("x", job.operands[0])
         .operand("values", job.optional(1), dtype, 1)
         .input("partials", partials, wide(dtype))
         .size("width", width)
@@ -145,8 +145,8 @@ void sddmm(const Job& job) {
   const int width = job.operands[0].shape(-1);
   call_on_entries("sddmm", job)
       .input("inner", job.inner)
-      .operand("a", job.operands[job.sparsity.transposed], 2)
-      .operand("b", job.operands[!job.sparsity.transposed], 2)
+      .matrix("a", job.operands[job.sparsity.transposed])
+      .matrix("b", job.operands[!job.sparsity.transposed])
       .size("width", width)
       .size("across_bits", bits_for(width / 8, kLaneBits))
       .output("out", job.out)
@@ -158,7 +158,7 @@ void segment_argmax(const Job& job, bool give_columns) {
   // Global pooling has few rows, and long ones, so those take threads away from the channels.
   const int along_bits = bits_for(mean_length(job.sparsity) / 16, kLaneBits);
   Call call = call_on_rows("segment_argmax", job);
-  call.operand("x", job.operands[0], 2)
+  call.matrix("x", job.operands[0])
       .operand("values", job.optional(1), job.operands[0].dtype(), 1)
       .size("width", width)
       .size("along_bits", along_bits)

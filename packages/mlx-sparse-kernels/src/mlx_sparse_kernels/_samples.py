@@ -70,6 +70,9 @@ def _spmm(g: Graph, width: int) -> Problem:
 
 def _sddmm(g: Graph, width: int) -> Problem:
     (left, a), (right, b) = g.operand(g.size, width), g.operand(g.size, width)
+    if width == 1:
+        # One row repeated, which reaches the GPU by a path of its own.
+        right, b = mx.broadcast_to(right[3], right.shape, stream=mx.cpu), b[[3] * g.size]
     return Problem(
         lambda stream: [_ext.sddmm(g.pattern, left, right, stream)],
         lambda: [(a[g.row] * b[g.col]).sum(1)],
