@@ -215,3 +215,21 @@ def test_a_cotangent_may_have_an_equal_pattern():
     assert ms.vjp(lambda a: a[:2, :], [a], [a[:2, :]])[1][0].data.tolist() == [1, 1, 0]
     with pytest.raises(TypeError, match="list"):
         ms.vjp(lambda a: a @ X[:3], [a], X[:3])
+
+
+@pytest.mark.large
+def test_second_derivative_of_cg_along_parameters_that_break_symmetry():
+    with mx.stream(mx.cpu):
+        matrix = mx.array(np.array([[3.0, 1.0], [1.0, 2.0]]), mx.float64)
+        b = mx.array(np.array([1.0, -2.0]), mx.float64)
+        direction = mx.array(np.array([[0.0, 1.0], [0.0, 0.0]]), mx.float64)
+
+        def total(m):
+            operator = ms.linalg.LinearOperator((2, 2), lambda p, x: p @ x, params=m, dtype=m.dtype)
+            return ms.linalg.cg(operator, b, rtol=1e-14)[0].sum()
+
+        (curvature,) = mx.jvp(mx.grad(total), [matrix], [direction])[1]
+    inverse, b, direction = np.linalg.inv(np.array(matrix)), np.array(b), np.array(direction)
+    x, y = inverse @ b, inverse.T @ np.ones(2)
+    d_x, d_y = -inverse @ direction @ x, -inverse.T @ direction.T @ y
+    assert_close(curvature, -np.outer(d_y, x) - np.outer(y, d_x))

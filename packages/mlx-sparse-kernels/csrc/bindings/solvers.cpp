@@ -6,31 +6,12 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <unordered_set>
-
 #include "mlx/transforms.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace sparse {
-
-namespace {
-
-// An inner transform clears the marks that keep an outer one's graph through an evaluation.
-void evaluate_keeping_graph(const Arrays& arrays) {
-  std::unordered_set<std::uintptr_t> seen;
-  for (Arrays pending = in_transform() ? arrays : Arrays{}; !pending.empty();) {
-    array node = pending.back();
-    pending.pop_back();
-    if (!node.has_primitive() || !seen.insert(node.id()).second) continue;
-    for (array output : node.outputs()) output.set_tracer(true);
-    pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
-  }
-  mx::eval(arrays);
-}
-
-}  // namespace
 
 void bind_solvers(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();

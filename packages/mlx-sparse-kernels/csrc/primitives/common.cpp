@@ -81,8 +81,20 @@ bool in_transform() {
   return probe.is_tracer();
 }
 
-void settle(const Arrays& arrays) {
+void evaluate_keeping_graph(const Arrays& arrays) {
+  std::unordered_set<std::uintptr_t> seen;
+  for (Arrays pending = in_transform() ? arrays : Arrays{}; !pending.empty();) {
+    array node = pending.back();
+    pending.pop_back();
+    if (!node.has_primitive() || !seen.insert(node.id()).second) continue;
+    for (array output : node.outputs()) output.set_tracer(true);
+    pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
+  }
   mx::eval(arrays);
+}
+
+void settle(const Arrays& arrays) {
+  evaluate_keeping_graph(arrays);
   for (array settled : arrays) {
     for (array output : settled.outputs()) output.set_tracer(false);
     if (settled.has_primitive()) settled.detach();

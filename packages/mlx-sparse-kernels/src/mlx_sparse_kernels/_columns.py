@@ -65,7 +65,6 @@ def detach(*arrays: mx.array) -> None:
     a detached array, so pass only arrays that you made for the purpose.
     """
     if not _ext.is_traced(arrays):
-        _ext.evaluate(arrays)
         _ext.settle(arrays)
 
 

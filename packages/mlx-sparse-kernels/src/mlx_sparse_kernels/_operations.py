@@ -115,6 +115,8 @@ def _pick(source: mx.array, rows: mx.array, stream: StreamOrDevice) -> mx.array:
     if source.shape[-2] == 0 or rows.size == 0:
         nothing = mx.sum(source[..., :0, :], axis=-2, keepdims=True, stream=stream)
         return mx.broadcast_to(nothing, rows.shape, stream=stream)
+    if source.dtype.size == 8:
+        stream = mx.cpu  # the gradient scatters, which the GPU cannot do for these types
     # The gradient adds up in the gathered type, and sums of halves stall.
     wide = source.astype(mx.result_type(source.dtype, mx.float32), stream=stream)
     picked = mx.take_along_axis(wide, mx.maximum(rows, 0, stream=stream), axis=-2, stream=stream)

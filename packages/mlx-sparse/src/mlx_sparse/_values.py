@@ -124,5 +124,5 @@ def widen(values: mx.array) -> mx.array:
 def to_numpy(values: mx.array) -> np.ndarray[Any, Any]:
     """A copy. bfloat16, which NumPy lacks, becomes float32."""
     values = values.astype(mx.float32) if values.dtype == mx.bfloat16 else values
-    mx.eval(values)
+    kernels.evaluate(values)
     return np.array(values)

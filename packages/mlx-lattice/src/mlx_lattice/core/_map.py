@@ -99,6 +99,16 @@ class CoordinateMap(kernels.Structure):
             return kernels.channel_affine(feats, active_rows=self.active_rows)
         return mx.where(self.is_active[:, None], feats, mx.zeros((), feats.dtype))
 
+    def padded_for_function(self, feats: mx.array) -> mx.array:
+        """The features with a constant copy of the first row in each padding row.
+
+        A user's function may be singular at zero, and 0 * NaN there would reach its parameters.
+        """
+        if self.padding_from is None:
+            return mx.array(feats)  # a handle of its own, in case the function works in place
+        first = mx.where(self.active_rows > 0, feats[..., :1, :], mx.ones((), feats.dtype))
+        return mx.where(self.is_active[:, None], feats, mx.stop_gradient(first))
+
     def remember(self, coords: mx.array, active_rows: mx.array | None) -> None:
         """Let a rebuild from these arrays find this map, with its manager or with none."""
         self._sources += [FrozenArray(a) for a in (coords, active_rows) if a is not None]
@@ -154,8 +164,12 @@ class CoordinateMap(kernels.Structure):
         """The same active rows, which must fit."""
         if capacity == self.capacity:
             return self
-        coords = take_indices(self.table.coords, mx.arange(capacity))
-        return self._child(coords, self.active_rows, self.stride, keep_capacity=True)
+
+        def build() -> CoordinateMap:
+            coords = take_indices(self.table.coords, mx.arange(capacity))
+            return self._child(coords, self.active_rows, self.stride, keep_capacity=True)
+
+        return self.derived(("capacity", capacity), build)
 
     def subset(self, rows: mx.array, count: mx.array) -> "CoordinateMap":
         """The first `count` of those distinct rows."""

@@ -49,3 +49,6 @@ class SparseQuantization:
     counts: mx.array
     # Keeps the hashed coordinates alive, so that tensors built on them share one key.
     _map: CoordinateMap | None = field(default=None, repr=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SparseQuantization, (self.coords, self.active_rows, self.inverse_rows, self.counts)

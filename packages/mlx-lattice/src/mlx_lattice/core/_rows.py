@@ -55,6 +55,12 @@ def leading_mask(size: int, active_rows: Any, operation: str) -> mx.array:
     return mx.arange(size) < active.reshape(1)
 
 
+def on_host(array: mx.array) -> np.ndarray[Any, Any]:
+    """Reads what may depend on features, without cutting an outer derivative's graph."""
+    kernels.evaluate(array)
+    return np.asarray(array)
+
+
 def compact(mask: mx.array, most: int | None = None) -> tuple[mx.array, mx.array]:
     """The positions where the mask is true, and their number as an array (1,).
 
@@ -62,7 +68,7 @@ def compact(mask: mx.array, most: int | None = None) -> tuple[mx.array, mx.array
     """
     mask = mx.stop_gradient(mask)
     if not kernels.is_traced(mask):
-        found = np.flatnonzero(np.asarray(mask)).astype(np.int32)
+        found = np.flatnonzero(on_host(mask)).astype(np.int32)
         return mx.array(found), mx.array([found.size], mx.int32)
     rows = mx.sort(mx.where(mask, mx.arange(mask.size), mask.size))[:most]
     return mx.where(rows < mask.size, rows, -1), mask.sum(keepdims=True).astype(mx.int32)

@@ -39,9 +39,10 @@ class Support(kernels.Structure):
 
     def decompose(self) -> kernels.Parts:
         # Not the batch counts, which would differ for every cloud and so cost a trace each.
+        # Their number goes along even if it was not declared, as it cannot be counted inside.
         arrays = self.map.table.coords, self.map.active_rows
         return kernels.Parts(
-            _rebuild, arrays, (self.map.stride, self.batch_size, self.spatial_shape)
+            _rebuild, arrays, (self.map.stride, self.known_batches, self.spatial_shape)
         )
 
     def moved_to(self, map: CoordinateMap, spatial_shape: Triple | None = None) -> "Support":

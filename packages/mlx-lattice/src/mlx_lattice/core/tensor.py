@@ -364,4 +364,5 @@ def features_of(x: SparseTensor) -> mx.array:
 
 def on_support(support: Support, feats: mx.array) -> SparseTensor:
     """The result of an operation. It is NaN if traced coordinates turn out to be invalid."""
-    return kernels.pack(SparseTensor, support.guard(feats), support)
+    # A handle of its own, so that `+=` on the result never edits an operand.
+    return kernels.pack(SparseTensor, mx.array(support.guard(feats)), support)

@@ -16,7 +16,7 @@ def _sum_over_ranks(x: mx.array, group: mx.distributed.Group) -> mx.array:
         result = mx.distributed.all_sum(x, group=group)
         # Ranks have different graphs, which MLX could evaluate in different orders.
         if not kernels.is_traced(result):
-            mx.eval(result)
+            kernels.evaluate(result)
         return result
 
     # Every rank's loss depends on the sum. MLX's own rule would pass back only this rank's share.

@@ -78,7 +78,7 @@ def combine(
     if op == "add" and mx.issubdtype(mx.result_type(a, b), mx.floating):
         return kernels.channel_affine(a, residual=b, active_rows=map.padding_from)
     function = _BINARY[op] if isinstance(op, str) else op
-    result = function(map.without_padding(a), map.without_padding(b))
+    result = function(map.padded_for_function(a), map.padded_for_function(b))
     return map.without_padding(as_features(result, map.capacity, operation, "op's result"))
 
 

@@ -122,10 +122,17 @@ def intersection_coords(lhs: Any, rhs: Any) -> CoordinateSet:
     return CoordinateSet(map.coords, map.active_rows)
 
 
+def _lookup(table: kernels.CoordinateTable, queries: Any, operation: str) -> mx.array:
+    if not isinstance(queries, CoordinateSet | SparseTensor):
+        return table.lookup(as_coords(queries, operation, "queries"))
+    found = _lookup(table, queries.coords, operation)
+    return mx.where(mx.arange(found.size) < queries.active_rows, found, -1)
+
+
 def lookup_coords(coords: Any, queries: Any) -> mx.array:
     """For each (M, 4) query, the first row of `coords` that equals it, or -1."""
     table = _hashed(coords, "lookup_coords")
-    found = table.lookup(as_coords(queries, "lookup_coords", "queries"))
+    found = _lookup(table, queries, "lookup_coords")
     # Distinct rows are numbered by first appearance, so each first one is a new maximum.
     inverse = table.inverse
     if inverse.size == 0:
@@ -141,4 +148,4 @@ inverse_map = lookup_coords
 def contains_coords(coords: Any, queries: Any) -> mx.array:
     """For each (M, 4) query, whether `coords` holds it."""
     table = _hashed(coords, "contains_coords")
-    return table.lookup(as_coords(queries, "contains_coords", "queries")) >= 0
+    return _lookup(table, queries, "contains_coords") >= 0

@@ -25,10 +25,10 @@ _GELUS = {
 def map_features(x: SparseTensor, function: Callable[[mx.array], mx.array]) -> SparseTensor:
     """Apply a function that treats each row of an (N, C) array alone, such as a stock layer.
 
-    It sees zeros in padding rows, so NaN there cannot reach the gradient of its parameters.
+    It sees copies of an active row in padding rows, so they add nothing to any gradient.
     """
     support = support_of(x)
-    feats = function(support.map.without_padding(features_of(x)))
+    feats = function(support.map.padded_for_function(features_of(x)))
     feats = as_features(feats, x.capacity, "map_features", "the function's result")
     return on_support(support, support.map.without_padding(feats))
 

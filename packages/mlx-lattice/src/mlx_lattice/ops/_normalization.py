@@ -171,6 +171,9 @@ def layer_norm_features(
     """`layer_norm` on a plain (N, C) array."""
     x = as_floating(kernels.as_values(x, "layer_norm", "x"))
     scale, bias = _vectors("layer_norm", x.shape[-1], eps, weight=scale, bias=bias)
+    if x.dtype == mx.float64:
+        centred = rms_norm_features(x - x.mean(axis=-1, keepdims=True), scale, eps=eps)
+        return centred if bias is None else centred + bias
     return mx.fast.layer_norm(x, scale, bias, eps)
 
 
@@ -178,4 +181,7 @@ def rms_norm_features(x: mx.array, scale: mx.array | None, *, eps: float = 1e-5)
     """`rms_norm` on a plain (N, C) array."""
     x = as_floating(kernels.as_values(x, "rms_norm", "x"))
     (scale,) = _vectors("rms_norm", x.shape[-1], eps, weight=scale)
+    if x.dtype == mx.float64:  # which MLX's fused norms would compute in float32
+        normalized = x * mx.rsqrt(x.square().mean(axis=-1, keepdims=True) + eps)
+        return normalized if scale is None else normalized * scale
     return mx.fast.rms_norm(x, scale, eps)

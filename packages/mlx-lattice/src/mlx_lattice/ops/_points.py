@@ -19,6 +19,7 @@ from ..core._rows import (
     both,
     gather_plan,
     leading_mask,
+    on_host,
     row_counts,
     take_indices,
 )
@@ -90,7 +91,7 @@ def _locate(
     acceptable = mx.logical_or(mx.all(fits, axis=1), ~is_active)
     if kernels.is_traced(acceptable):
         return _Located(coords, fractions, is_active, acceptable)
-    if not mx.all(acceptable):
+    if not on_host(acceptable).all():
         row = int(mx.argmin(acceptable))
         raise ValueError(
             f"[{operation}] points must be finite, not NaN, and their cells must fit in int32, but "
@@ -198,7 +199,7 @@ def majority_labels(
 
     Args:
         ignore_label: Has no vote, so a voxel gets it only if it holds nothing else. Padding rows
-            get it too, or -1 without one.
+            get it too, or -1 without one, and so does every voxel if traced points are invalid.
     """
     labels, voxels = as_integers(labels, "majority_labels", "labels"), quantization.inverse_rows
     if labels.shape != voxels.shape:
@@ -218,7 +219,11 @@ def majority_labels(
     candidates = gather_plan(owners, len(quantization.coords)).T
     winners = kernels.segment_argmax(candidates, None, votes)[:, 0]
     chosen = take_indices(table.coords[:, 1], take_indices(candidates.col, winners))
-    return mx.where(winners >= 0, chosen, -1 if ignore_label is None else ignore_label)
+    decided = winners >= 0
+    if quantization._map is not None:
+        # Labels cannot be NaN, so traced points that turn out to be bad leave every voxel without.
+        decided = both(decided, quantization._map.guard(mx.array(0.0)) == 0)
+    return mx.where(decided, chosen, -1 if ignore_label is None else ignore_label)
 
 
 def _map_points(map: CoordinateMap, located: _Located, interpolation: str) -> PointVoxelMap:

@@ -11,7 +11,16 @@ import mlx_sparse_kernels as kernels
 
 from ..core._geometry import INT32_MAX, IntOrTriple, as_triple
 from ..core._map import CoordinateMap
-from ..core._rows import as_integers, both, compact, gather, gather_plan, take_indices, within
+from ..core._rows import (
+    as_integers,
+    both,
+    compact,
+    gather,
+    gather_plan,
+    on_host,
+    take_indices,
+    within,
+)
 from ..core._support import as_counts, count_batches
 from ..core.tensor import SparseTensor, features_of, on_support, support_of
 
@@ -39,7 +48,7 @@ def prune(x: SparseTensor, rows: Any) -> SparseTensor:
     valid = None
     if kernels.is_traced(in_range, distinct):
         valid = both(mx.all(in_range), distinct)
-    elif not mx.all(in_range):
+    elif not on_host(mx.all(in_range)):
         raise ValueError(
             f"[prune] rows must name one of the {source.active_rows.item()} active rows, but one "
             f"is {rows[mx.argmin(in_range)].item()}."
@@ -62,7 +71,7 @@ def prune_mask(x: SparseTensor, mask: Any) -> SparseTensor:
             f"[prune_mask] mask must be bool of shape ({x.capacity},) but is {mask.dtype} "
             f"{mask.shape}."
         )
-    if not (map.traced or kernels.is_traced(mask)) and mask[map.count :].any():
+    if not (map.traced or kernels.is_traced(mask)) and on_host(mask)[map.count :].any():
         raise ValueError(f"[prune_mask] mask chooses padding; only {map.count} rows are active.")
     return _keep(x, mask)
 

@@ -27,7 +27,7 @@ def evaluated(x: mx.array) -> mx.array:
             "[distributed] ranks cannot exchange values inside mx.compile or mx.vmap. Compile the "
             "steps between the exchanges, and put a batch in the columns of the dense operand."
         )
-    mx.eval(x)
+    kernels.evaluate(x)
     return x
 
 

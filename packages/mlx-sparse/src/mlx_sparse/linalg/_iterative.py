@@ -137,7 +137,8 @@ class _Problem:
         if name != "lsmr":
             require_square(self.operator.shape, name)
         self.A = operator_map(self.operator)
-        if name in ("cg", "minres") and self.operator._matrix is None:
+        # Not with parameters: a second derivative may move them off the Hermitian matrices.
+        if name in ("cg", "minres") and self.operator._matrix is None and not self.A.params:
             self.A = replace(self.A, backward=self.A.forward)
         self.preconditioner = None if M is None else aspreconditioner(M, (columns, columns))
         self.M = self.preconditioner._map if self.preconditioner else None
