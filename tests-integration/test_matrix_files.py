@@ -122,3 +122,13 @@ def test_spy_never_densifies(count):
     blocks = ax.images[0].get_array().filled(0)
     assert blocks[-1, 0] == blocks.sum() == count
     ax.figure.savefig(io.BytesIO())
+
+
+def test_a_file_open_for_text_is_named(tmp_path):
+    with (tmp_path / "a.mtx").open("w") as file, pytest.raises(TypeError, match=r'a\.mtx .*"wb"'):
+        ms.mmwrite(file, mx.ones(2))
+
+
+def test_a_float64_vector_keeps_every_digit(tmp_path):
+    ms.mmwrite(tmp_path / "a.mtx", mx.array(np.array([0.1, 1e50]), dtype=mx.float64))
+    assert np.array(ms.mmread(tmp_path / "a.mtx", dtype=mx.float64)).tolist() == [[0.1], [1e50]]

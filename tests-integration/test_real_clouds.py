@@ -159,3 +159,20 @@ def test_las_that_promises_too_much(tmp_path, rng, name):
         path.write_bytes(patched(place, "B", 255))
         with contextlib.suppress(ValueError):
             assert len(io.read_points(path)) <= 500
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.laz"])
+@pytest.mark.parametrize("point_format", [3, 6])
+@pytest.mark.parametrize("count", [0, 1, 2, 1000, 50_000, 50_001])
+def test_las_that_counts_too_few(tmp_path, rng, name, point_format, count):
+    path = tmp_path / name
+    las = laspy.create(point_format=point_format)
+    las.x, las.y, las.z = rng.uniform(0, 1e6, (3, count))
+    las.write(path)
+    assert len(io.read_points(path)) == count
+    data = bytearray(path.read_bytes())
+    for claimed in {0, count // 2, count - 1} if count else ():
+        struct.pack_into("<I", data, 247 if point_format == 6 else 107, claimed)
+        path.write_bytes(data)
+        with pytest.raises(ValueError, match=f"{name}: .*but more follow"):
+            io.read_points(path)

@@ -95,6 +95,8 @@ TABLES = {
     "title like a header": "Plot of 3 x 4 x 5 m\n" + CSV,
     "units": "Easting (m),Northing (m),Elevation [m],Intensity\n" + ROWS,
     "units row": CSV.replace("intensity\n", "intensity\nm,m,m,-\n"),
+    "units with a digit": CSV.replace("intensity\n", "intensity\nm,m,m,W/m2\n"),
+    "elev": "# Easting,Northing,Elev,Intensity,\n" + ROWS,
     "CloudCompare": "//X,Y,Z,Intensity\n3\n" + ROWS,
     "savetxt": "# x y z intensity\n" + ROWS.replace(",", " "),
     "savetxt with commas": "# x y z intensity\n" + ROWS,
@@ -110,7 +112,9 @@ def test_tables_as_spreadsheets_save_them(read, table):
 
 
 @pytest.mark.parametrize("rows", [ROWS, ROWS.replace(",", " "), EUROPEAN.partition("\n")[2]])
-@pytest.mark.parametrize("above", ["", "Scan of the yard\n", "3\n", "# 1 2 3\n"])
+@pytest.mark.parametrize(
+    "above", ["", "Scan of the yard\n", "The north yard\n", "3\n", "# 1 2 3\n"]
+)
 def test_a_table_without_a_header(read, rows, above):
     cloud = read("yard.xyz", above + rows)
     assert (cloud.points.tolist(), list(cloud.fields)) == (POINTS, ["column_3"])
@@ -223,6 +227,12 @@ BAD = [
     ("a.xyz", "1.5 2.5\n4 5 6\n", "line 1 has 2 values"),
     ("a.xyz", "".join(f"{i} 5 6 7\n" for i in range(5)), "x or the number of the row"),
     ("a.xyz", "1\t\t2\t\t3\n", "column y is empty"),
+    ("a.asc", "ncols 3\nnrows 1\ncellsize 1\n5.1 5.2 5.3\n", "ESRI grid"),
+    ("a.csv", "0,1,2,3\n" + ROWS, "a point or the numbers of the columns"),
+    ("a.csv", "id,x,y,z\n#1,1,2,3\n2,4,5,6\n", "line 2 could be a comment or a point"),
+    ("a.pcd.bin", (CSV * 20).encode(), "looks like text"),
+    ("a.bin", b"1.5 2.5 3.5 4.5\n", "looks like text"),
+    ("a.pcd.bin", np.full(5, 1e31, "<f4").tobytes(), "neither KITTI"),
     ("a.pts", "4\n" + ROWS, "promises 4 points but holds 3"),
     ("a.xyz", TEXT_PLY, 'holds PLY, not text. .*format="ply"'),
     ("a.las", CSV, "not a LAS file"),
@@ -314,3 +324,50 @@ def test_a_missing_extra_is_named(read, tmp_path, monkeypatch):
         io.write_points(tmp_path / "b.las", POINTS)
     with pytest.raises(ImportError, match="pip install python-neo-lzf"):
         read("a.pcd", PCD.format("binary_compressed").encode() + struct.pack("<II4x", 4, 78))
+
+
+@pytest.mark.parametrize(
+    "header", ["N E H", "# N,E,H", "Northing Easting Depth", "Y,X,Level,", "Y,X,Elev,Code"]
+)
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_an_unresolved_header_is_no_title(read, header, delimiter):
+    text = header + "\n" + "2.5 1.5 3.5\n".replace(" ", delimiter)
+    with pytest.raises(ValueError, match=r"a\.txt: .*columns="):
+        read("a.txt", text)
+    assert read("a.txt", text, columns=["y", "x", "z"]).points.tolist() == [[1.5, 2.5, 3.5]]
+
+
+@pytest.mark.parametrize("ids", [[1001, 1002], [7, 9, 20, 21, 50], [30, 4, 18]])
+def test_point_numbers_are_not_taken_for_x(read, ids):
+    text = "".join(f"{number},1.5,2.5,3.5\n" for number in ids)
+    with pytest.raises(ValueError, match=r"a\.csv: .*number of the row.*columns="):
+        read("a.csv", text)
+    assert read("a.csv", text, columns=["id", "x", "y", "z"]).fields["id"].tolist() == ids
+
+
+def test_names_that_begin_like_comments(read):
+    cloud = read("a.csv", "id,x,y,z\n#1,1,2,3\n# a note\nP2,4,5,6\n#3,7,8,9\n")
+    assert cloud.fields["id"].tolist() == ["#1", "P2", "#3"]
+    assert len(read("a.csv", "x,y,z\n#1,2,3\n4,5,6\n")) == 1
+
+
+@pytest.mark.parametrize("above", ["x,y,z\nNA,NA,NA", "NA,NA,NA", "1.5,,"])
+def test_a_first_row_without_coordinates_is_counted(read, above):
+    cloud = read("a.csv", above + "\n1,2,3\n")
+    assert (cloud.points.tolist(), cloud.dropped) == ([[1, 2, 3]], 1)
+
+
+@pytest.mark.parametrize("names", ["xyz", "xyzrgb"])
+def test_rows_of_another_width_are_no_sweep(read, rng, names):
+    rows = rng.uniform(0, 50, (400, len(names))).astype("<f4")
+    rows[:, 3:] = rng.integers(0, 256, (400, len(names) - 3))
+    with pytest.raises(ValueError, match=r"a\.bin: .*another width.*columns="):
+        read("a.bin", rows.tobytes())
+    assert (
+        read("a.bin", rows.tobytes(), columns=list(names)).points.tolist() == rows[:, :3].tolist()
+    )
+
+
+def test_a_sweep_without_negative_coordinates(read, rng):
+    rows = (rng.random((600, 4)) * [50, 50, 3, 1]).astype("<f4")
+    assert read("a.bin", rows.tobytes()).points.tolist() == rows[:, :3].tolist()

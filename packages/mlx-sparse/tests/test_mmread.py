@@ -83,9 +83,10 @@ def test_every_form(kind, body, expected):
         (GENERAL + "9 4294967297 1\n1 1 1", "int32"),
         ("%%MatrixMarket matrix array real symmetric\n2000000000 2000000000\n1", "promises"),
         (GENERAL.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1", r"both \(2, 1\)"),
+        (GENERAL.replace("general", "skew-symmetric") + "2 2 1\n2 2 5", r"\(2, 2\) is not 0"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated or damaged"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, contents, cause):
     with pytest.raises(ValueError, match=rf"\[mmread\] .*Matrix.MTX: .*{cause}"):

@@ -56,7 +56,9 @@ def _name_of(source: Any) -> object:
 
 
 @contextmanager
-def _writing(target: Any) -> Iterator[IO[bytes]]:
+def _writing(target: Any, operation: str) -> Iterator[IO[bytes]]:
+    if isinstance(target, io.TextIOBase):
+        raise TypeError(f'[{operation}] {_name_of(target)} is open for text. Open it with "wb".')
     if hasattr(target, "write"):
         yield target
     else:
@@ -128,6 +130,9 @@ def _with_other_triangle(header: _Header, row: Any, col: Any, values: Any) -> tu
                 f"({j}, {i}). If it lists every entry, its banner should say general."
             )
     off = lower | upper
+    if header.symmetry == "skew-symmetric" and values[~off].any():
+        i = row[~off & (values != 0)][0] + 1
+        raise ValueError(f"a skew-symmetric matrix has a zero diagonal, but ({i}, {i}) is not 0.")
     mirrored = _MIRRORS[header.symmetry](values[off])
     return np.r_[row, col[off]], np.r_[col, row[off]], np.r_[values, mirrored]
 
@@ -155,7 +160,8 @@ def mmread(source: FilePath | IO[Any], *, dtype: mx.Dtype | None = None) -> Any:
         mirrored, stored zeros are kept and a pattern holds ones.
     """
     # Not scipy.io.mmread, which reads "1,5" as 1 and "1.5D2" as 1.5 without a word.
-    with files.naming(_name_of(source), "mmread"):
+    # The CPU stream, because a GPU has no float64.
+    with files.naming(_name_of(source), "mmread"), mx.stream(mx.cpu):
         lines = files.text_lines(_decompressed(_contents(source)))
         header = _parse_header(lines)
         body = "\n".join(line.partition("%")[0] for line in lines[header.lines :])
@@ -191,7 +197,8 @@ def _to_host(matrix: Any, operation: str) -> Any:
         raise ValueError(f"[{operation}] needs a matrix or a vector but got shape {dense.shape}.")
     if isinstance(dense, mx.array) and dense.dtype in (mx.float16, mx.bfloat16):
         dense = dense.astype(mx.float32)
-    return np.array(dense if dense.ndim == 2 else dense[:, None])
+    host = np.array(dense)  # reshaped by NumPy, because a GPU has no float64
+    return host if host.ndim == 2 else host[:, None]
 
 
 def mmwrite(
@@ -234,7 +241,7 @@ def mmwrite(
     scipy_io.mmwrite(text, host, comment, field, precision, symmetry)
     suffix = "" if hasattr(target, "write") else Path(target).suffix.lower()
     compress: Any = {".gz": gzip.compress, ".bz2": bz2.compress}.get(suffix, bytes)
-    with _writing(target) as file:
+    with _writing(target, "mmwrite") as file:
         file.write(compress(text.getvalue()))
 
 
@@ -255,7 +262,7 @@ def save_npz(file: FilePath | IO[bytes], matrix: SparseArray, compressed: bool =
     host = _to_host(matrix, "save_npz")
     if isinstance(file, str | os.PathLike) and not os.fspath(file).lower().endswith(".npz"):
         file = f"{os.fspath(file)}.npz"
-    with _writing(file) as stream:
+    with _writing(file, "save_npz") as stream:
         scipy_sparse.save_npz(stream, host, compressed)
 
 
@@ -267,7 +274,7 @@ def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> Sp
     """
     scipy_sparse = files.import_extra("scipy.sparse", "load_npz")
     data = _contents(file)
-    with files.naming(_name_of(file), "load_npz"):
+    with files.naming(_name_of(file), "load_npz"), mx.stream(mx.cpu):
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 if "format.npy" not in archive.namelist():

@@ -1,5 +1,6 @@
 """Bare arrays of points: KITTI and nuScenes sweeps, their labels, and .npy files."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,12 +28,33 @@ def _looks_like(layout: str, data: bytes) -> bool:
     return bool(plausible and np.all(np.isin(rows[:, 4:], np.arange(256))))
 
 
+def _is_scrambled(layout: str, data: bytes) -> bool:
+    """Rows of another width put the same mixture of values into y and into the last column."""
+    values, width = np.frombuffer(data, "<f4"), len(SWEEP_COLUMNS[layout])
+    if all(len(values) % other for other in (3, 5, 6, 7) if other != width):
+        return False
+    rows = values.reshape(-1, width)
+    y, last = np.sort(rows[np.isfinite(rows).all(axis=1)][:, [1, -1]].T)
+    if not len(y) or y[0] < 0:  # the last column has no negative values
+        return False
+    both = np.r_[y, last]
+    gap = abs(np.searchsorted(y, both, "right") - np.searchsorted(last, both, "right")).max()
+    return bool(gap < max(0.1 * len(y), 2.5 * len(y) ** 0.5) and gap < len(y))
+
+
 def sweep_layout(path: Path, data: bytes) -> str:
     """A sweep has no header, so its name, its size and its values must tell."""
-    if path.name.lower().endswith(".pcd.bin") and not _looks_like("kitti", data):
-        return "nuscenes"
-    layouts = [layout for layout in SWEEP_COLUMNS if _looks_like(layout, data)]
-    if len(layouts) == 1 or (layouts and path.name.lower().endswith(".pcd.bin")):
+    is_text = re.fullmatch(rb"[\t\n\r -~]+", data) is not None
+    layouts = [layout for layout in SWEEP_COLUMNS if not is_text and _looks_like(layout, data)]
+    named_nuscenes = path.name.lower().endswith(".pcd.bin")
+    if named_nuscenes and not layouts and not is_text and len(data) % 20:
+        return "nuscenes"  # whose reader reports the truncation
+    if len(layouts) == 1 or (layouts and named_nuscenes):
+        if _is_scrambled(layouts[-1], data):
+            raise ValueError(
+                "its values look like rows of another width than a sweep's, such as x, y, z "
+                f'alone. Name its float32 values with columns=, or pass format="{layouts[-1]}".'
+            )
         return layouts[-1]
     verdict = "could be either KITTI records of 16 bytes or" if layouts else (
         "are truncated, or hold neither KITTI records of 16 bytes nor"
@@ -40,6 +62,7 @@ def sweep_layout(path: Path, data: bytes) -> str:
     raise ValueError(
         f'its {len(data)} bytes {verdict} nuScenes records of 20. Pass format="kitti" or '
         '"nuscenes", or name its float32 values with columns=.'
+        + (' It looks like text, which needs format="text".' if is_text else "")
     )
 
 

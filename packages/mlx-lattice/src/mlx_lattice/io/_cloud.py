@@ -14,7 +14,7 @@ Column: TypeAlias = tuple[str, NDArray[Any]]
 _AXIS_NAMES = (
     ("x", "easting", "east", "points:0"),
     ("y", "northing", "north", "points:1"),
-    ("z", "elevation", "altitude", "height", "points:2"),
+    ("z", "elevation", "elev", "altitude", "height", "points:2"),
 )
 _UNIT = re.compile(r"_?[(\[].*[)\]]$")
 _DECORATION = re.compile(r"^(pos|position|point|coord)[._]|_(m|ft|coord|coordinate)$")

@@ -14,6 +14,8 @@ from ._cloud import Column, PointCloud, field_name, from_columns, require_bytes
 
 _POINTS_AT_ONCE = 1_000_000
 _VARIABLE_CHUNKS = 2**32 - 1
+_LONGEST_PADDING = 4096
+_CODER_SLACK = 8  # bytes that may end a compressed chunk unread
 
 
 def _unpack(file: IO[bytes], layout: str, position: int) -> tuple[Any, ...]:
@@ -37,16 +39,60 @@ def _check_records(file: IO[bytes], size: int) -> None:
             require_bytes(position, size, f"{extended} records after the points")
 
 
+def _undercounted(count: int) -> ValueError:
+    return ValueError(
+        f"its header counts {count or 'no'} points but more follow. Its writer may not have "
+        "finished."
+    )
+
+
+def _holds_more_compressed(file: IO[bytes], size: int, header: Any, settings: bytes) -> bool:
+    lazrs = files.import_extra("lazrs", "read_points")
+    vlr, record_size = lazrs.LazVlr(settings), header.point_format.size
+    file.seek(header.offset_to_point_data)
+    table = lazrs.read_chunk_table(file, vlr)
+    if vlr.uses_variable_size_chunks():
+        return bool(sum(count for count, _ in table) > header.point_count)
+    *full, last = [length for _, length in table if length >= record_size]
+    left = header.point_count - len(full) * vlr.chunk_size()
+    start = header.offset_to_point_data + 8 + sum(full)
+    require_bytes(start + last, size, "compressed chunks")
+    if left <= 0:
+        return True
+    if header.point_format.id >= 6:  # these chunks hold their count, after the first point
+        return bool(_unpack(file, "<I", start + record_size)[0] > left)
+    # Older chunks do not. If the count is right, decoding needs the chunk up to its end.
+    file.seek(start)
+    short = file.read(last - _CODER_SLACK)
+    try:
+        lazrs.decompress_points_with_chunk_table(
+            short, settings, bytearray(left * record_size), [(left, len(short))]
+        )
+    except lazrs.LazrsError:
+        return False
+    return True
+
+
 def _check_points(file: IO[bytes], size: int, header: Any) -> None:
     count, start = header.point_count, header.offset_to_point_data
     if not header.are_points_compressed:
         end = header.start_of_first_evlr if header.number_of_evlrs else size
         require_bytes(count * header.point_format.size, end - start, f"{count} points")
-        if not count and end - start >= header.point_format.size:
-            raise ValueError(
-                "its header counts no points but some follow. Its writer did not finish."
-            )
-    elif count:
+        last = start + count * header.point_format.size
+        if last <= header.start_of_waveform_data_packet_record < end:
+            end = header.start_of_waveform_data_packet_record
+        if end - last >= header.point_format.size:
+            file.seek(last)
+            if not count or end - last > _LONGEST_PADDING or any(file.read(end - last)):
+                raise _undercounted(count)
+    elif not count:
+        end = header.start_of_first_evlr if header.number_of_evlrs else size
+        # A chunk begins with one whole point. Without any there is only a table of 16 bytes.
+        if end - start >= 16 + header.point_format.size:
+            (table,) = _unpack(file, "<q", start)
+            if not start < table < start + 8 + header.point_format.size:
+                raise _undercounted(count)
+    else:
         files.import_extra("lazrs", "read_points")
         (table,) = _unpack(file, "<q", start)
         if table == -1:  # written to a stream
@@ -70,7 +116,12 @@ def _read_records(laspy: Any, file: IO[bytes], size: int) -> tuple[Any, list[Any
     position = file.tell()
     _check_points(file, size, reader.header)
     file.seek(position)
+    # laspy removes this record when it starts to decode.
+    settings = [record.record_data for record in reader.header.vlrs.get("LasZipVlr")]
     chunks = list(reader.chunk_iterator(_POINTS_AT_ONCE))
+    is_compressed = chunks and reader.header.are_points_compressed
+    if is_compressed and _holds_more_compressed(file, size, reader.header, settings[0]):
+        raise _undercounted(reader.header.point_count)
     return reader.header, chunks or [laspy.ScaleAwarePointRecord.zeros(0, header=reader.header)]
 
 

@@ -19,6 +19,9 @@ _LONGEST_PREAMBLE = 200
 _COMMENTS = ("#", "//", "%")
 _BLANK = ' \t,;|"\N{NO-BREAK SPACE}'
 _COLUMN_WORDS = re.compile(r"[xyzrgb]\d?|intensity|id|red|lat(itude)?|lon(gitude)?", re.I)
+_AXIS_WORDS = re.compile(r"[xyz]|easting|northing|elev(ation)?|lat(itude)?|lon(gitude)?|\w+wert")
+_AXIS_HINTS = re.compile(r"[neh]|east|north|height|alt(itude)?|depth")  # titles have these too
+_LENGTH_UNIT = re.compile(r"[(\[]?([mck]?m|ft|feet|met(er|re)s?)[)\]]?", re.I)
 
 
 @dataclass
@@ -86,15 +89,44 @@ def _named_header(lines: list[str]) -> _Layout | None:
     return found
 
 
+def _is_units(line: str, header: list[str], delimiter: str | None) -> bool:
+    """Whether a line below the header is a row of units or a rule, and so no point."""
+    cells = _split(line, delimiter)
+    at_axes = [cells[i] for i in axis_columns(header) if i is not None and i < len(cells)]
+    if at_axes and all(map(_LENGTH_UNIT.fullmatch, at_axes)):
+        return True
+    is_missing = any(cell.strip("-") and cell.lower() in MISSING for cell in at_axes)
+    return not is_missing and not re.search(r"\d|nan|inf", line, re.I)
+
+
+def _looks_like_header(line: str, delimiter: str | None, width: int) -> bool:
+    cells = _header_cells(line, delimiter)
+    if len(cells) == width and sum(map(bool, cells)) >= 3:
+        is_prose = delimiter is None or not _is_data(line)
+        if not is_prose or any(map(_COLUMN_WORDS.fullmatch, cells)):
+            return True
+    # A header need not have the delimiter of its rows, nor quite their width.
+    words = re.findall(r'[^\s;,|"#/%]+', re.sub(r"[(\[].*?[)\]]", "", line.lower()))
+    if len(words) < 2 or any(map(is_number, words)):
+        return False
+    parts = {part for word in words for part in re.split(r"[_.:]", word)}
+    axes, hints = (sum(bool(p.fullmatch(w)) for w in parts) for p in (_AXIS_WORDS, _AXIS_HINTS))
+    if axes >= 2:
+        return len(words) <= 2 * width or (delimiter is not None and len(cells) >= 3)
+    return len(words) >= 3 and abs(len(words) - width) <= 1 and (axes > 0 or hints >= 2)
+
+
 def _find_layout(lines: list[str], named_by_caller: bool) -> _Layout:
+    if re.match(r"\s*ncols\s+\d+\s+nrows\s", " ".join(lines[:4]), re.I):
+        raise ValueError("it is an ESRI grid of heights, not a list of points.")
     layout = _named_header(lines)
     if layout is not None:
         rest = (i for i in range(layout.start, len(lines)) if _is_data(lines[i]))
         for index in rest:
             if lines[index].strip().isdecimal():  # CloudCompare's count
                 layout.start, layout.promised = index + 1, int(lines[index])
-            elif not re.search(r"\d|nan|inf", lines[index], re.I):
-                layout.start = index + 1  # units, or a rule
+            elif _is_units(lines[index], layout.header or [], layout.delimiter):
+                layout.start = index + 1
             else:
                 if layout.delimiter is None or layout.delimiter not in lines[index]:
                     layout.delimiter = _first_row(lines[index:]).delimiter
@@ -107,19 +139,70 @@ def _find_layout(lines: list[str], named_by_caller: bool) -> _Layout:
         cells = _header_cells(line, layout.delimiter)
         filled = [cell for cell in cells if cell]
         numbers = sum(map(is_number, filled))
+        has_gaps = len(cells) == width and any(cell.strip("-") for cell in cells)
+        has_gaps &= all(is_number(cell) or cell.lower() in MISSING for cell in cells)
         if line.strip().isdecimal():  # the count of a .pts file
             layout.promised = int(line)
-        elif _is_data(line) and numbers >= 2 and 2 * numbers > len(filled):
+        elif _is_data(line) and (has_gaps or (numbers >= 2 and 2 * numbers > len(filled))):
             layout.start = number - 1  # a damaged row is not a title
             break
-        elif len(cells) == width and len(filled) >= 3 and not named_by_caller:
-            is_prose = layout.delimiter is None or not _is_data(line)
-            if not is_prose or any(map(_COLUMN_WORDS.fullmatch, cells)):
-                raise ValueError(
-                    f"line {number} names the columns {cells}, which do not include x, y and z. "
-                    "Name them with columns=."
-                )
+        elif not named_by_caller and _looks_like_header(line, layout.delimiter, width):
+            raise ValueError(
+                f"line {number} names the columns {filled}, which do not include x, y and z. "
+                "Name them with columns=."
+            )
     return layout
+
+
+def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:
+    """pandas calls unnamed columns 0, 1, 2."""
+    first = _split(rows[0], delimiter)
+    is_range = len(rows) > 1 and first == [str(index) for index in range(len(first))]
+    if is_range and (delimiter == "," or any("." in row for row in rows)):
+        raise ValueError(
+            f"its first row, {rows[0].strip()[:40]}, could be a point or the numbers of the "
+            "columns. Put a header that names x, y and z above it or in its place."
+        )
+
+
+def _hash_named_rows(
+    lines: list[str], layout: _Layout, names: list[str], rows: list[str]
+) -> list[int]:
+    """The numbers of the lines that begin like a comment but are points with names like #1."""
+    axes = [axis for axis in axis_columns(names) if axis is not None]
+    if len(axes) < 3 or 0 in axes:
+        return []
+    found = []
+    start = layout.start if layout.header else 0
+    for number, line in enumerate(lines[start:], start + 1):
+        if "#" in line and re.match(r'\s*"?#\w', line) and not _is_data(line):
+            cells = _split(line, layout.delimiter)
+            if len(cells) > max(axes) and any(is_number(cells[axis]) for axis in axes):
+                found.append(number)
+    # Among plain numbers, #1 may as well be a row that someone switched off.
+    numbered = found and any(is_number(_split(row, layout.delimiter)[0]) for row in rows)
+    for number in found:
+        if numbered or not re.match(r'\s*"?#\d', lines[number - 1]):
+            raise ValueError(
+                f"line {number} could be a comment or a point whose name begins with #. "
+                "Remove the #, or put a blank after it to make a comment."
+            )
+    return found
+
+
+def _counts_points(columns: list[NDArray[Any]], first_cell: str) -> bool:
+    """Whether the first column could be point numbers, which start anywhere and have gaps."""
+    if len(columns) < 4 or columns[0].dtype.kind != "i" or columns[3].dtype.kind not in "if":
+        return False
+    counter = columns[0]
+    rises = bool(np.all(np.diff(counter) > 0))
+    if rises and len(counter) > 3:
+        return True
+    if not first_cell.isdecimal():
+        return False
+    fractional = [column.dtype.kind == "f" for column in columns[1:3]]
+    distinct = 2 * len(np.unique(counter)) > len(counter)
+    return (rises and len(counter) > 1 and any(fractional)) or (distinct and all(fractional))
 
 
 def _quick_table(rows: list[str], delimiter: str | None, decimal: str | None) -> Any:
@@ -202,14 +285,27 @@ def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -
         if _is_data(line) and line not in repeats
     ]
     rows = [lines[number - 1] for number in numbers]
-    if layout.promised not in (None, len(rows)):
-        raise ValueError(f"it promises {layout.promised} points but holds {len(rows)}.")
+    if rows and layout.header is None:
+        _refuse_numbered_header(rows, layout.delimiter)
 
     first = _split(rows[0], layout.delimiter) if rows else []
     names = layout.header or _unnamed(first)
+    named = max((index + 1 for index, name in enumerate(names) if name), default=0)
+    if rows and layout.header and all(len(_split(r, layout.delimiter)) < named for r in rows):
+        if columns is None or len(columns) != len(first):
+            raise ValueError(
+                f"its header names {named} columns but its rows have {len(first)}. Unless it is "
+                "truncated, name them with columns=."
+            )
+        names = default_names(len(first))
     if columns is not None:
         fill = iter(given_names(columns, sum(map(bool, names))))
         names = [name and next(fill) for name in names]
+    if hash_named := _hash_named_rows(lines, layout, names, rows):
+        numbers = sorted(numbers + hash_named)
+        rows = [lines[number - 1] for number in numbers]
+    if layout.promised not in (None, len(rows)):
+        raise ValueError(f"it promises {layout.promised} points but holds {len(rows)}.")
     if not rows:
         return [(name, np.empty(0)) for name in names if name]
     table = _quick_table([row.rstrip(layout.delimiter) for row in rows], layout.delimiter, decimal)
@@ -224,12 +320,14 @@ def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -
         for index, (name, values) in enumerate(zip(names, arrays, strict=True))
         if name or values.dtype.kind != "f" or not np.isnan(values).all()
     ]
-    if layout.header is None and columns is None and len(found) > 3 and len(rows) > 3:
-        counter = found[0][1]
-        if counter[0] in (0, 1) and np.all(np.diff(counter) == 1):
-            raise ValueError(
-                "its first column could be x or the number of the row. Name them with columns=."
-            )
+    if (
+        layout.header is None
+        and columns is None
+        and _counts_points([v for _, v in found], first[0])
+    ):
+        raise ValueError(
+            "its first column could be x or the number of the row. Name them with columns=."
+        )
     return found
 
 
