@@ -371,3 +371,11 @@ def test_rows_of_another_width_are_no_sweep(read, rng, names):
 def test_a_sweep_without_negative_coordinates(read, rng):
     rows = (rng.random((600, 4)) * [50, 50, 3, 1]).astype("<f4")
     assert read("a.bin", rows.tobytes()).points.tolist() == rows[:, :3].tolist()
+
+
+@pytest.mark.parametrize("colour", ["16744449", repr(float(np.uint32(16744449).view(np.float32)))])
+def test_a_packed_colour_in_text_as_an_integer_or_a_float(colour, tmp_path):
+    path = tmp_path / "colour.pcd"
+    path.write_text(f"FIELDS x y z rgb\nPOINTS 1\nDATA ascii\n1 2 3 {colour}\n")
+    fields = io.read_points(path).fields
+    assert [fields[name].item() for name in ("red", "green", "blue")] == [255, 128, 1]

@@ -57,10 +57,18 @@ def _point_count(header: dict[str, list[str]]) -> int:
     return grid
 
 
+def _is_uint32(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray((values >= 0) & (values < 2**32) & (values == np.rint(values)))
+
+
 def _text(body: bytes, fields: list[_Field], count: int, line: int) -> Iterator[NDArray[Any]]:
     table = files.parse_rows(files.text_lines(body), count, sum(f.width for f in fields), line)
     for name, dtype, width in fields:
-        yield as_declared(name, table[:, :width], dtype)
+        values = table[:, :width]
+        # Some files hold a packed colour as its integer although the header calls it a float.
+        if name in ("rgb", "rgba") and dtype == "<f4" and np.all(_is_uint32(values)):
+            dtype = np.dtype("<u4")
+        yield as_declared(name, values, dtype)
         table = table[:, width:]
 
 
