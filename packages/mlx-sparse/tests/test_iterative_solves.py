@@ -218,7 +218,8 @@ def test_budgets_starts_and_callbacks(rng, name):
     assert_close(seen[-1], x)
     assert_close(seen[1], solve(A, b, maxiter=2)[0])
     assert [solve(A, b, maxiter=budget)[1] for budget in (0, 2)] == [1, 2]
-    for right, start in [(b, x), (0 * b, x)]:
+    # For lsmr, zero need not be the solution that is nearest to the start.
+    for right, start in [(b, x), (0 * b, None if name == "lsmr" else x)]:
         found = solve(A, right, x0=start, return_info=True)[1]
         assert (int(found), found.iterations) == (0, 0)
     assert solve(A, b, rtol=0, atol=1e-3)[1] == 0

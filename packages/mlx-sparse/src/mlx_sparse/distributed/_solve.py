@@ -50,6 +50,6 @@ def cg(
     operator = LinearOperator((own, own), product, matmat=product, dtype=A.dtype, params=A.data)
     problem = _Problem("cg", operator, b, x0, M, rtol, atol, maxiter)
     # A is its own adjoint, but a change in one entry is not, and second derivatives see that.
-    problem.A = replace(problem.A, backward=adjoint)
+    problem.A = replace(problem.A, backward=adjoint, opaque=False)
     problem.settings = replace(problem.settings, inner=inner, default_maxiter=10 * A.shape[0])
     return problem.solve(callback, return_info)

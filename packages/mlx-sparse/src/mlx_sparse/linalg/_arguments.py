@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 import mlx_sparse_kernels as kernels
 
@@ -47,6 +48,11 @@ def working_type(*dtypes: mx.Dtype) -> mx.Dtype:
 
 def epsilon(dtype: mx.Dtype) -> float:
     return 2.0**-52 if dtype == mx.float64 else 2.0**-23
+
+
+def trial_columns(rows: int, count: int, dtype: mx.Dtype, seed: int = 0) -> mx.array:
+    """Fixed random vectors, on which two linear maps agree only if they are the same."""
+    return mx.array(np.random.default_rng(seed).standard_normal((rows, count), "f")).astype(dtype)
 
 
 def read(value: mx.array) -> Any:

@@ -23,6 +23,8 @@ class Pairs(NamedTuple):
     values: Host
     vectors: Host
     converged: Host
+    # Whether the search for missed values came to its end.
+    complete: bool
 
 
 def random_vector(rng: np.random.Generator, size: int, is_complex: bool) -> Host:
@@ -31,23 +33,31 @@ def random_vector(rng: np.random.Generator, size: int, is_complex: bool) -> Host
 
 
 class Arnoldi:
-    """Keeps A V[:m].T = V.T H, where the rows of V are orthonormal."""
+    """Keeps A V[:m].T = V.T H, where the rows of V are orthonormal.
+
+    It works in the space orthogonal to the columns of `known`, which are orthonormal eigenvectors.
+    """
 
     def __init__(
-        self, apply: Callable[[Host], Host], start: Host, size: int, hermitian: bool
+        self, apply: Callable[[Host], Host], start: Host, size: int, hermitian: bool, known: Host
     ) -> None:
         self._apply, self._hermitian, self._size = apply, hermitian, size
+        self._known, self._dimension = known, start.size - known.shape[1]
         self._rng = np.random.default_rng(1)
         self._V = np.zeros((size + 1, start.size), start.dtype)
         self._H = np.zeros((size + 1, size), start.dtype)
         self._V[0] = start / np.abs(start).max()
         self._V[0] /= np.linalg.norm(self._V[0])
         self._filled = 0
+        if known.size:
+            self._draw(0)
 
     def _orthogonalize(self, w: Host, count: int) -> tuple[Host, Host]:
         basis = self._V[:count]
         overlaps = np.zeros(count, w.dtype)
         for _ in range(2):
+            if self._known.size:
+                w = w - self._known @ (w.conj() @ self._known).conj()
             more = (basis @ w.conj()).conj()
             w, overlaps = w - more @ basis, overlaps + more
         return w, overlaps
@@ -56,14 +66,14 @@ class Arnoldi:
         """Go on in a random direction, where the sequence itself gives no new one."""
         drawn = random_vector(self._rng, self._V.shape[1], np.iscomplexobj(self._V))
         w = self._orthogonalize(drawn, row)[0]
-        self._V[row] = w / np.linalg.norm(w) if row < w.size else 0
+        self._V[row] = w / np.linalg.norm(w) if row < self._dimension else 0
 
     def _fill(self) -> None:
         for j in range(self._filled, self._size):
             w, overlaps = self._orthogonalize(self._apply(self._V[j]), j + 1)
             rest = np.linalg.norm(w)
             self._H[: j + 1, j] = overlaps
-            if rest > 10 * _EPSILON * np.linalg.norm(overlaps) and j + 1 < w.size:
+            if rest > 10 * _EPSILON * np.linalg.norm(overlaps) and j + 1 < self._dimension:
                 self._H[j + 1, j], self._V[j + 1] = rest, w / rest
             else:
                 self._draw(j + 1)
@@ -94,6 +104,7 @@ class Arnoldi:
         """
         m, real = self._size, np.isrealobj(self._H)
         locked: Host | None = None
+        complete = m == self._dimension
         for cycle in range(cycles):
             self._fill()
             values, S = (np.linalg.eigh if self._hermitian else np.linalg.eig)(self._H[:m])
@@ -102,7 +113,7 @@ class Arnoldi:
             scores, errors = score(values), np.abs(self._H[m] @ S)
             bounds = np.maximum(tol * np.abs(values), _EPSILON * np.abs(values).max())
             converged = errors <= bounds
-            if m == self._V.shape[1] or cycle + 1 == cycles:
+            if complete:
                 break
 
             # A real basis cannot hold one of two conjugates, and LAPACK lists the upper one first.
@@ -111,9 +122,10 @@ class Arnoldi:
             if converged[:wanted].all():
                 lock = locked is None or bool(np.any(scores[:k] < locked - 10 * bounds[:k]))
                 gap = scores[wanted] - scores[k - 1]
-                if not lock and errors[wanted] <= max(bounds[wanted], _SHARE_OF_GAP * gap):
-                    break
+                complete = not lock and errors[wanted] <= max(bounds[wanted], _SHARE_OF_GAP * gap)
+            if complete or cycle + 1 == cycles:
+                break
             if lock:
                 locked, kept = scores[:k], wanted
             self._restart(values[:kept], S[:, :kept], lock)
-        return Pairs(values[:k], self._V[:m].T @ S[:, :k], converged[:k])
+        return Pairs(values[:k], self._V[:m].T @ S[:, :k], converged[:k], complete)

@@ -40,10 +40,13 @@ _SCORES: dict[str, Callable[[Host], Host]] = {
     "SI": np.imag,
 }
 
+# Eigenvalues of A^H A below this share of the largest lose too many digits to its rounding.
+_RESOLVED_SHARE = 1e-3
+
 
 def _to_mlx(host: Host, dtype: mx.Dtype) -> mx.array:
     if dtype == mx.float64:
-        return mx.array(np.ascontiguousarray(host), dtype=dtype)
+        return kernels.as_values(host, "linalg", "a result", double=True).astype(dtype)
     return mx.array(host.astype(np.complex64 if dtype == mx.complex64 else np.float32))
 
 
@@ -124,8 +127,13 @@ class _Search:
 
         return apply
 
-    def run(self, action: Any, dtype: mx.Dtype, which: str, hermitian: bool) -> Pairs:
-        n, k = min(self.shape), self.k
+    def run(
+        self, action: Any, dtype: mx.Dtype, which: str, hermitian: bool, known: Host | None = None
+    ) -> Pairs:
+        """The wanted pairs, but for those whose vectors are `known`."""
+        n = min(self.shape)
+        known = np.zeros((n, 0)) if known is None else known
+        k = self.k - known.shape[1]
         size = (
             max(2 * k + 1, 20) if self.ncv is None else as_count(self.ncv, self.name, "ncv", k + 1)
         )
@@ -138,30 +146,70 @@ class _Search:
         if which in ("LI", "SI") and dtype != mx.complex64:
             score = lambda values: _SCORES[which](1j * np.abs(values.imag))  # noqa: E731
         # Room for a conjugate, for the candidate after the wanted ones, and for a step.
-        process = Arnoldi(self.on_host(action, dtype), host, min(n, max(size, k + 6)), hermitian)
+        size = min(n - known.shape[1], max(size, k + 6))
+        process = Arnoldi(self.on_host(action, dtype), host, size, hermitian, known)
         return process.find(k, score, self.tol, as_count(cycles, self.name, "maxiter", 1))
+
+    def largest_of_gram(self, gram: Map, dtype: mx.Dtype) -> Pairs:
+        """Values that the largest ones drown are sought again, in the space without those."""
+        pairs, kept = self.run(gram, dtype, "LA", hermitian=True), 0
+        noise = epsilon(dtype) ** 2 * pairs.values[0]
+        while pairs.complete and pairs.values[kept] > noise:
+            kept += int(np.sum(pairs.values[kept:] >= _RESOLVED_SHARE * pairs.values[kept]))
+            if kept == self.k:
+                break
+            rest = self.run(gram, dtype, "LA", hermitian=True, known=pairs.vectors[:, :kept])
+            values, vectors, converged = (
+                np.concatenate([old[..., :kept], new], axis=-1)
+                for old, new in zip(pairs[:3], rest[:3], strict=True)
+            )
+            pairs = Pairs(values, vectors, converged, rest.complete)
+        return pairs
+
+    def require_resolved(self, U: Host, s: Host, V: Host, tall: Map, dtype: mx.Dtype) -> None:
+        """Checks each singular value on its own scale, which the residuals of A^H A do not."""
+        forward, adjoint = self.on_host(tall, dtype), self.on_host(tall.H, dtype)
+        trial = random_vector(np.random.default_rng(2), len(V), False)
+        for _ in range(3):
+            trial = adjoint(forward(trial / (np.linalg.norm(trial) or 1)))
+        largest = max(s.max(), math.sqrt(np.linalg.norm(trial)))
+        # The error of a value is of the second order in its residual.
+        allowed = max(10 * self.tol, self.precision ** (1 / 3)) * s + 10 * epsilon(dtype) * largest
+        good = np.linalg.norm(adjoint(U) - V * s, axis=0) <= allowed
+        # The vector A v / s means nothing where s is zero but for rounding.
+        good |= s <= epsilon(dtype) ** 0.75 * largest
+        if not good.all():
+            raise self._failure(
+                f"{self.k - good.sum()} of {self.k} values are too small beside the largest, "
+                f"{largest:.1e}, to be found in this precision.",
+                s[good],
+                V[:, good],
+            )
+
+    def _failure(self, message: str, values: Host, vectors: Host) -> ConvergenceError:
+        error = ConvergenceError(f"[{self.name}] {message}")
+        error.values, error.vectors = (
+            _to_mlx(part, mx.complex64 if np.iscomplexobj(part) else self.real_dtype)
+            for part in (values, vectors)
+        )
+        return error
 
     def require_converged(self, pairs: Pairs, action: Any, advice: str) -> None:
         """Checks true residuals too, which shows an operator that is not what it should be."""
-        values, vectors, converged = pairs
+        values, vectors, converged, complete = pairs
         trial = random_vector(np.random.default_rng(2), len(vectors), False)
         scale = max(np.abs(values).max(), np.linalg.norm(action(trial)) / np.linalg.norm(trial))
         residuals = np.linalg.norm(action(vectors) - vectors * values, axis=0)
         good = converged & (residuals <= max(10 * self.tol, math.sqrt(self.precision)) * scale)
-        if good.all():
+        if good.all() and complete:
             return
-        if converged.all():
+        if converged.all() and not good.all():
             advice = "Their true residuals are large: is A linear, and for eigsh Hermitian?"
-        error = ConvergenceError(
-            f"[{self.name}] {self.k - good.sum()} of {self.k} values did not converge to "
-            f"tol={self.tol:.1e}. {advice}"
-        )
+        problem = f"{self.k - good.sum()} of {self.k} values did not converge to tol={self.tol:.1e}"
+        if good.all():
+            problem = "maxiter ended the search for repeated values, so some may be missing"
         found = np.sqrt(np.abs(values)) if self.name == "svds" else values
-        error.values, error.vectors = (
-            _to_mlx(part, mx.complex64 if np.iscomplexobj(part) else self.real_dtype)
-            for part in (found[good], vectors[:, good])
-        )
-        raise error
+        raise self._failure(f"{problem}. {advice}", found[good], vectors[:, good])
 
     def eigenpairs(self, which: str, sigma: Any, hermitian: bool) -> Pairs:
         n = require_square(self.shape, self.name)
@@ -320,11 +368,15 @@ def svds(
     with search.precise() as (action, dtype):
         tall = action.H if wide else action
         gram = tall.H.after(tall)
-        pairs = search.run(gram, dtype, "LA" if which == "LM" else "SA", hermitian=True)
+        if which == "LM":
+            pairs = search.largest_of_gram(gram, dtype)
+        else:
+            pairs = search.run(gram, dtype, "SA", hermitian=True)
         search.require_converged(pairs, search.on_host(gram, dtype), "Raise maxiter or ncv.")
         # The square roots of the eigenvalues would have only half the digits of a small value.
         U, s, Wh = np.linalg.svd(search.on_host(tall, dtype)(pairs.vectors), full_matrices=False)
-    V = pairs.vectors @ Wh.conj().T
+        V = pairs.vectors @ Wh.conj().T
+        search.require_resolved(U, s, V, tall, dtype)
     if wide:
         U, V = V, U
     if which == "SM":
@@ -364,20 +416,24 @@ def lanczos(
             w = kernels.column_combine(mx.ones_like(overlap), w, -overlap, q)
         return w
 
-    def square(w: mx.array) -> mx.array:
-        return mx.real(inner(w, w))
+    def normalized(w: mx.array) -> tuple[mx.array, mx.array]:
+        """The direction and the length, with no square that leaves the range of the type."""
+        largest = mx.stop_gradient(mx.max(mx.abs(w)))
+        shares = w * safe_ratio(1.0, largest)
+        length = mx.sqrt(mx.real(inner(shares, shares)))
+        return shares * safe_ratio(1.0, length), largest * length
 
-    basis, alphas, betas = [start * mx.rsqrt(square(start))], [], []
+    basis, alphas, betas = [normalized(start)[0]], [], []
     for step in range(k):
         product = action(basis[-1])
         alphas.append(mx.real(inner(basis[-1], product)))
         w = orthogonalized(product, basis[-2:] + basis * reorthogonalize)
-        ended = mx.stop_gradient(square(w) <= (10 * epsilon(w.dtype)) ** 2 * square(product))
+        ended = mx.stop_gradient(normalized(w)[1] <= 10 * epsilon(w.dtype) * normalized(product)[1])
         if is_known_false(~ended) or kernels.is_traced(ended):
             drawn = _to_mlx(rng.standard_normal((n, 1)), w.dtype)
             w = mx.where(ended, drawn if step + 1 == k else orthogonalized(drawn, basis * 2), w)
-        length = mx.sqrt(square(w))
+        direction, length = normalized(w)
         betas.append(mx.where(ended, 0, length))
-        basis.append(w * safe_ratio(1.0, length))
+        basis.append(direction)
     diagonals = mx.concatenate(alphas).flatten(), mx.concatenate(betas).flatten()
     return (*diagonals, mx.concatenate(basis[:-1], axis=1)) if return_basis else diagonals

@@ -9,9 +9,11 @@ import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
 
-from ._arguments import epsilon, read
+from ._arguments import epsilon, read, trial_columns
 from ._iteration import Settings, every, iterate
 from ._operator import Arrays, Map
+
+_USE_PARAMS = "Pass it as LinearOperator(shape, matvec, params=...), with matvec(params, x)."
 
 
 class ConvergenceError(RuntimeError):
@@ -55,6 +57,52 @@ def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.ar
     return result
 
 
+def guard_closure(name: str, A: Map, x: mx.array) -> mx.array:
+    """x, which raises if it is differentiated in an array that A only closes over."""
+    if not (A.opaque and kernels.in_transform()):
+        return x
+    message = f"[{name}] the operator closes over an array that is being differentiated. "
+    # Nothing else that has a derivative is left in this product.
+    product = A.held()(mx.stop_gradient(x))
+    return x + without_derivative(mx.zeros((), x.dtype), product, message + _USE_PARAMS)
+
+
+def _fingerprint(A: Map | None, x: mx.array) -> mx.array:
+    """A product that shows what an opaque map is now, with all that it closes over."""
+    if A is None or not A.opaque:
+        return mx.zeros((), x.dtype)
+    trial = mx.broadcast_to(trial_columns(x.shape[-2], 1, x.dtype), (*x.shape[:-1], 1))
+    return mx.stop_gradient(A.held()(trial))
+
+
+def _if_unchanged(name: str, A: Map, before: mx.array, b: mx.array) -> mx.array:
+    """b, if A is still the map of the forward pass. Otherwise this raises, or is NaN if traced."""
+    if not A.opaque or b.size == 0:
+        return b
+    allowed = 256 * epsilon(b.dtype) * mx.max(mx.abs(before), axis=-2, keepdims=True)
+    changed = mx.any(mx.abs(_fingerprint(A, b) - before) > allowed, axis=-2, keepdims=True)
+    if read(mx.any(changed)) is True:
+        raise ValueError(
+            f"[{name}] the operator has changed since the solve, so the derivative would be wrong. "
+            f"Does it close over a variable that was assigned again, as in a loop? {_USE_PARAMS}"
+        )
+    return mx.where(changed, math.nan, b)
+
+
+def _mapped(name: str, A: Map, axes: Sequence[int | None], fingerprint_axis: int | None) -> Map:
+    """A under mx.vmap, for later derivatives, when a mapped array that it closes over is gone."""
+    if fingerprint_axis is None or any(axis is not None for axis in axes):
+        return A.mapped(axes)
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(
+            f"[{name}] the operator or M closes over an array that mx.vmap maps, which a "
+            f"derivative from outside cannot reach. {_USE_PARAMS}"
+        )
+
+    return replace(A, forward=refuse, backward=refuse)
+
+
 def solve_for_derivative(settings: Settings, A: Map, M: Map | None, b: mx.array) -> mx.array:
     """A differentiable solution, whose status nobody sees: a poor one raises, or is NaN."""
     # A tangent has a scale of its own, so only a relative tolerance means anything.
@@ -69,20 +117,25 @@ def solve_for_derivative(settings: Settings, A: Map, M: Map | None, b: mx.array)
             f"[{settings.name}] the solve for a derivative stopped at a relative residual of "
             f"{worst:.1e}. Raise maxiter, or use a better preconditioner."
         )
-    return as_solution(settings, A, M, mx.where(good, found.x, math.nan), b)
+    x = as_solution(settings, A, M, mx.where(good, found.x, math.nan), b)
+    return guard_closure(settings.name, A, x)
 
 
-def as_solution(settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.array) -> mx.array:
+def as_solution(
+    settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.array, fingerprints: Arrays = ()
+) -> mx.array:
     """x, which solves A x = b, with the derivatives that follow from that equation.
 
     From A x = b comes A dx = db - dA x. So with A^H y = g, b gets the cotangent y, and the
     parameters get what -y gives them through the product A x. Both rules call this function again,
-    which makes derivatives of every order.
+    which makes derivatives of every order. They run later, so they are given the `fingerprints`
+    that A and M had at the solve.
     """
-    count = len(A.params)
+    name, count = settings.name, len(A.params)
+    fingerprints = fingerprints or (_fingerprint(A, x), _fingerprint(M, x))
 
     def split(inputs: Sequence[mx.array]) -> tuple[Map, Map | None, mx.array, mx.array]:
-        x, b, *params = inputs
+        x, b, *params, _, _ = inputs
         return A.on(params[:count]), M and M.on(params[count:]), x, b
 
     def product(x: mx.array, params: Sequence[mx.array], chosen: list[int]) -> Any:
@@ -104,10 +157,11 @@ def as_solution(settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.ar
             change = (
                 change - mx.jvp(function, [A.params[i] for i in given], [*given.values()])[1][0]
             )
-        return solve_for_derivative(settings, A, M, change)
+        return solve_for_derivative(settings, A, M, _if_unchanged(name, A, inputs[-2], change))
 
     def vjp(inputs: Arrays, cotangent: mx.array, output: mx.array) -> Arrays:
         A, M, _, _ = split(inputs)
+        cotangent = _if_unchanged(name, A, inputs[-2], cotangent)
         y = solve_for_derivative(settings, A.H, M and M.H, cotangent)
         results = [mx.zeros_like(a) for a in inputs]
         results[1] = y
@@ -121,17 +175,19 @@ def as_solution(settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.ar
     def vmap(inputs: Arrays, axes: tuple[int | None, ...]) -> tuple[mx.array, int | None]:
         A, M, x, b = split(inputs)
         if all(axis is None for axis in axes):
-            return as_solution(settings, A, M, x, b), None
+            return as_solution(settings, A, M, x, b, inputs[-2:]), None
         size = mapped_count(inputs, axes)
-        A, M = A.mapped(axes[2 : 2 + count]), M and M.mapped(axes[2 + count :])
-        return as_solution(settings, A, M, leading(x, axes[0], size), leading(b, axes[1], size)), 0
+        A = _mapped(name, A, axes[2 : 2 + count], axes[-2])
+        M = M and _mapped(name, M, axes[2 + count : -2], axes[-1])
+        x, b, *marks = (leading(inputs[i], axes[i], size) for i in (0, 1, -2, -1))
+        return as_solution(settings, A, M, x, b, tuple(marks)), 0
 
     solution: Any = mx.custom_function(lambda x, *_: x)
     solution.jvp(jvp)
     solution.vjp(vjp)
     solution.vmap(vmap)
     # The solution does not depend on the preconditioner.
-    unused = [mx.stop_gradient(a) for a in (M.params if M else ())]
+    unused = M.held().params if M else ()
     wide = mx.broadcast_to(b, x.shape).astype(x.dtype)
-    result: mx.array = solution(mx.stop_gradient(x), wide, *A.params, *unused)
+    result: mx.array = solution(mx.stop_gradient(x), wide, *A.params, *unused, *fingerprints)
     return result

@@ -183,7 +183,13 @@ def iterate(
 
     origin = mx.zeros_like(A.H(b) if settings.least_squares else b)
     right_norm = size(b)
-    x = origin if x0 is None else mx.where(right_norm == 0, 0, _constant(x0))
+    if x0 is None:
+        x = origin
+    elif settings.least_squares:
+        # Zero may be one solution of many, and not the nearest.
+        x = origin + _constant(x0)
+    else:
+        x = mx.where(right_norm == 0, 0, _constant(x0))
     r = b - A(x)
     if r.shape != b.shape or r.dtype != b.dtype:
         # The operator is a batch, or is wider than the right-hand side.
@@ -200,8 +206,17 @@ def iterate(
         raise ValueError(f"[{settings.name}] a callback cannot run under mx.compile or mx.vmap.")
     budget = settings.default_maxiter if settings.maxiter is None else settings.maxiter
 
+    norm = size(r)
+    underflowed = mx.array(False)
+    if settings.least_squares:
+        # A^H b can vanish although neither factor does, and zero would then pass for a solution.
+        underflowed = right_norm < (2.0**-1022 if b.dtype == mx.float64 else 2.0**-126)
+        if read(mx.any(underflowed)) is not False:
+            length = _norm(settings.inner, b)
+            nonzero = size(b / mx.where(length == 0, 1, length)) > 0
+            underflowed = every(underflowed, nonzero, mx.array(settings.atol == 0))
+        right_norm = mx.where(right_norm == 0, norm, right_norm)
     target = mx.maximum(settings.rtol * right_norm, settings.atol)
-    r, norm = (b, right_norm) if x0 is None else (r, size(r))
     fault = iterations = mx.zeros(norm.shape, mx.int32)
     exhausted = mx.zeros(norm.shape, mx.bool_)
     active = norm > target
@@ -232,6 +247,7 @@ def iterate(
 
     status = mx.where(fault < 0, fault, mx.maximum(iterations, 1))
     status = mx.where(mx.isfinite(norm), mx.where(norm <= target, 0, status), NOT_FINITE)
+    status = mx.where(underflowed, BREAKDOWN, status)
     x = mx.where(mx.isfinite(norm), x, float("nan"))
     parts = (x, status, iterations, norm, right_norm, exhausted)
     return Outcome(*(mx.stop_gradient(part) for part in parts))

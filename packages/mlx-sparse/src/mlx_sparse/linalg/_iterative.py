@@ -19,7 +19,7 @@ from ._arguments import (
     require_square,
     working_type,
 )
-from ._implicit import as_solution, solve_for_derivative, without_derivative
+from ._implicit import as_solution, guard_closure, solve_for_derivative
 from ._iteration import BREAKDOWN, NOT_FINITE, NOT_POSITIVE, Outcome, Settings, iterate
 from ._operator import Arrays, Map, Operator, aslinearoperator, operator_map
 from .preconditioners import aspreconditioner
@@ -109,7 +109,7 @@ def _shifted(A: Map, shift: mx.array) -> Map:
     def lower(action: Callable[[Arrays, mx.array], mx.array]) -> Any:
         return lambda params, x: action(params[1:], x) - params[0] * x
 
-    return Map(lower(A.forward), lower(A.backward), (shift, *A.params))
+    return Map(lower(A.forward), lower(A.backward), (shift, *A.params), A.opaque)
 
 
 def _damped(A: Map, damp: mx.array, rows: int) -> Map:
@@ -123,7 +123,7 @@ def _damped(A: Map, damp: mx.array, rows: int) -> Map:
     def backward(params: Arrays, y: mx.array) -> mx.array:
         return A.backward(params[1:], y[..., :rows, :]) + params[0] * y[..., rows:, :]
 
-    return Map(forward, backward, (damp, *A.params))
+    return Map(forward, backward, (damp, *A.params), A.opaque)
 
 
 class _Problem:
@@ -198,16 +198,7 @@ class _Problem:
         self, x: mx.array, found: Outcome, return_info: bool, restart: int | None = None
     ) -> tuple[mx.array, Any]:
         settings = self.settings
-        if self.operator._matrix is None:
-            # This product depends on a differentiated array only if the operator closes over one.
-            closed_over = self.A.on([mx.stop_gradient(a) for a in self.A.params])(found.x)
-            x = x + without_derivative(
-                mx.zeros((), x.dtype),
-                closed_over,
-                f"[{settings.name}] the operator closes over an array that is being "
-                "differentiated. Pass that array as LinearOperator(shape, matvec, params=...), "
-                "with matvec(params, x).",
-            )
+        x = guard_closure(settings.name, self.A, x)
         fault = _largest(-found.status)
         status = read(mx.where(fault > 0, -fault, _largest(found.status)))
         if not return_info:
@@ -366,11 +357,12 @@ def lsmr(
     """
     problem = _Problem("lsmr", A, b, x0, M, rtol, atol, maxiter)
     rows, columns = problem.operator.shape
+    matrix, right = problem.A, problem.b
     if (amount := _scalar(damp, problem.b.dtype, "lsmr", "damp")) is not None:
         problem.A = _damped(problem.A, amount, rows)
         zeros = mx.zeros((*problem.b.shape[:-2], columns, problem.b.shape[-1]), problem.b.dtype)
         problem.b = mx.concatenate([problem.b, zeros], axis=-2)
-    wide = amount is None and rows < columns
+    wide = rows < columns and (amount is None or read(amount == 0) is True)
     if wide and M is not None:
         raise ValueError(
             f"[lsmr] M would change which solution is found, since A of shape {rows, columns} "
@@ -379,13 +371,15 @@ def lsmr(
     normal = replace(problem.settings, method=_krylov.cg)
     problem.settings = replace(problem.settings, least_squares=True)
     found = problem.iterate(callback)
-    x, matrix, start = found.x, problem.A, problem.x0
+    x, start = found.x, problem.x0
     if kernels.in_transform() and not wide:
-        x = as_solution(normal, matrix.H.after(matrix), problem.M, x, matrix.H(problem.b))
+        x = as_solution(normal, problem.A.H.after(problem.A), problem.M, x, problem.A.H(problem.b))
     elif kernels.in_transform():
-        # x = x0 + A^H y, where A A^H y = b - A x0. Only the derivative of that is taken.
-        left = problem.b if start is None else problem.b - matrix(start)
-        again = matrix.H(solve_for_derivative(normal, matrix.after(matrix.H), None, left))
+        # x = x0 + A^H y, where (A A^H + damp²) y = b - A x0. Only the derivative of that is taken.
+        gram = matrix.after(matrix.H)
+        gram = gram if amount is None else _shifted(gram, -mx.square(amount))
+        left = right if start is None else right - matrix(start)
+        again = matrix.H(solve_for_derivative(normal, gram, None, left))
         again = again if start is None else again + start
         x = x + (again - mx.stop_gradient(again))
     return problem.report(x, found, return_info)

@@ -1,10 +1,11 @@
 """Matrix-free operators, and the form in which the solvers see any linear map."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx.utils import tree_map
 
 import mlx_sparse_kernels as kernels
@@ -12,8 +13,8 @@ import mlx_sparse_kernels as kernels
 from .._array import SparseArray
 from .._core import issparse
 from .._interop import from_scipy, is_scipy
-from .._values import as_dtype
-from ._arguments import as_columns, as_count
+from .._values import as_dtype, to_numpy
+from ._arguments import as_columns, as_count, trial_columns
 
 Arrays = tuple[mx.array, ...]
 Action = Callable[[Arrays, mx.array], mx.array]
@@ -26,16 +27,22 @@ class Map:
     forward: Action
     backward: Action
     params: Arrays = ()
+    # Whether it calls the user's functions, which may depend on more than the parameters.
+    opaque: bool = False
 
     def __call__(self, x: mx.array) -> mx.array:
         return self.forward(self.params, x)
 
     @property
     def H(self) -> "Map":
-        return Map(self.backward, self.forward, self.params)
+        return replace(self, forward=self.backward, backward=self.forward)
 
     def on(self, params: Sequence[mx.array]) -> "Map":
-        return Map(self.forward, self.backward, tuple(params))
+        return replace(self, params=tuple(params))
+
+    def held(self) -> "Map":
+        """The map with no derivative in its parameters."""
+        return self.on([mx.stop_gradient(a) for a in self.params])
 
     def mapped(self, axes: Sequence[int | None]) -> "Map":
         """The map for parameters with those extra axes, on arrays with an extra first axis."""
@@ -44,7 +51,7 @@ class Map:
             flat = mx.vmap(lambda x, *params: action(params, x), in_axes=(0, *axes))
             return lambda params, x: flat(x, *params)
 
-        return Map(lift(self.forward), lift(self.backward), self.params)
+        return replace(self, forward=lift(self.forward), backward=lift(self.backward))
 
     def after(self, first: "Map") -> "Map":
         split = len(self.params)
@@ -52,6 +59,7 @@ class Map:
             lambda params, x: self.forward(params[:split], first.forward(params[split:], x)),
             lambda params, y: first.backward(params[split:], self.backward(params[:split], y)),
             self.params + first.params,
+            self.opaque or first.opaque,
         )
 
 
@@ -92,7 +100,8 @@ class LinearOperator:
         matvec: Maps a vector (n,) to (m,).
         dtype: The type of the matrix, which matters if it is wider than that of the vectors.
         matmat: Maps (n, k) to (m, k). Without it, columns go through `matvec` one at a time.
-        rmatvec: The adjoint of `matvec`. Without it, the solvers derive one by differentiation.
+        rmatvec: The adjoint of `matvec`. Without it, the solvers derive one by differentiation,
+            and raise if `matvec` does not allow that.
         params: A tree of arrays, which may hold sparse arrays. If given, each function is called as
             `f(params, x)`. A solve can be differentiated in these, but not in arrays that the
             functions merely close over: that raises.
@@ -141,6 +150,11 @@ class LinearOperator:
         return result
 
     def _apply(self, name: str, params: Any, x: mx.array) -> mx.array:
+        if self._matrix is not None:
+            # It may be a batch, which must meet the batch of x.
+            whole: mx.array = getattr(self, f"{name}_fn")(params, x)
+            return whole
+
         def product(matrix: mx.array) -> mx.array:
             if matrix.shape[1] == 0:
                 return mx.zeros((self.shape[name == "rmatvec"], 0), matrix.dtype)
@@ -179,10 +193,14 @@ class LinearOperator:
 
     @property
     def T(self) -> "LinearOperator":
+        if self._matrix is not None:
+            return aslinearoperator(self._matrix.T)
         return self._flipped(mx.conj)
 
     @property
     def H(self) -> "LinearOperator":
+        if self._matrix is not None:
+            return aslinearoperator(self._matrix.H)
         return self._flipped(lambda x: x)
 
     def __repr__(self) -> str:
@@ -217,6 +235,26 @@ def aslinearoperator(A: Any) -> LinearOperator:
     )
 
 
+def _require_adjoint(A: Map, shape: tuple[int, int], dtype: mx.Dtype) -> None:
+    """Raise unless <A x, y> = <x, A^H y>."""
+    x, y = trial_columns(shape[1], 2, dtype), trial_columns(shape[0], 2, dtype, seed=1)
+    product = A(x)
+    parts = [x, y, product.astype(dtype), A.H(y)]
+    if kernels.is_traced(*parts):
+        # They cannot be read, but neither can NumPy have read them.
+        return
+    kernels.evaluate(*parts)
+    u, v, Au, AHv = (to_numpy(part).astype(complex) for part in parts)
+    # Both sides are about as large as A x, and a function may round more than its type shows.
+    rounding = mx.finfo(product.dtype if mx.issubdtype(product.dtype, mx.floating) else mx.float32)
+    allowed = max(rounding.eps**0.5, 1e-6) * np.linalg.norm(Au)
+    if np.linalg.norm(v.conj().T @ Au - AHv.conj().T @ u) > allowed:
+        raise NotImplementedError(
+            "[LinearOperator] the adjoint is needed, and differentiating matvec does not give it, "
+            "as happens if matvec goes through NumPy or is not linear. Pass rmatvec."
+        )
+
+
 def operator_map(operator: LinearOperator) -> Map:
     if operator._matrix is not None:
         return sparse_map(operator._matrix)
@@ -230,10 +268,18 @@ def operator_map(operator: LinearOperator) -> Map:
     def forward(params: Arrays, x: mx.array) -> mx.array:
         return operator._apply("matvec", tree_of(params), x)
 
-    def backward(params: Arrays, y: mx.array) -> mx.array:
-        if operator.rmatvec_fn is not None:
-            return operator._apply("rmatvec", tree_of(params), y)
+    def derived(params: Arrays, y: mx.array) -> mx.array:
         origin = mx.zeros((*y.shape[:-2], operator.shape[1], y.shape[-1]), y.dtype)
         return mx.vjp(lambda x: forward(params, x).astype(y.dtype), [origin], [y])[1][0]
 
-    return Map(forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)))
+    checked: set[mx.Dtype] = set()
+
+    def backward(params: Arrays, y: mx.array) -> mx.array:
+        if operator.rmatvec_fn is not None:
+            return operator._apply("rmatvec", tree_of(params), y)
+        if y.dtype not in checked:
+            _require_adjoint(Map(forward, derived, params).held(), operator.shape, y.dtype)
+            checked.add(y.dtype)
+        return derived(params, y)
+
+    return Map(forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)), opaque=True)

@@ -405,15 +405,21 @@ def exact(A: SparseArray, *, method: str = "auto") -> ExactFactorPreconditioner:
 
 def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
     action = operator_map(operator)
+    has_adjoint = True
 
     def backward(params: Arrays, y: mx.array) -> mx.array:
         # A function that leaves MLX has no adjoint to derive. It stands in for one, since any
         # preconditioner leads to the same solution.
-        adjoint = action.backward(params, y)
-        return action.forward(params, y) if read(mx.all(adjoint == 0)) is True else adjoint
+        nonlocal has_adjoint
+        if has_adjoint:
+            try:
+                return action.backward(params, y)
+            except NotImplementedError:
+                has_adjoint = False
+        return action.forward(params, y)
 
     return CallablePreconditioner(
-        Map(action.forward, backward, action.params),
+        Map(action.forward, backward, action.params, action.opaque),
         require_square(operator.shape, "aspreconditioner"),
         operator.dtype or mx.float32,
         -1,
