@@ -2,13 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
+
+#include "solvers/quality.h"
 
 namespace sparse::solvers {
 namespace {
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+// Up to this growth, factors are accurate without a trial.
+constexpr double kHarmlessGrowth = 1e4;
+
+// Backward errors: one that even single-precision results are refined from, and the most that
+// refinement is relied on to repair.
+constexpr double kErrorToRefine = 1e-13, kErrorAllowed = 1e-10;
+
+// A pivot below these shares, of its row and column or of the largest entry, calls for a closer
+// look.
+constexpr double kSuspectShare = 1e-6, kSuspectShareOfLargest = 1e-9;
 
 // Below this many operations for each entry of the factors, dense fronts cannot pay for themselves.
 constexpr double kCircuitIntensity = 16;
@@ -17,12 +27,16 @@ constexpr double kCircuitIntensity = 16;
 constexpr double kAsymmetryAllowed = 1e-4;
 
 // Corrects each solution by its residual while that helps. This repairs what threshold pivoting
-// loses, and lets the factors of a nearby matrix solve for the true one.
+// loses, and lets the factors of a nearby matrix solve for the true one. With `doubtful`
+// factors, a solution that it cannot repair becomes NaN.
 template <class T>
 class Refined : public Factors<T> {
  public:
-  Refined(FactorsPtr<T> factors, const Columns& a, const T* values)
-      : factors_(std::move(factors)), a_(a), values_(values, values + a.entries()) {}
+  Refined(FactorsPtr<T> factors, const Columns& a, const T* values, bool doubtful = false)
+      : factors_(std::move(factors)),
+        a_(a),
+        values_(values, values + a.entries()),
+        doubtful_(doubtful) {}
 
   void solve(T* x, int count, bool transposed) const override {
     const int64_t n = a_.size();
@@ -42,18 +56,18 @@ class Refined : public Factors<T> {
     for (double previous = INFINITY;;) {
       residual.assign(b, b + n);
       for (int32_t i = 0; i < n; ++i) bound[i] = magnitude(b[i]);
-      for (int32_t j = 0; j < n; ++j) {
-        for (int32_t p = a_.starts[j]; p < a_.starts[j + 1]; ++p) {
-          const int32_t to = transposed ? j : a_.rows[p], from = transposed ? a_.rows[p] : j;
-          const T term = values_[p] * x[from];
-          residual[to] -= term;
-          bound[to] += magnitude(term);
-        }
-      }
+      each_term(a_, values_.data(), x, transposed, [&](int32_t i, T term) {
+        residual[i] -= term;
+        bound[i] += magnitude(term);
+      });
       double error = 0;
       for (const T& entry : residual) error = std::max(error, magnitude(entry));
       if (error > previous) std::ranges::copy(best, x);
-      if (!(error < previous / 2 && error > 2 * kEpsilon * std::ranges::max(bound))) return;
+      const double size = std::ranges::max(bound);
+      if (!(error < previous / 2 && error > 2 * kEpsilon * size)) {
+        if (doubtful_ && !(error <= kErrorToRefine * size)) std::fill_n(x, n, T(NAN));
+        return;
+      }
       previous = error;
       best.assign(x, x + n);
       factors_->solve(residual.data(), 1, transposed);
@@ -64,11 +78,26 @@ class Refined : public Factors<T> {
   FactorsPtr<T> factors_;
   const Columns& a_;
   std::vector<T> values_;
+  bool doubtful_;
 };
 
 // The share of its row and column below which a pivot is only what rounding left of zero.
 double negligible_share(int32_t size) {
   return 4 * kEpsilon * std::sqrt(size);
+}
+
+template <class T>
+void require_regular(const Judge<T>& judge, const Factors<T>& factors, double largest) {
+  const Pivots<T> pivots = factors.pivots();
+  const double share = judge.smallest_share(pivots);
+  const bool suspect =
+      share < kSuspectShare ||
+      std::ranges::any_of(
+          pivots.values,
+          [&](T pivot) { return magnitude(pivot) < kSuspectShareOfLargest * largest; });
+  if (share <= negligible_share(pivots.values.size()) || (suspect && judge.is_singular(factors))) {
+    throw Failure{Status::singular};
+  }
 }
 
 // NaN if any value is not finite.
@@ -144,6 +173,15 @@ const Symbolic& Analysis::symbolic(Backend backend) const {
   return *kept;
 }
 
+const Symbolic& Analysis::strict_lu() const {
+  std::lock_guard lock(mutex_);
+  if (!strict_lu_) {
+    strict_lu_ = analyze_strict_lu(a_);
+    ++analyses;
+  }
+  return *strict_lu_;
+}
+
 const Indices& Analysis::mirrors() const {
   std::lock_guard lock(mutex_);
   if (mirrors_.empty()) {
@@ -187,10 +225,19 @@ double Analysis::asymmetry(const T* values, double limit) const {
 // Null, for the automatic method, if the matrix does not qualify.
 template <class T>
 FactorsPtr<T> Analysis::cholesky(
-    Backend backend, Method method, const T* values, Leader<T>& leader) const {
+    Backend backend, Method method, const T* values, Leader<T>& leader, double largest) const {
   const bool optional = method == Method::automatic;
   const double limit = optional ? 0 : kAsymmetryAllowed, found = asymmetry(values, limit);
-  if (found > limit) return optional ? nullptr : throw Failure{Status::not_hermitian};
+  if (found > limit) {
+    if (optional) return nullptr;
+    for (int32_t j = 0; j < size(); ++j) {
+      const int32_t p = a_.find(j, j);
+      if (p >= 0 && 2 * std::abs(std::imag(values[p])) > limit * magnitude(values[p])) {
+        throw Failure{Status::complex_diagonal};
+      }
+    }
+    throw Failure{Status::not_hermitian};
+  }
   try {
     std::vector<double> diagonal(size());
     for (int32_t j = 0; j < size(); ++j) {
@@ -204,7 +251,8 @@ FactorsPtr<T> Analysis::cholesky(
         hermitian.push_back(mirror[p] < 0 ? T{} : (values[p] + conjugate(values[mirror[p]])) / 2.0);
       }
     }
-    FactorsPtr<T> factors = symbolic(backend).factor(found > 0 ? hermitian.data() : values, leader);
+    const T* factored = found > 0 ? hermitian.data() : values;
+    FactorsPtr<T> factors = symbolic(backend).factor(factored, leader);
     const Pivots<T> pivots = factors->pivots();
     const double share = negligible_share(size());
     for (int32_t k = 0; k < size(); ++k) {
@@ -212,39 +260,66 @@ FactorsPtr<T> Analysis::cholesky(
         throw Failure{Status::not_positive};
       }
     }
+    const auto suspect = [&](T pivot) { return std::real(pivot) < kSuspectShare * largest; };
+    if (std::ranges::any_of(pivots.values, suspect) && Judge(a_, factored).is_singular(*factors)) {
+      throw Failure{Status::singular};
+    }
     if (found > 0) return std::make_unique<Refined<T>>(std::move(factors), a_, values);
     return factors;
-  } catch (const Failure&) {
+  } catch (const Failure& failure) {
+    if (failure.status == Status::singular) throw;
     if (optional) return nullptr;
+    // Rounding picks the sign of a pivot that should be zero, and must not pick the error.
+    if (lu_is_singular(values, largest)) throw Failure{Status::singular};
     throw;
   }
 }
 
 template <class T>
-FactorsPtr<T> Analysis::lu(
-    Backend backend, const T* values, Leader<T>& leader, double largest) const {
-  FactorsPtr<T> factors = symbolic(backend).factor(values, leader);
-  const Pivots<T> pivots = factors->pivots();
-  const double share = negligible_share(size());
-  if (std::ranges::all_of(pivots.values, [&](T p) { return magnitude(p) > share * largest; })) {
-    return factors;
-  }
-  // A small pivot may only reflect the units, so judge it with rows and then columns scaled to one.
-  std::vector<double> row_sizes(size());
-  for (int32_t p = 0; p < a_.entries(); ++p) {
-    row_sizes[a_.rows[p]] = std::max(row_sizes[a_.rows[p]], magnitude(values[p]));
-  }
-  for (int32_t k = 0; k < size(); ++k) {
-    const double pivot = magnitude(pivots.values[k]) / row_sizes[pivots.rows[k]];
-    if (pivot > share) continue;
-    double column_size = 0;
-    for (int32_t p = a_.starts[pivots.columns[k]]; p < a_.starts[pivots.columns[k] + 1]; ++p) {
-      column_size = std::max(column_size, magnitude(values[p]) / row_sizes[a_.rows[p]]);
-    }
-    if (pivot > share * column_size) continue;
-    // Another member's pivots must not decide that this one is singular.
+bool Analysis::lu_is_singular(const T* values, double largest) const {
+  try {
+    Backend backend = general_backend(Method::lu);
     Leader<T> alone;
-    return leader.values ? lu(backend, values, alone, largest) : throw Failure{Status::singular};
+    lu(backend, values, alone, largest, false);
+    return false;
+  } catch (const Failure& failure) {
+    return failure.status == Status::singular;
+  }
+}
+
+// The back ends accept small pivots to save fill, which can make the factors grow without bound.
+// Such factors say nothing about the matrix, not even that it is singular.
+template <class T>
+FactorsPtr<T> Analysis::lu(
+    Backend& backend, const T* values, Leader<T>& leader, double largest, bool refine) const {
+  const Judge judge(a_, values);
+  FactorsPtr<T> factors;
+  double error = INFINITY;
+  try {
+    factors = symbolic(backend).factor(values, leader);
+    const bool harmless = factors->growth(judge.column_sizes()) <= kHarmlessGrowth;
+    error = harmless ? 0 : judge.backward_error(*factors);
+    if (error <= kErrorAllowed) require_regular(judge, *factors, largest);
+  } catch (const Failure&) {
+    if (error <= kErrorAllowed && !leader.values) throw;
+    error = INFINITY;
+  }
+  if (error > kErrorAllowed) {
+    factors.reset();
+    // Another member's pivots must not decide about this one.
+    if (Leader<T> alone; leader.values) return lu(backend, values, alone, largest, refine);
+    backend = Backend::eigen_lu;
+    factors = strict_lu().factor(values, leader);
+    error = judge.backward_error(*factors);
+    if (error > kErrorAllowed) {
+      factors = std::make_unique<Refined<T>>(std::move(factors), a_, values, true);
+      if (judge.backward_error(*factors) > kErrorAllowed) throw Failure{Status::unstable};
+    }
+    require_regular(judge, *factors, largest);
+    if (error > kErrorAllowed) return factors;
+  }
+  if (refine || error > kErrorToRefine) {
+    factors = std::make_unique<Refined<T>>(std::move(factors), a_, values);
   }
   return factors;
 }
@@ -266,12 +341,11 @@ Factored<T> Analysis::factor(
       factors = symbolic(backend).factor(values, leader);
     } else if (method == Method::automatic || method == Method::cholesky) {
       backend = libraries_.cholmod ? Backend::cholmod : Backend::eigen_cholesky;
-      factors = cholesky(backend, method, values, leader);
+      factors = cholesky(backend, method, values, leader, largest);
     }
     if (!factors) {
       backend = general_backend(method);
-      factors = lu(backend, values, leader, largest);
-      if (full_precision) factors = std::make_unique<Refined<T>>(std::move(factors), a_, values);
+      factors = lu(backend, values, leader, largest, full_precision);
     }
     status = Status::ok;
   } catch (const Failure& failure) {

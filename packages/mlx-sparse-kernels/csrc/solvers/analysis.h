@@ -48,15 +48,19 @@ class Analysis {
 
  private:
   const Symbolic& symbolic(Backend) const;
+  const Symbolic& strict_lu() const;
   const Indices& mirrors() const;
   Backend general_backend(Method) const;
 
   template <class T>
   double asymmetry(const T* values, double limit) const;
   template <class T>
-  FactorsPtr<T> cholesky(Backend, Method, const T* values, Leader<T>&) const;
+  FactorsPtr<T> cholesky(Backend, Method, const T* values, Leader<T>&, double largest) const;
   template <class T>
-  FactorsPtr<T> lu(Backend, const T* values, Leader<T>&, double largest) const;
+  bool lu_is_singular(const T* values, double largest) const;
+  // Changes the back end if another had to take over.
+  template <class T>
+  FactorsPtr<T> lu(Backend&, const T* values, Leader<T>&, double largest, bool refine) const;
 
   Columns a_;
   Indices order_, slots_;
@@ -65,7 +69,7 @@ class Analysis {
   SuiteSparse libraries_;
 
   mutable std::mutex mutex_;
-  mutable SymbolicPtr symbolic_[static_cast<int>(Backend::umfpack) + 1];
+  mutable SymbolicPtr symbolic_[static_cast<int>(Backend::umfpack) + 1], strict_lu_;
   mutable Indices mirrors_;
 };
 

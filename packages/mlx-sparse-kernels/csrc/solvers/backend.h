@@ -1,6 +1,7 @@
 // What a direct solver provides. Nothing under solvers/ includes an MLX header.
 #pragma once
 
+#include <cmath>
 #include <complex>
 #include <cstdint>
 #include <memory>
@@ -15,7 +16,16 @@ template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, Complex>;
 
 // The Python package mirrors both lists.
-enum class Status { ok, singular, not_finite, not_positive, not_hermitian, out_of_memory };
+enum class Status {
+  ok,
+  singular,
+  not_finite,
+  not_positive,
+  not_hermitian,
+  out_of_memory,
+  complex_diagonal,
+  unstable
+};
 enum class Backend { none, triangular, eigen_lu, eigen_cholesky, eigen_qr, klu, cholmod, umfpack };
 
 // Thrown by a back end, and caught before it can leave a kernel.
@@ -50,6 +60,9 @@ class Factors {
   virtual void solve(T* x, int count, bool transposed) const = 0;
   virtual Pivots<T> pivots() const = 0;
   virtual int64_t entries() const = 0;
+  // How much larger a term of L U can be than its column of A, whose size is given for rows that
+  // are scaled to one. Infinite if the back end cannot tell cheaply.
+  virtual double growth(const std::vector<double>&) const { return INFINITY; }
 };
 
 template <class T>
@@ -90,6 +103,8 @@ class SymbolicOf : public Symbolic {
 
 SymbolicPtr analyze_triangular(const Columns&);
 SymbolicPtr analyze_eigen_lu(const Columns&);
+// Always pivots on the largest entry of a column, whatever that does to the fill.
+SymbolicPtr analyze_strict_lu(const Columns&);
 SymbolicPtr analyze_eigen_cholesky(const Columns&);
 // For [[I, A], [A^H, 0]], where A has `rows` rows and no more columns than that.
 SymbolicPtr analyze_eigen_qr(const Columns&, int32_t rows);

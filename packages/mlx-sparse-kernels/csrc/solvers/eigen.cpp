@@ -189,7 +189,7 @@ class LuFactors : public Factors<T> {
 
 class EigenLu : public SymbolicOf<EigenLu> {
  public:
-  explicit EigenLu(const Columns& a) : symmetric_(is_nearly_symmetric(a)), order_(select(a)) {}
+  EigenLu(const Columns& a, bool symmetric) : symmetric_(symmetric), order_(select(a)) {}
 
   template <class T>
   FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
@@ -355,7 +355,11 @@ class EigenQr : public SymbolicOf<EigenQr> {
 }  // namespace
 
 SymbolicPtr analyze_eigen_lu(const Columns& a) {
-  return std::make_unique<EigenLu>(a);
+  return std::make_unique<EigenLu>(a, is_nearly_symmetric(a));
+}
+
+SymbolicPtr analyze_strict_lu(const Columns& a) {
+  return std::make_unique<EigenLu>(a, false);
 }
 
 SymbolicPtr analyze_eigen_cholesky(const Columns& a) {

@@ -122,6 +122,19 @@ struct KluFactors : Factors<T> {
     return total;
   }
 
+  double growth(const std::vector<double>& column_sizes) const override {
+    double multiplier = 1, upper = 0;
+    for (size_t k = 0; k < scales.size(); ++k) {
+      // A sum, so that NaN is not lost.
+      double column = magnitude(pivot(k));
+      each<U>(k, [&](int32_t, T a) { column += magnitude(a); });
+      if (std::isnan(column)) return INFINITY;
+      upper = std::max(upper, column / column_sizes[layout->columns[k]]);
+      each<L>(k, [&](int32_t, T a) { multiplier = std::max(multiplier, magnitude(a)); });
+    }
+    return multiplier * upper;
+  }
+
   // Written so that NaN counts as poor.
   bool has_good_pivots() const {
     bool good = true;

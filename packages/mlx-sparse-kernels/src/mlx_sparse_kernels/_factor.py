@@ -34,6 +34,10 @@ class NotPositiveDefiniteError(FactorizationError):
     """A matrix that must be Hermitian and positive definite is not."""
 
 
+class _SingularCholeskyError(SingularMatrixError, NotPositiveDefiniteError):
+    """A singular matrix is not positive definite either."""
+
+
 # These three follow the enumerations under csrc/solvers.
 _METHODS = {"auto": 0, "klu": 1, "lu": 2, "cholesky": 3, "qr": 4, "lower": 5, "upper": 5}
 _BACKENDS = "none triangular eigen-lu eigen-cholesky eigen-qr klu cholmod umfpack"
@@ -43,6 +47,8 @@ _FAILURES = {
     3: (NotPositiveDefiniteError, "is not positive definite"),
     4: (NotPositiveDefiniteError, "is not Hermitian, and stores more than one triangle"),
     5: (FactorizationError, "needs more memory to factor than there is"),
+    6: (NotPositiveDefiniteError, "is not Hermitian, as its diagonal is not real"),
+    7: (FactorizationError, 'has LU factors that grow too large to be accurate. Use method "qr"'),
 }
 
 _Indices = NDArray[np.int64]
@@ -170,6 +176,8 @@ class Factorization:
         kind, fault = _FAILURES[int(statuses[index])]
         if self.method == "qr" and kind is SingularMatrixError:
             fault = "does not have full rank"
+        if self.method == "cholesky" and kind is SingularMatrixError:
+            kind, fault = _SingularCholeskyError, "is singular, and so is not positive definite"
         member = (*position, *index)
         label = f"batch member {member[0] if len(member) == 1 else member}"
         error = kind(f"[{operation}] {label if member else 'the matrix'} {fault}.")
