@@ -129,7 +129,7 @@ def cross(session: nox.Session) -> None:
 @nox.session(default=False, venv_backend="venv", reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Time each operation against its peers. An argument keeps the operations that contain it."""
-    install(session, PACKAGES[-1], "reference")
+    install(session, PACKAGES[-1], "reference", "extras")
     session.install("--force-reinstall", "--no-deps", *_wheels.values())
     session.install(*PEERS)
     harness = {"PYTHONPATH": str(ROOT / "packages" / PACKAGES[0] / "benchmarks")}

@@ -77,6 +77,10 @@ def _measure(case: Case) -> dict[str, float]:
     return {name: 1e3 * statistics.median(found) for name, found in times.items()}
 
 
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def main(cases: Callable[[], Iterable[Case]]) -> None:
     """Check and time each case, and print the ratios of the fastest peer's time to ours."""
     parser = argparse.ArgumentParser()
@@ -97,9 +101,10 @@ def main(cases: Callable[[], Iterable[Case]]) -> None:
         ours = times.pop("ours")
         ratio = min(times.values()) / ours
         ratios.setdefault(case.operation, []).append(ratio)
-        peers = ", ".join(f"{name} {ms:.3g}" for name, ms in times.items())
+        peers = ", ".join(f"{name} {_rounded(ms)}" for name, ms in times.items())
         print(
-            f"| {case.operation} | {case.input} | {ours:.3g} | {peers} | {ratio:.2f} |", flush=True
+            f"| {case.operation} | {case.input} | {_rounded(ours)} | {peers} | {ratio:.2f} |",
+            flush=True,
         )
     print("\n| Operation | Geometric mean | Lowest |\n| --- | --- | --- |")
     for operation, found in ratios.items():
