@@ -74,8 +74,7 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
     MLX values keep their zeros, because dropping them would silently zero their gradient.
     """
     if is_scipy(x):
-        precise = double and dtype is None and x.dtype.kind != "c"
-        return as_stored_in_scipy(x, mx.float64 if precise else dtype, operation)
+        return as_stored_in_scipy(x, dtype, operation, double=double)
     if issparse(x):
         return _cast(x, dtype)
     values = x if dtype is not None else kernels.as_values(x, operation, "a block", double=double)

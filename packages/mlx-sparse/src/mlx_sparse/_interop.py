@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, files
 
 from ._convert import canonical as make_canonical
 from ._core import from_pattern, issparse, require_single
@@ -29,8 +29,15 @@ def with_index_dtype(a: SparseArray, index_dtype: mx.Dtype) -> SparseArray:
     return from_pattern(pattern, a.pattern.guard(a.data))
 
 
-def as_stored_in_scipy(matrix: Any, dtype: Any, operation: str) -> SparseArray:
-    """The very entries of a COO, CSR or CSC matrix. Other formats become COO."""
+def as_stored_in_scipy(
+    matrix: Any, dtype: Any, operation: str, *, double: bool = False
+) -> SparseArray:
+    """The very entries of a COO, CSR or CSC matrix. Other formats become COO.
+
+    With `double` and no `dtype`, real values are float64.
+    """
+    if double and dtype is None and matrix.dtype.kind != "c":
+        dtype = mx.float64
     if matrix.ndim != 2:
         raise ValueError(f"[{operation}] needs two axes but got shape {matrix.shape}.")
     if matrix.format in ("csr", "csc"):
@@ -45,8 +52,7 @@ def sparse_or_none(x: Any, partner: mx.Dtype | None = None) -> SparseArray | Non
     """Ours for an array of ours or SciPy's. Real values stay float64 beside a float64 partner."""
     if not is_scipy(x):
         return x if issparse(x) else None
-    precise = partner == mx.float64 and x.dtype.kind != "c"
-    return as_stored_in_scipy(x, mx.float64 if precise else None, "from_scipy")
+    return as_stored_in_scipy(x, None, "from_scipy", double=partner == mx.float64)
 
 
 def from_scipy(
@@ -76,12 +82,9 @@ def from_scipy(
 def to_scipy(a: SparseArray) -> Any:
     """A copy as a SciPy sparse array in the same format. Half types become float32."""
     require_single(a, "to_scipy")
-    try:
-        import scipy.sparse  # type: ignore[import-untyped,unused-ignore]
-    except ImportError:
-        raise ImportError("to_scipy needs SciPy. Run: pip install scipy") from None
+    scipy_sparse = files.import_extra("scipy.sparse", "to_scipy")
     first, second = map(to_numpy, a.pattern.decompose().arrays)
     data = to_numpy(a.data)
     data = data.astype(np.result_type(data, np.float32), copy=False)
     buffers = (data, (first, second)) if a.format == "coo" else (data, first, second)
-    return getattr(scipy.sparse, f"{a.format}_array")(buffers, shape=a.shape)
+    return getattr(scipy_sparse, f"{a.format}_array")(buffers, shape=a.shape)
