@@ -111,7 +111,7 @@ def test_running_statistics_ignore_a_batch_without_a_variance():
 
 def test_all_of_batch_norms_sums_pass_through_total():
     class Twice(nn.BatchNorm):
-        def total(self, sums):
+        def _total(self, sums):
             return 2 * sums
 
     x, shared, whole = cloud(), Twice(2), mlx.nn.BatchNorm(2)

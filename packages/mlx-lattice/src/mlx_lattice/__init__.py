@@ -1,9 +1,6 @@
 """Sparse 3D tensors, convolution and pooling for MLX."""
 
 from importlib.metadata import version as _version
-from typing import Any
-
-import mlx.core as mx
 
 from mlx_sparse_kernels import compile, jvp, vjp
 
@@ -16,6 +13,7 @@ from . import (
     nn,
     ops,
 )
+from ._info import backend_info
 from ._plot import plot
 from .core import (
     CoordinateManager,
@@ -47,9 +45,3 @@ __all__ = [
     "plot",
     "vjp",
 ]
-
-
-def backend_info() -> dict[str, Any]:
-    """The package's version, and the devices on which its operations can be called."""
-    capabilities = {"cpu": True, "metal": mx.metal.is_available(), "mlir": False}
-    return {"version": __version__, "capabilities": capabilities}

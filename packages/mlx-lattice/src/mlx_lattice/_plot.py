@@ -6,8 +6,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import files
+from mlx_sparse_kernels.arguments import as_values
 
 from .core import SparseTensor
 
@@ -20,7 +20,7 @@ def _colour_values(x: SparseTensor, color: Any) -> tuple[NDArray[Any], str]:
             raise ValueError(f"[plot] the tensor has {x.channels} channels but color is {color}.")
         values, label = x.feats[:, color], f"channel {color}"
     else:
-        values, label = kernels.as_values(color, "plot", "color"), ""
+        values, label = as_values(color, "plot", "color"), ""
         if values.shape != (x.capacity,):
             raise ValueError(
                 f"[plot] color must be a channel or have shape ({x.capacity},) "

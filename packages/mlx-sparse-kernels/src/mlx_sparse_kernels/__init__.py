@@ -2,11 +2,15 @@
 
 from importlib.metadata import version as _version
 
-from . import _mlx_check  # noqa: F401  (must run before the extension loads)
+from . import (
+    _mlx_check,  # noqa: F401  (must run before the extension loads)
+    arguments,
+    files,
+    tracing,
+)
 from ._algebra import masked_spgemm, product_pattern, union_pattern
-from ._arrays import FrozenArray, array_id, as_indices, as_values, is_traced
 from ._channels import channel_affine, channel_sums, join_channels
-from ._columns import column_combine, column_inner, detach, evaluate, in_transform
+from ._columns import column_combine, column_inner
 from ._container import Container, pack, unpack
 from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
 from ._factor import (
@@ -38,32 +42,26 @@ __all__ = [
     "CoordinateTable",
     "Factorization",
     "FactorizationError",
-    "FrozenArray",
     "NotPositiveDefiniteError",
     "Parts",
     "Pattern",
     "Relation",
     "SingularMatrixError",
     "Structure",
-    "array_id",
-    "as_indices",
-    "as_values",
+    "arguments",
     "available_instruction_sets",
     "channel_affine",
     "channel_sums",
     "column_combine",
     "column_inner",
     "compile",
-    "detach",
-    "evaluate",
     "factor",
+    "files",
     "get_instruction_set",
     "get_num_threads",
     "get_suitesparse",
     "hash_coordinates",
-    "in_transform",
     "incomplete_lu",
-    "is_traced",
     "join_channels",
     "jvp",
     "map_kernel",
@@ -80,6 +78,7 @@ __all__ = [
     "set_num_threads",
     "set_suitesparse",
     "spmm",
+    "tracing",
     "union_pattern",
     "unpack",
     "vjp",

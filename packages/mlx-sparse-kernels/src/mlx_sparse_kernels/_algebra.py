@@ -14,11 +14,7 @@ from ._pattern import Format, Pattern, trusted
 def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
     for pattern in patterns:
         _sparsity(operation, Pattern, pattern)
-        if pattern.traced:
-            raise ValueError(
-                f"[{operation}] the size of the result depends on indices that are traced. "
-                "Build the structure outside the compiled function."
-            )
+        pattern.require_readable(operation)
 
 
 def _widest(patterns: Sequence[Pattern]) -> Pattern:

@@ -1,47 +1,14 @@
-"""Taking arrays in, and telling them apart."""
+"""Taking arrays in."""
 
 from typing import Any, TypeAlias
 
 import mlx.core as mx
 import numpy as np
 
-from . import _ext
-
 StreamOrDevice: TypeAlias = mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType | None
 
+#: The largest dimension, number of entries or coordinate.
 INT32_MAX = 2**31 - 1
-
-
-def array_id(array: mx.array) -> int:
-    """The identity of the underlying MLX array, for as long as that is alive.
-
-    Unlike `id`, it changes with an in-place edit and is shared by all handles on one array.
-    """
-    return _ext.array_id(array)
-
-
-def is_traced(*arrays: mx.array) -> bool:
-    """Whether any depends on an argument of `mx.compile` or a mapped input of `mx.vmap`.
-
-    Such an array cannot be read on the host.
-    """
-    return _ext.is_traced(arrays)
-
-
-class FrozenArray:
-    """Holds an array as it is now, whatever is later done in place to it or to `array`."""
-
-    __slots__ = ("_handle", "_kept")
-
-    def __init__(self, array: mx.array) -> None:
-        self._kept = _ext.alias(array)
-        self._handle = _ext.alias(array)
-
-    @property
-    def array(self) -> mx.array:
-        if _ext.array_id(self._handle) != _ext.array_id(self._kept):
-            self._handle = _ext.alias(self._kept)
-        return self._handle
 
 
 def _to_numpy(value: Any, operation: str, name: str) -> np.ndarray[Any, Any]:

@@ -7,7 +7,8 @@ import mlx.core as mx
 import numpy as np
 
 from . import _ext
-from ._arrays import INT32_MAX, StreamOrDevice, is_traced
+from ._arrays import INT32_MAX, StreamOrDevice
+from ._tracing import is_traced
 
 
 class Checked(NamedTuple):
@@ -28,6 +29,7 @@ def as_size(value: Any, operation: str, name: str, *, least: int = 0) -> int:
 
 
 def as_shape(shape: Any, operation: str) -> tuple[int, int]:
+    """The two sizes of a matrix, each from 0 to `INT32_MAX`. `operation` is for error messages."""
     if not hasattr(shape, "__len__"):
         raise TypeError(f"[{operation}] shape must be a pair of integers but is {shape!r}.")
     if len(shape) != 2:

@@ -1,4 +1,4 @@
-"""What a loop of products needs around them: work on columns, and a way to forget the past."""
+"""The work on columns that an iterative solver does between its products."""
 
 import mlx.core as mx
 
@@ -47,27 +47,3 @@ def column_combine(
     with mx.stream(stream or mx.default_device()):
         wide = beta.astype(mx.result_type(beta.dtype, mx.float32))
         return alpha * x + wide * mx.where(mx.logical_and(beta == 0, ~mx.isfinite(mx.abs(y))), 0, y)
-
-
-def evaluate(*arrays: mx.array) -> None:
-    """`mx.eval` for library code, which may be called between an inner transform and an outer one.
-
-    There `mx.eval` and `item` cut the graph, and the outer derivative silently loses terms.
-    """
-    _ext.evaluate(arrays)
-
-
-def detach(*arrays: mx.array) -> None:
-    """Evaluate the arrays and make them constants, in place. Traced arrays are left alone.
-
-    Inside `mx.grad`, MLX keeps the graph behind every array, even behind `mx.stop_gradient`, so a
-    loop's memory grows with each step unless it detaches its state. No derivative passes through
-    a detached array, so pass only arrays that you made for the purpose.
-    """
-    if not _ext.is_traced(arrays):
-        _ext.settle(arrays)
-
-
-def in_transform() -> bool:
-    """Whether the caller runs inside `mx.grad`, `mx.jvp`, `mx.vmap` or `mx.compile`."""
-    return _ext.in_transform()

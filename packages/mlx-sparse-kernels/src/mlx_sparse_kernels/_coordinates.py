@@ -6,11 +6,12 @@ from typing import Any
 import mlx.core as mx
 
 from . import _ext
-from ._arrays import INT32_MAX, FrozenArray, StreamOrDevice, as_indices, is_traced
+from ._arrays import INT32_MAX, StreamOrDevice, as_indices
 from ._checks import Checked, as_size, check_range
 from ._pattern import trusted
 from ._relation import Relation, trusted_relation
 from ._structure import Structure, all_of
+from ._tracing import FrozenArray, is_traced
 
 
 def _as_stride(stride: int | Sequence[int], operation: str) -> tuple[int, ...]:

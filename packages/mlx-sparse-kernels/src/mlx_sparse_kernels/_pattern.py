@@ -7,9 +7,10 @@ from typing import Any, Literal
 import mlx.core as mx
 
 from . import _ext
-from ._arrays import FrozenArray, StreamOrDevice, array_id, as_indices
+from ._arrays import StreamOrDevice, as_indices
 from ._checks import Checked, as_shape, check_indptr, check_range, require_vector
 from ._structure import Identity, Parts, Structure, all_of
+from ._tracing import FrozenArray, array_id
 
 Format = Literal["coo", "csr", "csc"]
 

@@ -5,10 +5,11 @@ from typing import Any
 import mlx.core as mx
 
 from . import _ext
-from ._arrays import FrozenArray, StreamOrDevice, as_indices
+from ._arrays import StreamOrDevice, as_indices
 from ._checks import as_size, check_range, require_vector
 from ._pattern import Pattern
 from ._structure import Structure
+from ._tracing import FrozenArray
 
 
 class Relation(Structure):

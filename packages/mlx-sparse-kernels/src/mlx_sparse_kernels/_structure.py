@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import mlx.core as mx
 
 from . import _ext
-from ._arrays import FrozenArray
+from ._tracing import FrozenArray
 
 _T = TypeVar("_T")
 
@@ -92,6 +92,14 @@ class Structure:
                 "This sparse structure was built from the traced inputs of mx.compile or mx.vmap "
                 "and does not exist outside that function. Build it outside the function, or use "
                 "mlx_sparse.compile or mlx_lattice.compile, which can return structure."
+            )
+
+    def require_readable(self, operation: str) -> None:
+        """Raise if it is traced, for an operation that must read it to size its result."""
+        if self._traced:
+            raise ValueError(
+                f"[{operation}] the size of the result depends on indices that are traced. "
+                "Build the structure outside the compiled function."
             )
 
     def decompose(self) -> Parts:

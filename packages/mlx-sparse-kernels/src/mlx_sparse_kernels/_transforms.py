@@ -7,9 +7,9 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_flatten, tree_map
 
-from ._arrays import array_id, is_traced
 from ._container import Container, pack, unpack
 from ._structure import Structure, all_of
+from ._tracing import array_id, is_traced
 
 
 def _is_container(node: object) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, NoReturn, Self
 
 import mlx.core as mx
 
-from mlx_sparse_kernels import Pattern, is_traced
+from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.tracing import is_traced
 
 from . import _convert, _elementwise, _indexing, _interop, _products, _reduce, _select
 from ._core import CLASSES, Stored, assemble, from_pattern

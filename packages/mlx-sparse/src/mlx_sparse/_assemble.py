@@ -11,6 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_shape
 
 from ._array import SparseArray
 from ._construct import as_block, as_blocks
@@ -19,7 +20,7 @@ from ._core import from_pattern, issparse
 from ._diagonals import eye
 from ._plans import apply_plan, coo_pattern, join_values, selection, widest_index
 from ._select import triangle
-from ._values import as_format, as_integer, as_shape, require_countable
+from ._values import as_format, as_integer, require_countable
 
 _Placed = tuple[SparseArray, int, int]
 
@@ -33,7 +34,7 @@ def _place(
     blocks: Sequence[_Placed], shape: Sequence[int], format: str | None, operation: str
 ) -> SparseArray:
     """The blocks, each with its corner at the given row and column, as one array."""
-    size = as_shape(shape)
+    size = as_shape(shape, operation)
     require_countable(sum(block.nnz for block, _, _ in blocks), operation)
     patterns = [block.pattern for block, _, _ in blocks]
     corners = tuple((top, left) for _, top, left in blocks)
@@ -121,7 +122,7 @@ def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Spars
 def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
     """The Kronecker product."""
     a, b = as_blocks([A, B], "kron")
-    shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]))
+    shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]), "kron")
     require_countable(a.nnz * b.nnz, "kron")
     outer, inner = a.pattern, b.pattern
 
@@ -142,7 +143,7 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
     a, b = as_blocks([A, B], "kronsum")
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
-    shape = as_shape((a.shape[0] * b.shape[0],) * 2)
+    shape = as_shape((a.shape[0] * b.shape[0],) * 2, "kronsum")
     require_countable(a.nnz * b.shape[0] + b.nnz * a.shape[0], "kronsum")
     terms = kron(eye(b.shape[0], dtype=a.dtype), a), kron(b, eye(a.shape[0], dtype=b.dtype))
     total = _place([(term, 0, 0) for term in terms], shape, None, "kronsum")

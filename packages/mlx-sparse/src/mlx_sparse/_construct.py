@@ -7,8 +7,9 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_flatten
 
-import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_indices, as_values
+from mlx_sparse_kernels.tracing import is_traced
 
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
 from ._convert import canonical as make_canonical
@@ -77,7 +78,7 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
         return as_stored_in_scipy(x, dtype, operation, double=double)
     if issparse(x):
         return _cast(x, dtype)
-    values = x if dtype is not None else kernels.as_values(x, operation, "a block", double=double)
+    values = x if dtype is not None else as_values(x, operation, "a block", double=double)
     dense = mx.atleast_2d(as_floating(values, operation, "a block", dtype))
     assert isinstance(dense, mx.array)
     if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
@@ -98,7 +99,7 @@ def _cast(a: SparseArray, dtype: Any) -> SparseArray:
 
 
 def _extent(indices: mx.array, operation: str) -> int:
-    if kernels.is_traced(indices) or indices.size == 0:
+    if is_traced(indices) or indices.size == 0:
         raise ValueError(f"[{operation}] shape must be given when the indices are traced or empty.")
     return max(int(indices.max()) + 1, 1)
 
@@ -106,13 +107,11 @@ def _extent(indices: mx.array, operation: str) -> int:
 def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) -> SparseArray:
     operation = f"{format}_array"
     if len(arg) == 2:
-        row, col = (
-            kernels.as_indices(i, operation, "an index array") for i in (arg[1][0], arg[1][1])
-        )
+        row, col = (as_indices(i, operation, "an index array") for i in (arg[1][0], arg[1][1]))
         shape = (_extent(row, operation), _extent(col, operation)) if shape is None else shape
         pattern = Pattern.coo(row, col, shape)
     else:
-        indices, indptr = (kernels.as_indices(i, operation, "an index array") for i in arg[1:])
+        indices, indptr = (as_indices(i, operation, "an index array") for i in arg[1:])
         if shape is None:
             shape = (indptr.size - 1, _extent(indices, operation))[:: 1 if format == "csr" else -1]
         pattern = getattr(Pattern, format)(indices, indptr, shape)

@@ -9,10 +9,11 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_shape
 
 from ._core import from_pattern, require_sparse
 from ._plans import accumulation, apply_plan, coo_pattern, positions, selection
-from ._values import Format, as_floating, as_format, as_integer, as_shape, require_countable
+from ._values import Format, as_floating, as_format, as_integer, require_countable
 
 if TYPE_CHECKING:
     from ._array import SparseArray
@@ -165,7 +166,7 @@ def _resolve_shape(arguments: tuple[Any, ...], elements: int) -> tuple[int, int]
     sizes = [as_integer(size, "reshape", "a size") for size in given]
     if len(sizes) == 2 and sizes.count(-1) == 1 and max(sizes) > 0:
         sizes[sizes.index(-1)] = elements // max(sizes)
-    shape = as_shape(sizes)
+    shape = as_shape(sizes, "reshape")
     if shape[0] * shape[1] != elements:
         raise ValueError(f"[reshape] cannot give {elements} elements the shape {tuple(given)}.")
     return shape

@@ -6,12 +6,12 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_indices, as_shape
 
 from ._array import SparseArray
 from ._core import from_pattern
 from ._plans import coo_pattern, join_values
-from ._values import as_floating, as_format, as_index_dtype, as_integer, as_shape, require_countable
+from ._values import as_floating, as_format, as_index_dtype, as_integer, require_countable
 
 
 def _room(shape: tuple[int, int], offset: int) -> int:
@@ -47,7 +47,7 @@ def diags(
         offsets: 0 is the main diagonal, and positive ones lie above it.
         shape: By default the smallest square that fits.
     """
-    listed = np.atleast_1d(kernels.as_indices(offsets, "diags", "offsets"))
+    listed = np.atleast_1d(as_indices(offsets, "diags", "offsets"))
     steps = [as_integer(offset, "diags", "an offset") for offset in listed]
     parts = [
         as_floating(d, "diags", "a diagonal", dtype)
@@ -61,7 +61,7 @@ def diags(
         raise ValueError("[diags] each diagonal must be a scalar or a vector.")
     if shape is None:
         shape = (max(part.size + abs(step) for part, step in zip(parts, steps, strict=True)),) * 2
-    size = as_shape(shape)
+    size = as_shape(shape, "diags")
 
     lengths = [_room(size, k) if p.size == 1 else p.size for p, k in zip(parts, steps, strict=True)]
     for length, step in zip(lengths, steps, strict=True):
@@ -101,7 +101,7 @@ def eye(
     index_dtype: mx.Dtype = mx.int32,
 ) -> SparseArray:
     """An (n, m) array with ones on diagonal k. It is canonical CSR by default."""
-    shape, k = as_shape((n, n if m is None else m)), as_integer(k, "eye", "k")
+    shape, k = as_shape((n, n if m is None else m), "eye"), as_integer(k, "eye", "k")
     fits = _room(shape, k) > 0
     return diags(
         [1.0] if fits else [], k if fits else 0, shape, format, dtype, index_dtype=index_dtype

@@ -71,12 +71,12 @@ def _split(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
     return a, b if other is None else other
 
 
-def add(a: Any, b: Any) -> Any:
+def add(A: Any, B: Any) -> Any:
     """The sum. With a dense operand it is dense; otherwise canonical, with zeros that cancel kept.
 
     It is CSC if both operands are, and otherwise CSR, or COO where row offsets would dwarf it.
     """
-    a, b = _split(a, b, "add")
+    a, b = _split(A, B, "add")
     if issparse(b):
         return _sparse_sum(a, b, "add")
     if isinstance(b, int | float | complex | np.number) and b == 0:
@@ -91,14 +91,14 @@ def add(a: Any, b: Any) -> Any:
     return todense(a) + dense
 
 
-def subtract(a: Any, b: Any) -> Any:
+def subtract(A: Any, B: Any) -> Any:
     """The difference; see `add`."""
-    if not (isinstance(b, Number) or hasattr(b, "tocsr")):
+    if not (isinstance(B, Number) or hasattr(B, "tocsr")):
         # Promoted first, as unsigned integers would wrap.
-        dtype = require_sparse(a, "subtract").dtype
-        dense = as_operand(b, dtype, "subtract", "the other operand")
-        b = dense.astype(mx.result_type(dense.dtype, dtype))
-    return add(a, b if isinstance(b, Number) else -b)
+        dtype = require_sparse(A, "subtract").dtype
+        dense = as_operand(B, dtype, "subtract", "the other operand")
+        B = dense.astype(mx.result_type(dense.dtype, dtype))
+    return add(A, B if isinstance(B, Number) else -B)
 
 
 def _broadcast_shape(

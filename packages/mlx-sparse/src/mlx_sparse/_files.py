@@ -15,8 +15,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import files
+from mlx_sparse_kernels.arguments import INT32_MAX, as_values
 from mlx_sparse_kernels.files import FilePath
 
 from ._array import SparseArray
@@ -95,7 +95,7 @@ def _parse_header(lines: list[str]) -> _Header:
         wanted = "rows and columns" if dense else "rows, columns and entries"
         raise ValueError(f"line {number} must count the {wanted} but is {' '.join(sizes)[:60]!r}.")
     m, n = int(sizes[0]), int(sizes[1])
-    if max(m, n) >= 2**31:
+    if max(m, n) > INT32_MAX:
         raise ValueError(f"dimensions must fit in int32 but are {m} and {n}.")
     if symmetry != "general" and m != n:
         raise ValueError(f"a {symmetry} matrix must be square but this is {m} by {n}.")
@@ -192,7 +192,7 @@ def _to_host(matrix: Any, operation: str) -> Any:
                 f"[{operation}] a file holds one matrix, but batch_shape is {matrix.batch_shape}."
             )
         return matrix.to_scipy()
-    dense = matrix if isinstance(matrix, np.ndarray) else kernels.as_values(matrix, operation, "a")
+    dense = matrix if isinstance(matrix, np.ndarray) else as_values(matrix, operation, "a")
     if dense.ndim not in (1, 2):
         raise ValueError(f"[{operation}] needs a matrix or a vector but got shape {dense.shape}.")
     if isinstance(dense, mx.array) and dense.dtype in (mx.float16, mx.bfloat16):

@@ -12,6 +12,7 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_indices
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Indices: TypeAlias = mx.array | HostArray
@@ -35,25 +36,17 @@ def accumulation(targets: Indices, size: int) -> Pattern:
 
 def coo_pattern(row: Indices, col: Indices, shape: Sequence[int], index_dtype: mx.Dtype) -> Pattern:
     """For indices that are known to be in range, so that narrowing them cannot wrap."""
-    row, col = (kernels.as_indices(i, "coo_array", "an index array") for i in (row, col))
+    row, col = (as_indices(i, "coo_array", "an index array") for i in (row, col))
     return Pattern.coo(row.astype(index_dtype), col.astype(index_dtype), shape)
 
 
 def widest_index(patterns: Sequence[Pattern]) -> mx.Dtype:
-    return mx.int64 if any(p.index_dtype == mx.int64 for p in patterns) else mx.int32
-
-
-def require_readable(pattern: Pattern, operation: str) -> None:
-    if pattern.traced:
-        raise ValueError(
-            f"[{operation}] the size of the result depends on indices that are traced. "
-            "Build the structure outside the compiled function."
-        )
+    return mx.result_type(*(pattern.index_dtype for pattern in patterns))
 
 
 def positions(pattern: Pattern, operation: str) -> tuple[HostArray, HostArray]:
     """The rows and columns on the host, as int64."""
-    require_readable(pattern, operation)
+    pattern.require_readable(operation)
     return np.array(pattern.row, np.int64), np.array(pattern.col, np.int64)
 
 

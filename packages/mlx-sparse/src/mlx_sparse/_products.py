@@ -18,7 +18,6 @@ from ._plans import (
     coo_pattern,
     is_hypersparse,
     positions,
-    require_readable,
     row_maxima,
     row_totals,
     spread_rows,
@@ -54,8 +53,8 @@ def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
             f"[matmul] the inner dimensions must match, but the shapes are {a.shape} and {b.shape}."
         )
     left, right, full = a.pattern, b.pattern, None
-    require_readable(left, "matmul")
-    require_readable(right, "matmul")
+    left.require_readable("matmul")
+    right.require_readable("matmul")
     if is_hypersparse(max(*a.shape, *b.shape), a.nnz + b.nnz):
         left, right, full = left.derived(
             "renumbered", lambda: _renumbered(a.pattern, b.pattern), right

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.tracing import is_traced
 
 from ._convert import canonical, merged
 from ._core import from_pattern, require_single, require_sparse
-from ._plans import HostArray, apply_plan, positions, require_readable, selection
+from ._plans import HostArray, apply_plan, positions, selection
 from ._values import to_numpy
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
 
 def read_mask(mask: mx.array, operation: str) -> HostArray:
     """A condition on values, on the host."""
-    if kernels.is_traced(mask):
+    if is_traced(mask):
         raise ValueError(
             f"[{operation}] the size of the result depends on values that are traced. "
             "Build the structure outside the compiled or mapped function."
@@ -60,7 +60,7 @@ def eliminate_zeros(a: SparseArray) -> SparseArray:
 
     Unlike SciPy's, this leaves the original as it is. A dropped entry has no derivative.
     """
-    require_readable(a.pattern, "eliminate_zeros")
+    a.pattern.require_readable("eliminate_zeros")
     anywhere = mx.any(a.data != 0, axis=tuple(range(len(a.batch_shape))))
     keep = read_mask(anywhere, "eliminate_zeros")
     if keep.all():

@@ -6,11 +6,10 @@ from typing import Any, Literal, cast
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import INT32_MAX, as_values
+from mlx_sparse_kernels.tracing import evaluate
 
 Format = Literal["coo", "csr", "csc"]
-
-INT32_MAX = 2**31 - 1
 
 VALUE_TYPES = {
     "float32": mx.float32,
@@ -74,11 +73,6 @@ def as_axis(axis: Any, operation: str) -> int:
     return int(axis) % 2
 
 
-def as_shape(shape: Any) -> tuple[int, int]:
-    """A pair of sizes that a pattern can have."""
-    return kernels.Pattern.coo((), (), shape).shape
-
-
 def require_countable(count: int, operation: str, what: str = "stored entries") -> None:
     if count > INT32_MAX:
         raise OverflowError(
@@ -89,9 +83,7 @@ def require_countable(count: int, operation: str, what: str = "stored entries") 
 def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx.array:
     """An array of a value type: `dtype` if given, else its own, with float32 for integers."""
     wanted = None if dtype is None else as_dtype(dtype, operation)
-    array = kernels.as_values(
-        values, operation, name, double=wanted is not None and wanted == mx.float64
-    )
+    array = as_values(values, operation, name, double=wanted is not None and wanted == mx.float64)
     if wanted is None:
         return array if mx.issubdtype(array.dtype, mx.inexact) else array.astype(mx.float32)
     if array.dtype == mx.complex64 and wanted != mx.complex64:
@@ -103,7 +95,7 @@ def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx
 
 def as_operand(values: Any, partner: mx.Dtype, operation: str, name: str) -> mx.array:
     """A dense operand. NumPy's float64 stays float64 if it meets a float64 array."""
-    return kernels.as_values(values, operation, name, double=partner == mx.float64)
+    return as_values(values, operation, name, double=partner == mx.float64)
 
 
 def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
@@ -124,5 +116,5 @@ def widen(values: mx.array) -> mx.array:
 def to_numpy(values: mx.array) -> np.ndarray[Any, Any]:
     """A copy. bfloat16, which NumPy lacks, becomes float32."""
     values = values.astype(mx.float32) if values.dtype == mx.bfloat16 else values
-    kernels.evaluate(values)
+    evaluate(values)
     return np.array(values)

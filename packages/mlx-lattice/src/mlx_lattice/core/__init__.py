@@ -1,11 +1,12 @@
 """Tensors, coordinates and kernel geometry."""
 
+from . import tensor
 from ._geometry import KernelSpec, kernel_offsets
 from ._manager import CoordinateManager
 from ._map import CoordinateMapKey
 from ._records import CoordinateSet, PointVoxelMap, SparseAlignment, SparseQuantization
 from ._relation import KernelRelation, RelationContract, RelationEdges
-from .tensor import SparseTensor, SparseTensorComponents
+from ._tensor import SparseTensor, SparseTensorComponents
 
 __all__ = [
     "CoordinateManager",
@@ -21,4 +22,5 @@ __all__ = [
     "SparseTensor",
     "SparseTensorComponents",
     "kernel_offsets",
+    "tensor",
 ]

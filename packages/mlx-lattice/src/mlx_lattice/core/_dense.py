@@ -6,9 +6,9 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import INT32_MAX, as_values
 
-from ._geometry import INT32_MAX, IntOrTriple, as_triple
+from ._geometry import IntOrTriple, as_triple
 from ._manager import find_or_insert
 from ._rows import both, compact, gather, gather_plan, within
 from ._support import Support
@@ -45,7 +45,7 @@ def to_grid(
 def from_grid(
     dense: Any, mask: Any, stride: IntOrTriple, origin: IntOrTriple
 ) -> tuple[Support, mx.array]:
-    grid = kernels.as_values(dense, "from_dense", "dense")
+    grid = as_values(dense, "from_dense", "dense")
     if grid.ndim != 5:
         raise ValueError(
             f"[from_dense] dense must have shape (batch, x, y, z, channels) but has {grid.shape}."
@@ -53,7 +53,7 @@ def from_grid(
     shape, corner = grid.shape[:4], as_triple(origin, "origin", least=-INT32_MAX - 1)
     if mask is None:
         mask = mx.any(mx.stop_gradient(grid) != 0, axis=-1)
-    mask = kernels.as_values(mask, "from_dense", "mask")
+    mask = as_values(mask, "from_dense", "mask")
     if (mask.shape, mask.dtype) != (shape, mx.bool_):
         raise ValueError(
             f"[from_dense] mask must be bool of shape {shape} but is {mask.dtype} {mask.shape}."

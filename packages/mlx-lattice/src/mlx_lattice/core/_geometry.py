@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mlx_sparse_kernels.arguments import INT32_MAX
+
 Triple: TypeAlias = tuple[int, int, int]
 IntOrTriple: TypeAlias = int | Sequence[int]
 
-INT32_MAX = 2**31 - 1
 MAX_VOLUME = 2**20
 
 

@@ -9,9 +9,10 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import FrozenArray
+from mlx_sparse_kernels.arguments import INT32_MAX
+from mlx_sparse_kernels.tracing import FrozenArray, array_id, is_traced
 
-from ._geometry import INT32_MAX, POINTWISE, Triple, Window, as_triple
+from ._geometry import POINTWISE, Triple, Window, as_triple
 from ._rows import both, compact, take_indices, within
 
 if TYPE_CHECKING:
@@ -292,6 +293,6 @@ def _lookup_key(
 ) -> tuple[Any, ...]:
     active: Any = coords.shape[:1]
     if active_rows is not None:
-        readable = active_rows.size == 1 and not kernels.is_traced(active_rows)
-        active = (active_rows.item(),) if readable else kernels.array_id(active_rows)
-    return None if manager is None else manager._id, kernels.array_id(coords), active, stride
+        readable = active_rows.size == 1 and not is_traced(active_rows)
+        active = (active_rows.item(),) if readable else array_id(active_rows)
+    return None if manager is None else manager._id, array_id(coords), active, stride

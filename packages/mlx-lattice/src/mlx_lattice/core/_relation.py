@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 import mlx_sparse
-import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import FrozenArray
+from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.tracing import FrozenArray
 
 from ._geometry import KernelSpec, Triple, Window, as_triples
 from ._map import CoordinateMap
@@ -143,7 +143,7 @@ class KernelRelation:
                 differentiable in them.
         """
         given = mx.ones(self.n_kernels) if tap_values is None else tap_values
-        given = kernels.as_values(given, "to_sparse", "tap_values")
+        given = as_values(given, "to_sparse", "tap_values")
         if given.shape != (self.n_kernels,):
             raise ValueError(
                 f"[to_sparse] tap_values must have shape ({self.n_kernels},) but has {given.shape}."

@@ -6,11 +6,13 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_indices, as_values
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 
 def as_integers(value: Any, operation: str, name: str, advice: str = "") -> mx.array:
     try:
-        return kernels.as_indices(value, operation, name)
+        return as_indices(value, operation, name)
     except TypeError as error:
         raise ValueError(f"{error}{advice}") from None
 
@@ -25,7 +27,7 @@ def as_coords(value: Any, operation: str, name: str = "coords", width: int = 4) 
 
 
 def as_features(feats: Any, rows: int, operation: str, name: str = "feats") -> mx.array:
-    array = kernels.as_values(feats, operation, name)
+    array = as_values(feats, operation, name)
     if array.ndim != 2 or array.shape[0] != rows:
         raise ValueError(
             f"[{operation}] {name} must have shape ({rows}, C) but has shape {array.shape}."
@@ -48,7 +50,7 @@ def leading_mask(size: int, active_rows: Any, operation: str) -> mx.array:
     if active_rows is None:
         return mx.ones(size, mx.bool_)
     active = as_integers(active_rows, operation, "active_rows")
-    if active.size != 1 or not (kernels.is_traced(active) or 0 <= int(active.reshape(())) <= size):
+    if active.size != 1 or not (is_traced(active) or 0 <= int(active.reshape(())) <= size):
         raise ValueError(
             f"[{operation}] active_rows must be one integer from 0 to {size} but is {active_rows}."
         )
@@ -57,7 +59,7 @@ def leading_mask(size: int, active_rows: Any, operation: str) -> mx.array:
 
 def on_host(array: mx.array) -> np.ndarray[Any, Any]:
     """Reads what may depend on features, without cutting an outer derivative's graph."""
-    kernels.evaluate(array)
+    evaluate(array)
     return np.asarray(array)
 
 
@@ -67,7 +69,7 @@ def compact(mask: mx.array, most: int | None = None) -> tuple[mx.array, mx.array
     For a traced mask, -1 pads the positions to `most`, by default the mask's length.
     """
     mask = mx.stop_gradient(mask)
-    if not kernels.is_traced(mask):
+    if not is_traced(mask):
         found = np.flatnonzero(on_host(mask)).astype(np.int32)
         return mx.array(found), mx.array([found.size], mx.int32)
     rows = mx.sort(mx.where(mask, mx.arange(mask.size), mask.size))[:most]

@@ -7,7 +7,7 @@ from mlx.nn.layers.containers import Sequential
 
 from .. import nn
 from ..core._geometry import as_count
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..nn._base import Layer
 
 

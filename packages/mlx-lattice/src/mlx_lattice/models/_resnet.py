@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mlx.core as mx
 
 from .. import nn, ops
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..nn._base import Layer
 from ._blocks import DownStage, stage_sizes, stem
 

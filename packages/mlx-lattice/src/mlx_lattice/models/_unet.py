@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import nn, ops
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..nn._base import Layer
 from ._blocks import ConvUnit, DownStage, blocks, stage_sizes, stem
 

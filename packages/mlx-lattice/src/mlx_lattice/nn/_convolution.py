@@ -7,7 +7,7 @@ import mlx.core as mx
 
 from .. import ops
 from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..ops._routes import Coordinates
 from ._base import Configured, dense_options
 

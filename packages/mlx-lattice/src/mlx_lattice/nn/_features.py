@@ -9,7 +9,7 @@ import mlx.core as mx
 from mlx.nn.layers import activations, dropout, linear, normalization
 
 from .. import ops
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..ops._normalization import Statistics, measure, normalize
 
 
@@ -57,19 +57,15 @@ class BatchNorm(normalization.BatchNorm):
         if self.track_running_stats and not self.training:
             statistics = Statistics(self.running_mean, None, self.running_var)
         else:
-            statistics, count = measure(x, self.total)
+            statistics, count = measure(x, self._total)
             if self.track_running_stats:
                 self._track(statistics, count)
         return normalize(
             x, statistics, self.get("weight"), self.get("bias"), self.eps, residual, relu
         )
 
-    def total(self, sums: mx.array) -> mx.array:
-        """The sums of the whole batch, given those over this tensor's rows.
-
-        Every statistic, the number of rows included, passes through here. To share a batch among
-        processes, return the sum over them, by a function whose vjp is again that sum.
-        """
+    def _total(self, sums: mx.array) -> mx.array:
+        """The sums of the whole batch, the number of rows included, given this tensor's."""
         return sums
 
     def _track(self, statistics: Statistics, count: mx.array) -> None:

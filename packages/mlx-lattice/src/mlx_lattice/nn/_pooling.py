@@ -6,7 +6,7 @@ import mlx.core as mx
 
 from .. import ops
 from ..core._geometry import IntOrTriple, KernelSpec, as_triple, require_choice
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..ops._global import BROADCAST_MODES
 from ..ops._pooling import MODES
 from ..ops._routes import Coordinates

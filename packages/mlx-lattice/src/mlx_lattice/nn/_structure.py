@@ -7,7 +7,7 @@ import mlx.core as mx
 
 from .. import ops
 from ..core._geometry import IntOrTriple
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ..ops._points import PerAxis
 from ._base import Configured
 

@@ -4,9 +4,9 @@ from typing import Any, cast
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
-from ..core.tensor import SparseTensor
+from ..core._tensor import SparseTensor
 from ._features import BatchNorm
 
 
@@ -15,8 +15,8 @@ def _sum_over_ranks(x: mx.array, group: mx.distributed.Group) -> mx.array:
     def total(x: mx.array) -> mx.array:
         result = mx.distributed.all_sum(x, group=group)
         # Ranks have different graphs, which MLX could evaluate in different orders.
-        if not kernels.is_traced(result):
-            kernels.evaluate(result)
+        if not is_traced(result):
+            evaluate(result)
         return result
 
     # Every rank's loss depends on the sum. MLX's own rule would pass back only this rank's share.
@@ -48,7 +48,7 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats)
         self._group = group
 
-    def total(self, sums: mx.array) -> mx.array:
+    def _total(self, sums: mx.array) -> mx.array:
         group = mx.distributed.init() if self._group is None else self._group
         return sums if group.size() == 1 else _sum_over_ranks(sums, group)
 

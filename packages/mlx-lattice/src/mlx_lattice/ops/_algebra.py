@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ..core._geometry import require_choice
 from ..core._map import CoordinateMap
 from ..core._records import SparseAlignment
 from ..core._rows import as_features, as_integers, gather, gather_plan, row_counts
 from ..core._support import Support
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._features import map_features
 from ._routes import with_batches_of
 
@@ -152,7 +153,7 @@ def operate(op: str, x: SparseTensor, other: Any) -> SparseTensor:
     if isinstance(other, SparseTensor):
         return sparse_binary_op(x, other, op, join="outer" if op in ("add", "sub") else "inner")
     if not isinstance(other, int | float):
-        other = kernels.as_values(other, f"sparse_{op}", "the other operand")
+        other = as_values(other, f"sparse_{op}", "the other operand")
         if other.shape not in ((), (1,), (x.channels,)):
             raise ValueError(
                 f"[sparse_{op}] the other operand must be a SparseTensor, a number or of shape "

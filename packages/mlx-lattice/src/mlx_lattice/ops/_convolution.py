@@ -5,10 +5,11 @@ from typing import Any
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
 from ..core._rows import as_floating, widened
-from ..core.tensor import SparseTensor, features_of
+from ..core._tensor import SparseTensor, features_of
 from ._routes import Coordinates, Route, forward_route, transposed_route
 
 
@@ -171,7 +172,7 @@ def linear(x: SparseTensor, weight: mx.array, bias: mx.array | None = None) -> S
 
 def linear_features(x: mx.array, weight: mx.array, bias: mx.array | None = None) -> mx.array:
     """`linear` on a plain (N, c_in) array."""
-    x = kernels.as_values(x, "linear_features", "x")
+    x = as_values(x, "linear_features", "x")
     if x.ndim != 2:
         raise ValueError(f"[linear_features] x must have shape (N, C) but has {x.shape}.")
     weights = _tap_weights("linear_features", weight, KernelSpec(1), x.shape[1], 1)
@@ -185,7 +186,7 @@ def _tap_weights(
     operation: str, weight: mx.array, spec: KernelSpec, channels: int, groups: int
 ) -> mx.array:
     """A (taps, c_in / groups, c_out) view. The kernel takes any strides, so nothing is copied."""
-    weight = as_floating(kernels.as_values(weight, operation, "weight"))
+    weight = as_floating(as_values(weight, operation, "weight"))
     width = channels // as_count(groups, f"[{operation}] groups", least=1)
     if channels % groups:
         raise ValueError(f"[{operation}] groups must divide {channels} channels but is {groups}.")
@@ -213,7 +214,7 @@ def _tap_weights(
 def _as_bias(operation: str, bias: Any, feats: mx.array, weights: mx.array) -> mx.array | None:
     if bias is None:
         return None
-    array = kernels.as_values(bias, operation, "bias")
+    array = as_values(bias, operation, "bias")
     if array.shape != weights.shape[-1:]:
         raise ValueError(
             f"[{operation}] bias must have shape {weights.shape[-1:]} but has {array.shape}."

@@ -14,7 +14,7 @@ from ..core._map import CoordinateMap
 from ..core._records import CoordinateSet
 from ..core._rows import as_coords, as_features, compact, gather_plan, take_indices
 from ..core._support import as_counts, declared_support
-from ..core.tensor import SparseTensor, on_support
+from ..core._tensor import SparseTensor, on_support
 from ._pooling import reduce_rows
 
 #: The pooling mode of each way to merge rows.

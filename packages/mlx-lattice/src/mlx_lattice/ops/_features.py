@@ -7,10 +7,11 @@ import mlx.core as mx
 import mlx.nn
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ..core._geometry import require_choice
 from ..core._rows import as_features, as_floating
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 
 _nn: Any = mlx.nn  # which has no annotations
 
@@ -72,7 +73,7 @@ def activation(
         "softplus": lambda x: mx.where(x * beta > threshold, x, mx.logaddexp(x * beta, 0) / beta),
     }
     require_choice("activation", "kind", kind, functions)
-    return functions[kind](kernels.as_values(x, "activation", "x"))
+    return functions[kind](as_values(x, "activation", "x"))
 
 
 def _activate(x: SparseTensor, kind: str, **options: Any) -> SparseTensor:

@@ -4,12 +4,12 @@ from typing import Any
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ..core._geometry import require_choice
 from ..core._rows import gather, row_counts
 from ..core._support import count_batches
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._algebra import combine
 from ._pooling import MODES, reduce_rows
 
@@ -63,7 +63,7 @@ def broadcast(x: SparseTensor, values: Any, *, mode: str = "copy") -> SparseTens
         mode: "copy" replaces the features; "add", "mul" and "cat" combine them with the values.
     """
     require_choice("broadcast", "mode", mode, BROADCAST_MODES)
-    support, values = support_of(x), kernels.as_values(values, "broadcast", "values")
+    support, values = support_of(x), as_values(values, "broadcast", "values")
     if values.ndim != 2:
         raise ValueError(f"[broadcast] values must have shape (batches, C) but has {values.shape}.")
     spread = gather(support.batch_plan(support.batches("broadcast", len(values))), values)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ..core._rows import as_floating, gather, widened
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._features import map_features
 from ._pooling import reduce_rows
 
@@ -44,7 +45,7 @@ def measure(
 def _vectors(operation: str, channels: int, eps: float, **given: Any) -> list[mx.array | None]:
     if not eps > 0:
         raise ValueError(f"[{operation}] eps must be positive but is {eps}.")
-    vectors = [v if v is None else kernels.as_values(v, operation, k) for k, v in given.items()]
+    vectors = [v if v is None else as_values(v, operation, k) for k, v in given.items()]
     for name, vector in zip(given, vectors, strict=True):
         if vector is not None and vector.shape != (channels,):
             raise ValueError(
@@ -161,7 +162,7 @@ def batch_norm_features(
     """`batch_norm` with given statistics, on a plain (N, C) array."""
     if mean is None or var is None:
         raise ValueError("[batch_norm_features] needs both mean and var.")
-    x = kernels.as_values(x, "batch_norm_features", "x")
+    x = as_values(x, "batch_norm_features", "x")
     return _standardize(x, Statistics(mean, None, var), scale, bias, eps)
 
 
@@ -169,7 +170,7 @@ def layer_norm_features(
     x: mx.array, scale: mx.array | None, bias: mx.array | None, *, eps: float = 1e-5
 ) -> mx.array:
     """`layer_norm` on a plain (N, C) array."""
-    x = as_floating(kernels.as_values(x, "layer_norm", "x"))
+    x = as_floating(as_values(x, "layer_norm", "x"))
     scale, bias = _vectors("layer_norm", x.shape[-1], eps, weight=scale, bias=bias)
     if x.dtype == mx.float64:
         centred = rms_norm_features(x - x.mean(axis=-1, keepdims=True), scale, eps=eps)
@@ -179,7 +180,7 @@ def layer_norm_features(
 
 def rms_norm_features(x: mx.array, scale: mx.array | None, *, eps: float = 1e-5) -> mx.array:
     """`rms_norm` on a plain (N, C) array."""
-    x = as_floating(kernels.as_values(x, "rms_norm", "x"))
+    x = as_floating(as_values(x, "rms_norm", "x"))
     (scale,) = _vectors("rms_norm", x.shape[-1], eps, weight=scale)
     if x.dtype == mx.float64:  # which MLX's fused norms would compute in float32
         normalized = x * mx.rsqrt(x.square().mean(axis=-1, keepdims=True) + eps)

@@ -7,6 +7,8 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.tracing import is_traced
 
 from ..core._geometry import IntOrTriple, as_triple, require_choice
 from ..core._manager import CoordinateManager, check_batches, find_or_insert
@@ -24,7 +26,7 @@ from ..core._rows import (
     take_indices,
 )
 from ..core._support import declared_support
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._coordinates import REDUCTIONS
 from ._pooling import reduce_rows
 
@@ -44,7 +46,7 @@ class _Located(NamedTuple):
 
 
 def _as_points(points: Any, operation: str) -> mx.array:
-    array = kernels.as_values(points, operation, "points")
+    array = as_values(points, operation, "points")
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype == mx.complex64:
         raise ValueError(
             f"[{operation}] points must be real with shape (N, 3) but are {array.dtype} "
@@ -89,7 +91,7 @@ def _locate(
         cells = mx.where(fits, cells, 0).astype(mx.int64)
     coords = mx.concatenate([batch_indices[:, None].astype(mx.int64), cells], axis=1)
     acceptable = mx.logical_or(mx.all(fits, axis=1), ~is_active)
-    if kernels.is_traced(acceptable):
+    if is_traced(acceptable):
         return _Located(coords, fractions, is_active, acceptable)
     if not on_host(acceptable).all():
         row = int(mx.argmin(acceptable))
@@ -185,7 +187,7 @@ def voxelize_with_quantization(
         return on_support(declared_support(map.with_stride(as_triple(stride, "stride"))), merged)
     support = support_of(template)
     same = mx.array_equal(support.map.table.coords, map.table.coords)
-    if support.map.capacity == map.capacity and kernels.is_traced(same):
+    if support.map.capacity == map.capacity and is_traced(same):
         merged = merged * mx.where(same, 1.0, mx.nan).astype(merged.dtype)
     elif not same:
         raise ValueError(f"[{operation}] the template must have the quantization's coordinates.")
@@ -268,7 +270,7 @@ def build_point_voxel_map(
 def interpolate_point_features(voxel_feats: Any, point_voxel_map: PointVoxelMap) -> mx.array:
     """(points, C): the weighted sum of each point's voxels."""
     operation = "interpolate_point_features"
-    feats = as_floating(kernels.as_values(voxel_feats, operation, "voxel_feats"))
+    feats = as_floating(as_values(voxel_feats, operation, "voxel_feats"))
     rows, weights = point_voxel_map
     if feats.ndim != 2 or rows.shape != weights.shape:
         raise ValueError(

@@ -7,7 +7,7 @@ import mlx_sparse_kernels as kernels
 
 from ..core._geometry import IntOrTriple, KernelSpec, Window, as_triple, require_choice
 from ..core._rows import as_floating, row_counts, stored_mask, take_indices, widened
-from ..core.tensor import SparseTensor, features_of
+from ..core._tensor import SparseTensor, features_of
 from ._routes import Coordinates, Route, forward_route, transposed_route
 
 MODES = ("sum", "avg", "max")

@@ -5,7 +5,7 @@ from typing import Any
 from ..core._geometry import IntOrTriple, KernelSpec
 from ..core._manager import CoordinateManager, find_or_insert
 from ..core._relation import KernelRelation, target_relation
-from ..core.tensor import SparseTensor, support_of
+from ..core._tensor import SparseTensor, support_of
 
 
 def kernel_relation(

@@ -11,7 +11,7 @@ from ..core._manager import find_or_insert
 from ..core._map import CoordinateMapKey
 from ..core._records import CoordinateSet
 from ..core._support import Support, checked_shape
-from ..core.tensor import SparseTensor, on_support, support_of
+from ..core._tensor import SparseTensor, on_support, support_of
 
 Coordinates: TypeAlias = SparseTensor | CoordinateMapKey | CoordinateSet | mx.array
 

@@ -8,8 +8,10 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import INT32_MAX, as_values
+from mlx_sparse_kernels.tracing import is_traced
 
-from ..core._geometry import INT32_MAX, IntOrTriple, as_triple
+from ..core._geometry import IntOrTriple, as_triple
 from ..core._map import CoordinateMap
 from ..core._rows import (
     as_integers,
@@ -22,7 +24,7 @@ from ..core._rows import (
     within,
 )
 from ..core._support import as_counts, count_batches
-from ..core.tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor import SparseTensor, features_of, on_support, support_of
 
 
 def _select(x: SparseTensor, rows: mx.array, map: CoordinateMap) -> SparseTensor:
@@ -46,7 +48,7 @@ def prune(x: SparseTensor, rows: Any) -> SparseTensor:
     table = kernels.hash_coordinates(take_indices(source.table.coords, rows), keep_capacity=True)
     distinct = mx.all(table.active_rows == rows.size)
     valid = None
-    if kernels.is_traced(in_range, distinct):
+    if is_traced(in_range, distinct):
         valid = both(mx.all(in_range), distinct)
     elif not on_host(mx.all(in_range)):
         raise ValueError(
@@ -65,13 +67,13 @@ def prune_mask(x: SparseTensor, mask: Any) -> SparseTensor:
 
     Choosing a padding row is an error. Under a trace, where that cannot be seen, it is ignored.
     """
-    map, mask = support_of(x).map, kernels.as_values(mask, "prune_mask", "mask")
+    map, mask = support_of(x).map, as_values(mask, "prune_mask", "mask")
     if (mask.shape, mask.dtype) != ((x.capacity,), mx.bool_):
         raise ValueError(
             f"[prune_mask] mask must be bool of shape ({x.capacity},) but is {mask.dtype} "
             f"{mask.shape}."
         )
-    if not (map.traced or kernels.is_traced(mask)) and on_host(mask)[map.count :].any():
+    if not (map.traced or is_traced(mask)) and on_host(mask)[map.count :].any():
         raise ValueError(f"[prune_mask] mask chooses padding; only {map.count} rows are active.")
     return _keep(x, mask)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_values
 
 from .._array import SparseArray
 from .._core import from_pattern, issparse
@@ -148,7 +149,7 @@ class DistributedArray(kernels.Container):
         return block.T if self._side.transposed else block
 
     def __matmul__(self, other: Any) -> mx.array:
-        x, layout = kernels.as_values(other, "matmul", "the right operand"), self._side.layout
+        x, layout = as_values(other, "matmul", "the right operand"), self._side.layout
         columns = self.columns
         if x.ndim not in (1, 2) or len(x) != columns.stop - columns.start:
             raise ValueError(

@@ -12,7 +12,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 Group: TypeAlias = mx.distributed.Group
 
@@ -22,12 +23,12 @@ def group_or_world(group: Group | None) -> Group:
 
 
 def evaluated(x: mx.array) -> mx.array:
-    if kernels.is_traced(x):
+    if is_traced(x):
         raise ValueError(
             "[distributed] ranks cannot exchange values inside mx.compile or mx.vmap. Compile the "
             "steps between the exchanges, and put a batch in the columns of the dense operand."
         )
-    kernels.evaluate(x)
+    evaluate(x)
     return x
 
 
@@ -107,7 +108,7 @@ def gather(x: Any, *, group: Group | None = None) -> mx.array:
     As with `mx.distributed.all_gather`, the gradient takes all ranks to compute one and the same
     loss from the result.
     """
-    group, x = group_or_world(group), kernels.as_values(x, "gather", "x")
+    group, x = group_or_world(group), as_values(x, "gather", "x")
     if x.ndim == 0:
         raise ValueError("[gather] x must have rows but is a scalar.")
     _require_same_kind(x, group)

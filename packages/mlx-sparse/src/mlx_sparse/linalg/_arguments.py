@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._values import as_integer, as_operand
 
@@ -57,9 +57,9 @@ def trial_columns(rows: int, count: int, dtype: mx.Dtype, seed: int = 0) -> mx.a
 
 def read(value: mx.array) -> Any:
     """A scalar as a Python number, or as it is if it is traced."""
-    if kernels.is_traced(value):
+    if is_traced(value):
         return value
-    kernels.evaluate(value)
+    evaluate(value)
     return value.item()
 
 

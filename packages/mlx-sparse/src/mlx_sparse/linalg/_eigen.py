@@ -11,6 +11,8 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.tracing import detach, evaluate, in_transform, is_traced
 
 from .._core import require_single
 from .._diagonals import eye
@@ -46,7 +48,7 @@ _RESOLVED_SHARE = 1e-3
 
 def _to_mlx(host: Host, dtype: mx.Dtype) -> mx.array:
     if dtype == mx.float64:
-        return kernels.as_values(host, "linalg", "a result", double=True).astype(dtype)
+        return as_values(host, "linalg", "a result", double=True).astype(dtype)
     return mx.array(host.astype(np.complex64 if dtype == mx.complex64 else np.float32))
 
 
@@ -91,12 +93,12 @@ class _Search:
             raise ValueError(
                 f"[{self.name}] k must be from 1 to {min(self.shape) - 1} but is {self.k}."
             )
-        if kernels.is_traced(self.probe):
+        if is_traced(self.probe):
             raise ValueError(
                 f"[{self.name}] reads its progress, so it cannot run on the traced inputs of "
                 "mx.compile or mx.vmap. Call it outside; lanczos works inside."
             )
-        kernels.evaluate(self.probe)
+        evaluate(self.probe)
         self.dtype = working_type(self.probe.dtype)
         self.real_dtype = mx.float64 if self.dtype == mx.float64 else mx.float32
         self.precision = epsilon(self.dtype)
@@ -110,7 +112,7 @@ class _Search:
             params = [
                 mx.stop_gradient(a.astype(mx.float64) if widen else a) for a in self.map.params
             ]
-            kernels.detach(*params)
+            detach(*params)
             yield self.map.on(params), mx.float64 if widen else self.dtype
 
     def on_host(self, action: Callable[[mx.array], mx.array], dtype: mx.Dtype) -> Any:
@@ -118,7 +120,7 @@ class _Search:
             if np.iscomplexobj(x) and dtype != mx.complex64:
                 return apply(x.real) + 1j * apply(x.imag)
             product = action(_to_mlx(x.reshape(len(x), -1), dtype))
-            kernels.evaluate(product)
+            evaluate(product)
             y = to_numpy(product)
             if not np.isfinite(y).all():
                 raise ValueError(f"[{self.name}] a product with A holds NaN or infinity.")
@@ -254,7 +256,7 @@ class _Search:
     def differentiable(self, values: Host, left: Host, right: Host) -> mx.array:
         """Values that are u^H A v at a stationary point, so that they change by Re(u^H dA v)."""
         result = _to_mlx(values, self.real_dtype)
-        if not kernels.in_transform():
+        if not in_transform():
             return result
 
         # A second derivative would need the change of u and v.
@@ -429,7 +431,7 @@ def lanczos(
         alphas.append(mx.real(inner(basis[-1], product)))
         w = orthogonalized(product, basis[-2:] + basis * reorthogonalize)
         ended = mx.stop_gradient(normalized(w)[1] <= 10 * epsilon(w.dtype) * normalized(product)[1])
-        if is_known_false(~ended) or kernels.is_traced(ended):
+        if is_known_false(~ended) or is_traced(ended):
             drawn = _to_mlx(rng.standard_normal((n, 1)), w.dtype)
             w = mx.where(ended, drawn if step + 1 == k else orthogonalized(drawn, basis * 2), w)
         direction, length = normalized(w)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.tracing import in_transform
 
 from ._arguments import epsilon, read, trial_columns
 from ._iteration import Settings, every, iterate
@@ -40,7 +40,7 @@ def mapped_count(inputs: Sequence[mx.array], axes: Sequence[int | None]) -> int:
 
 def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.array:
     """The value, which raises if it is differentiated in anything that `source` depends on."""
-    if not kernels.in_transform():
+    if not in_transform():
         return value
 
     def refuse(*_: object) -> NoReturn:
@@ -59,7 +59,7 @@ def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.ar
 
 def guard_closure(name: str, A: Map, x: mx.array) -> mx.array:
     """x, which raises if it is differentiated in an array that A only closes over."""
-    if not (A.opaque and kernels.in_transform()):
+    if not (A.opaque and in_transform()):
         return x
     message = f"[{name}] the operator closes over an array that is being differentiated. "
     # Nothing else that has a derivative is left in this product.

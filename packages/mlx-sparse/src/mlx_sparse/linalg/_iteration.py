@@ -12,6 +12,7 @@ from typing import NamedTuple
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.tracing import detach, is_traced
 
 from ._arguments import epsilon, read
 from ._operator import Map
@@ -153,7 +154,7 @@ class Run:
         if not self.traced:
             anything = mx.any(self.active)
             notes = (self._estimate, self._divided_by_zero, self._not_positive, self.iterations)
-            kernels.detach(anything, self.active, *notes, *state)
+            detach(anything, self.active, *notes, *state)
             if self._observe is not None and self.steps > 0:
                 self._observe(solution, estimate)
             going = going and bool(anything)
@@ -167,7 +168,7 @@ class Run:
 
 def _constant(array: mx.array) -> mx.array:
     copy = mx.stop_gradient(array)
-    kernels.detach(copy)
+    detach(copy)
     return copy
 
 
@@ -196,7 +197,7 @@ def iterate(
         wide = None if x0 is None else x0.astype(r.dtype)
         return iterate(settings, A, M, mx.broadcast_to(b, r.shape).astype(r.dtype), wide)
 
-    traced = kernels.is_traced(r, x if M is None else M(x))
+    traced = is_traced(r, x if M is None else M(x))
     if traced and settings.maxiter is None:
         raise ValueError(
             f"[{settings.name}] maxiter must be given under mx.compile or mx.vmap, where the "
@@ -243,7 +244,7 @@ def iterate(
         # Starting again often cures a breakdown. A pass that gained nothing would only repeat.
         active = every(active, norm > target, norm < before, fault >= BREAKDOWN)
         if not traced:
-            kernels.detach(x, r, norm, fault, iterations, exhausted, active)
+            detach(x, r, norm, fault, iterations, exhausted, active)
 
     status = mx.where(fault < 0, fault, mx.maximum(iterations, 1))
     status = mx.where(mx.isfinite(norm), mx.where(norm <= target, 0, status), NOT_FINITE)

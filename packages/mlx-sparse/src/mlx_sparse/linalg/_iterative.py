@@ -7,7 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.tracing import in_transform
 
 from . import _krylov
 from ._arguments import (
@@ -22,7 +22,7 @@ from ._arguments import (
 from ._implicit import as_solution, guard_closure, solve_for_derivative
 from ._iteration import BREAKDOWN, NOT_FINITE, NOT_POSITIVE, Outcome, Settings, iterate
 from ._operator import Arrays, Map, Operator, aslinearoperator, operator_map
-from .preconditioners import aspreconditioner
+from ._preconditioners import aspreconditioner
 
 Callback = Callable[[Any], object] | None
 
@@ -190,7 +190,7 @@ class _Problem:
     ) -> tuple[mx.array, Any]:
         found = self.iterate(callback, callback_type)
         x = found.x
-        if kernels.in_transform():
+        if in_transform():
             x = as_solution(self.settings, self.A, self.M, x, self.b)
         return self.report(x, found, return_info, restart)
 
@@ -372,9 +372,9 @@ def lsmr(
     problem.settings = replace(problem.settings, least_squares=True)
     found = problem.iterate(callback)
     x, start = found.x, problem.x0
-    if kernels.in_transform() and not wide:
+    if in_transform() and not wide:
         x = as_solution(normal, problem.A.H.after(problem.A), problem.M, x, problem.A.H(problem.b))
-    elif kernels.in_transform():
+    elif in_transform():
         # x = x0 + A^H y, where (A A^H + damp²) y = b - A x0. Only the derivative of that is taken.
         gram = matrix.after(matrix.H)
         gram = gram if amount is None else _shifted(gram, -mx.square(amount))

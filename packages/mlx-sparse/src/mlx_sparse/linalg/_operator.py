@@ -9,6 +9,8 @@ import numpy as np
 from mlx.utils import tree_map
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._array import SparseArray
 from .._core import issparse
@@ -141,7 +143,7 @@ class LinearOperator:
         if function is None:
             raise NotImplementedError(f"[LinearOperator] this operator was given no {name}.")
         result = function(x) if params is None else function(params, x)
-        result = kernels.as_values(result, "LinearOperator", f"the result of {name}")
+        result = as_values(result, "LinearOperator", f"the result of {name}")
         expected = (self.shape[name == "rmatvec"], *x.shape[1:])
         if result.shape != expected:
             raise ValueError(
@@ -240,10 +242,10 @@ def _require_adjoint(A: Map, shape: tuple[int, int], dtype: mx.Dtype) -> None:
     x, y = trial_columns(shape[1], 2, dtype), trial_columns(shape[0], 2, dtype, seed=1)
     product = A(x)
     parts = [x, y, product.astype(dtype), A.H(y)]
-    if kernels.is_traced(*parts):
+    if is_traced(*parts):
         # They cannot be read, but neither can NumPy have read them.
         return
-    kernels.evaluate(*parts)
+    evaluate(*parts)
     u, v, Au, AHv = (to_numpy(part).astype(complex) for part in parts)
     # Both sides are about as large as A x, and a function may round more than its type shows.
     rounding = mx.finfo(product.dtype if mx.issubdtype(product.dtype, mx.floating) else mx.float32)

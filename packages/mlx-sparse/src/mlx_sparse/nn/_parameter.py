@@ -8,11 +8,11 @@ import mlx.core as mx
 import numpy as np
 from mlx.nn.layers.base import Module
 
-from mlx_sparse_kernels import Pattern, is_traced
+from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import SparseArray
 from .._core import from_pattern, require_sparse
-from .._plans import require_readable
 
 
 def _index_names(format: str) -> tuple[str, str]:
@@ -60,7 +60,7 @@ class SparseParameter(Module):
     def __init__(self, array: SparseArray) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._pattern = require_sparse(array, "SparseParameter").pattern
-        require_readable(self._pattern, "SparseParameter")
+        self._pattern.require_readable("SparseParameter")
         self.data = mx.array(array.data)
         self.pattern = _SavedPattern(self._pattern)
 

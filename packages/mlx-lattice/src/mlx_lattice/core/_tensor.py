@@ -1,0 +1,366 @@
+"""The sparse tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+
+from ._dense import from_grid, to_grid
+from ._geometry import IntOrTriple, Triple, as_count, as_triple
+from ._manager import CoordinateManager, find_or_insert
+from ._map import CoordinateMapKey
+from ._rows import as_coords, as_features, gather, gather_plan, take_indices
+from ._support import Support, as_counts, declared_support
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTensorComponents:
+    """The portable value of a tensor: arrays and plain metadata, with no runtime identity."""
+
+    coords: mx.array
+    feats: mx.array
+    active_rows: mx.array
+    stride: Triple = (1, 1, 1)
+    batch_counts: tuple[int, ...] | None = None
+    spatial_shape: Triple | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stride", as_triple(self.stride, "stride"))
+        if self.batch_counts is not None:
+            object.__setattr__(self, "batch_counts", as_counts(self.batch_counts))
+        if self.spatial_shape is not None:
+            object.__setattr__(
+                self, "spatial_shape", as_triple(self.spatial_shape, "spatial_shape")
+            )
+
+
+class SparseTensor(kernels.Container):
+    """Rows of features at distinct (batch, x, y, z) coordinates.
+
+    Stock MLX transforms take tensors. A gradient is a tensor on the same coordinates.
+
+    Args:
+        coords: (N, 4) integers, in units of this tensor's own stride.
+        feats: (N, C).
+        stride: The size of a cell on the finest grid.
+        coord_key: Reuse these coordinates. It needs its manager, its stride and its very array.
+        coord_manager: The manager that owns the key, or that receives the coordinates.
+        batch_counts: The number of rows in each batch, which also declares empty batches.
+        active_rows: An int32 array (1,). The rows from this one on are padding.
+        batch_size: Declares the number of batches without counting their rows.
+        spatial_shape: The grid that holds the coordinates, for `to_dense` and for layers with
+            `convention="dense"`.
+    """
+
+    __slots__ = ()
+    advice = "Use its feats or coords."
+
+    def __new__(
+        cls,
+        coords: Any,
+        feats: Any = None,
+        stride: IntOrTriple = 1,
+        *,
+        coord_key: CoordinateMapKey | None = None,
+        coord_manager: CoordinateManager | None = None,
+        batch_counts: Sequence[int] | None = None,
+        active_rows: Any = None,
+        batch_size: int | None = None,
+        spatial_shape: IntOrTriple | None = None,
+    ) -> Self:
+        if feats is None:
+            return super().__new__(cls, coords)
+        if coord_key is not None:
+            if coord_manager is None:
+                raise ValueError("[SparseTensor] coord_key needs its coord_manager.")
+            if active_rows is None:
+                active_rows = coord_manager.active_rows(coord_key)
+        map = find_or_insert(coord_manager, coords, stride, active_rows)
+        if coord_key not in (None, map.key):
+            raise ValueError(
+                f"[SparseTensor] {coord_key!r} needs its own stride and the very arrays that its "
+                "manager holds."
+            )
+        support = declared_support(map, batch_counts, batch_size, spatial_shape)
+        return kernels.pack(cls, as_features(feats, map.capacity, "SparseTensor"), support)
+
+    @property
+    def feats(self) -> mx.array:
+        return kernels.unpack(self)[0]
+
+    @property
+    def coords(self) -> mx.array:
+        return support_of(self).map.coords
+
+    @property
+    def stride(self) -> Triple:
+        return support_of(self).map.stride
+
+    @property
+    def coord_key(self) -> CoordinateMapKey:
+        return support_of(self).map.key
+
+    @property
+    def coord_manager(self) -> CoordinateManager:
+        return support_of(self).map.manager
+
+    @property
+    def batch_counts(self) -> tuple[int, ...] | None:
+        """The active rows in each batch, if the number of batches was declared."""
+        return support_of(self).batch_counts
+
+    @property
+    def batch_size(self) -> int | None:
+        """The declared number of batches, or the largest batch index plus one unless traced."""
+        return support_of(self).known_batches
+
+    @property
+    def spatial_shape(self) -> Triple | None:
+        return support_of(self).spatial_shape
+
+    @property
+    def active_rows(self) -> mx.array:
+        """int32 (1,): the number of rows that are not padding."""
+        return support_of(self).map.active_rows
+
+    @property
+    def active_count(self) -> mx.array:
+        return self.active_rows
+
+    @property
+    def capacity(self) -> int:
+        """The number of rows, padding included."""
+        return support_of(self).map.capacity
+
+    @property
+    def channels(self) -> int:
+        return self.feats.shape[-1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.capacity, self.channels
+
+    @property
+    def dtype(self) -> mx.Dtype:
+        return self.feats.dtype
+
+    @property
+    def batch_indices(self) -> mx.array:
+        return self.coords[:, 0]
+
+    @property
+    def batch_rows(self) -> tuple[mx.array, ...]:
+        """The active rows of each batch, grouped by the batch column."""
+        support = support_of(self)
+        column = support.map.host_coords("batch_rows")[:, 0]
+        order = np.argsort(column, kind="stable").astype(np.int32)
+        ends = np.cumsum(np.bincount(column, minlength=support.batches("batch_rows")))
+        return tuple(mx.array(rows) for rows in np.split(order, ends)[:-1])
+
+    @property
+    def decomposed_coordinates(self) -> tuple[mx.array, ...]:
+        """The (n, 3) coordinates of each batch."""
+        return tuple(take_indices(self.coords, rows)[:, 1:] for rows in self.batch_rows)
+
+    @property
+    def decomposed_features(self) -> tuple[mx.array, ...]:
+        """The (n, C) features of each batch."""
+        feats = features_of(self)
+        return tuple(gather(gather_plan(rows, self.capacity), feats) for rows in self.batch_rows)
+
+    @property
+    def decomposed_coordinates_and_features(
+        self,
+    ) -> tuple[tuple[mx.array, ...], tuple[mx.array, ...]]:
+        return self.decomposed_coordinates, self.decomposed_features
+
+    def astype(self, dtype: mx.Dtype) -> Self:
+        return kernels.pack(type(self), self.feats.astype(dtype), support_of(self))
+
+    def replace(
+        self, *, coords: Any = None, feats: Any = None, stride: IntOrTriple | None = None
+    ) -> Self:
+        """A tensor with these fields replaced. New features alone keep the coordinate key."""
+        support = support_of(self)
+        if coords is not None or stride is not None:
+            coords = self.coords if coords is None else as_coords(coords, "replace")
+            active_rows = self.active_rows if len(coords) == self.capacity else None
+            stride = self.stride if stride is None else stride
+            map = find_or_insert(self.coord_manager, coords, stride, active_rows)
+            support = support if map is support.map else Support(map)
+        feats = as_features(self.feats if feats is None else feats, support.map.capacity, "replace")
+        return kernels.pack(type(self), feats, support)
+
+    def same_coords(self, other: "SparseTensor") -> bool:
+        """Whether both have the same manager and key. Equal coordinates are not enough."""
+        return support_of(self).map is support_of(other).map
+
+    def reuse_coords_from(self, other: "SparseTensor") -> Self:
+        """These features with the other tensor's metadata. Both must have the same key."""
+        if not self.same_coords(other):
+            raise ValueError(
+                "[reuse_coords_from] both tensors must have the same coordinate key. "
+                "ops.reindex_sparse moves features onto other coordinates."
+            )
+        return kernels.pack(type(self), self.feats, support_of(other))
+
+    def pad_to(self, capacity: int) -> "SparseTensor":
+        """The same active rows in buffers of that many rows, under a new key.
+
+        `mlx_lattice.compile` traces once for all tensors of one capacity.
+        """
+        support = support_of(self)
+        needed = self.capacity if support.map.count is None else support.map.count
+        if as_count(capacity, "[pad_to] capacity") < needed:
+            raise ValueError(f"[pad_to] capacity must hold {needed} rows but is {capacity}.")
+        feats = support.map.without_padding(features_of(self))[:capacity]
+        feats = mx.pad(feats, [(0, capacity - feats.shape[0]), (0, 0)])
+        map = support.map.with_capacity(capacity)
+        return on_support(support.moved_to(map, support.spatial_shape), feats)
+
+    def trim(self) -> "SparseTensor":
+        """The active rows alone. Under a trace, where their number is unknown, the same rows."""
+        count = support_of(self).map.count
+        return self.pad_to(self.capacity if count is None else count)
+
+    def to_dense(
+        self,
+        spatial_shape: IntOrTriple | None = None,
+        *,
+        origin: IntOrTriple = 0,
+        batch_size: int | None = None,
+    ) -> mx.array:
+        """A (batch, x, y, z, channels) grid, as `mx.conv3d` takes, with zeros in empty cells.
+
+        Args:
+            spatial_shape: By default the tensor's own, or else the least that holds every row.
+            origin: The coordinates of cell (0, 0, 0). A row outside the grid is an error.
+        """
+        return to_grid(support_of(self), features_of(self), spatial_shape, origin, batch_size)
+
+    @classmethod
+    def from_dense(
+        cls, dense: Any, *, mask: Any = None, stride: IntOrTriple = 1, origin: IntOrTriple = 0
+    ) -> Self:
+        """The cells of a (batch, x, y, z, channels) grid that are not all zero, in its order.
+
+        Args:
+            mask: (batch, x, y, z) booleans that choose the cells instead.
+            origin: The coordinates of cell (0, 0, 0).
+        """
+        support, feats = from_grid(dense, mask, stride, origin)
+        return kernels.pack(cls, support.guard(feats), support)
+
+    def export_components(self) -> SparseTensorComponents:
+        """The tensor's value, without its manager, key and cached relations."""
+        return SparseTensorComponents(
+            self.coords,
+            self.feats,
+            self.active_rows,
+            self.stride,
+            self.batch_counts,
+            self.spatial_shape,
+        )
+
+    @classmethod
+    def from_components(
+        cls, components: SparseTensorComponents, *, coord_manager: CoordinateManager | None = None
+    ) -> Self:
+        """A tensor in that manager, or in a new one. The components are checked."""
+        if not isinstance(components, SparseTensorComponents):
+            raise TypeError(
+                "[from_components] needs SparseTensorComponents but got "
+                f"{type(components).__name__}."
+            )
+        return cls(
+            components.coords,
+            components.feats,
+            components.stride,
+            coord_manager=coord_manager or CoordinateManager(),
+            batch_counts=components.batch_counts,
+            active_rows=components.active_rows,
+            spatial_shape=components.spatial_shape,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.export_components()
+        if self.dtype != mx.float64:
+            return type(self).from_components, (parts,)
+        # MLX's own pickles narrow float64.
+        return _from_doubles, (replace(parts, feats=self.feats.view(mx.uint32, stream=mx.cpu)),)
+
+    def __add__(self, other: Any) -> "SparseTensor":
+        return _operate("add", self, other)
+
+    def __sub__(self, other: Any) -> "SparseTensor":
+        return _operate("sub", self, other)
+
+    def __mul__(self, other: Any) -> "SparseTensor":
+        return _operate("mul", self, other)
+
+    def __truediv__(self, other: Any) -> "SparseTensor":
+        return _operate("div", self, other)
+
+    def __rsub__(self, other: Any) -> "SparseTensor":
+        return _operate("add", -self, other)
+
+    def __neg__(self) -> "SparseTensor":
+        return _operate("mul", self, -1)
+
+    __radd__ = __add__
+    __rmul__ = __and__ = __mul__
+
+    def __repr__(self) -> str:
+        support = support_of(self)
+        if not isinstance(self.feats, mx.array):
+            return super().__repr__()
+        fields = {
+            "shape": self.feats.shape,
+            "active_rows": "traced" if support.traced else support.map.count,
+            "stride": self.stride,
+            "batches": support.known_batches,
+            "spatial_shape": self.spatial_shape,
+            "dtype": str(self.dtype).removeprefix("mlx.core."),
+        }
+        shown = ", ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
+        return f"SparseTensor({shown})"
+
+
+def _from_doubles(parts: SparseTensorComponents) -> SparseTensor:
+    feats = parts.feats.view(mx.float64, stream=mx.cpu)
+    return SparseTensor.from_components(replace(parts, feats=feats))
+
+
+def _operate(op: str, x: SparseTensor, other: Any) -> SparseTensor:
+    # The operations import this module.
+    from ..ops._algebra import operate
+
+    return operate(op, x, other)
+
+
+def support_of(x: SparseTensor) -> Support:
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"Expected a SparseTensor but got {type(x).__name__}.")
+    support: Support = kernels.unpack(x)[1]
+    return support
+
+
+def features_of(x: SparseTensor) -> mx.array:
+    """The (capacity, channels) features. A transform can leave a tensor with other ones."""
+    capacity = support_of(x).map.capacity
+    if x.feats.ndim != 2 or x.feats.shape[0] != capacity:
+        raise ValueError(
+            f"The features must have shape ({capacity}, C) but have {x.feats.shape}. Work on a "
+            "stack of features inside mx.vmap."
+        )
+    return x.feats
+
+
+def on_support(support: Support, feats: mx.array) -> SparseTensor:
+    """The result of an operation. It is NaN if traced coordinates turn out to be invalid."""
+    # A handle of its own, so that `+=` on the result never edits an operand.
+    return kernels.pack(SparseTensor, mx.array(support.guard(feats)), support)

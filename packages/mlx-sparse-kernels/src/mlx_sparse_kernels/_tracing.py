@@ -1,0 +1,61 @@
+"""Telling arrays apart, and reading them inside transforms."""
+
+import mlx.core as mx
+
+from . import _ext
+
+
+def array_id(array: mx.array) -> int:
+    """The identity of the underlying MLX array, for as long as that is alive.
+
+    Unlike `id`, it changes with an in-place edit and is shared by all handles on one array.
+    """
+    return _ext.array_id(array)
+
+
+def is_traced(*arrays: mx.array) -> bool:
+    """Whether any depends on an argument of `mx.compile` or a mapped input of `mx.vmap`.
+
+    Such an array cannot be read on the host.
+    """
+    return _ext.is_traced(arrays)
+
+
+class FrozenArray:
+    """Holds an array as it is now, whatever is later done in place to it or to `array`."""
+
+    __slots__ = ("_handle", "_kept")
+
+    def __init__(self, array: mx.array) -> None:
+        self._kept = _ext.alias(array)
+        self._handle = _ext.alias(array)
+
+    @property
+    def array(self) -> mx.array:
+        if _ext.array_id(self._handle) != _ext.array_id(self._kept):
+            self._handle = _ext.alias(self._kept)
+        return self._handle
+
+
+def evaluate(*arrays: mx.array) -> None:
+    """`mx.eval` for library code, which may be called between an inner transform and an outer one.
+
+    There `mx.eval` and `item` cut the graph, and the outer derivative silently loses terms.
+    """
+    _ext.evaluate(arrays)
+
+
+def detach(*arrays: mx.array) -> None:
+    """Evaluate the arrays and make them constants, in place. Traced arrays are left alone.
+
+    Inside `mx.grad`, MLX keeps the graph behind every array, even behind `mx.stop_gradient`, so a
+    loop's memory grows with each step unless it detaches its state. No derivative passes through
+    a detached array, so pass only arrays that you made for the purpose.
+    """
+    if not _ext.is_traced(arrays):
+        _ext.settle(arrays)
+
+
+def in_transform() -> bool:
+    """Whether the caller runs inside `mx.grad`, `mx.jvp`, `mx.vmap` or `mx.compile`."""
+    return _ext.in_transform()

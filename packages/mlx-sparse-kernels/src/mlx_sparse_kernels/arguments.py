@@ -1,0 +1,6 @@
+"""Conversion of what users pass, with errors that name the operation and the argument."""
+
+from ._arrays import INT32_MAX, as_indices, as_values
+from ._checks import as_shape
+
+__all__ = ["INT32_MAX", "as_indices", "as_shape", "as_values"]
