@@ -55,6 +55,7 @@ def _refusal(use: str) -> Callable[..., NoReturn]:
     def method(self: _Opaque, *args: object) -> NoReturn:
         self._refuse(use)
 
+    method.__doc__ = "Raises `TypeError`: this is not used as a tuple."
     return method
 
 

@@ -57,7 +57,7 @@ class CoordinateTable(Structure):
 
     @property
     def active_rows(self) -> mx.array:
-        """int32 (1,)."""
+        """int32 (1,): the number of rows that are not padding."""
         self.require_usable()
         return self._active.array
 
@@ -69,6 +69,7 @@ class CoordinateTable(Structure):
 
     @property
     def capacity(self) -> int:
+        """The number of rows, padding included."""
         return self._coords.array.shape[0]
 
     def lookup(self, queries: Any, *, stream: StreamOrDevice = None) -> mx.array:

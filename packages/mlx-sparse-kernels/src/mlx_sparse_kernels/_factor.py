@@ -123,7 +123,12 @@ def _analysis(square: Pattern, top_rows: int = 0) -> _ext.System:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factorization:
-    """The lazy factors of a batch of matrices on one pattern. See `factor`."""
+    """The lazy factors of a batch of matrices on one pattern. Build one with `factor`.
+
+    Attributes:
+        shape: That of one matrix.
+        method: The method that was asked for.
+    """
 
     shape: tuple[int, int]
     method: str
@@ -137,10 +142,12 @@ class Factorization:
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the values."""
         return self._values.shape[:-1]
 
     @property
     def dtype(self) -> mx.Dtype:
+        """The type of the values, and at least float32."""
         return self._values.dtype
 
     @property

@@ -83,10 +83,12 @@ class Pattern(Structure):
 
     @property
     def format(self) -> Format:
+        """One of "coo", "csr" and "csc"."""
         return self._format
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
         return self._shape
 
     @property

@@ -46,6 +46,7 @@ class Relation(Structure):
 
     @property
     def pattern(self) -> Pattern:
+        """The pairs, as the entries of an (outputs, inputs) matrix."""
         return self._pattern
 
     @property
@@ -61,6 +62,7 @@ class Relation(Structure):
 
     @property
     def tap_count(self) -> int:
+        """The number of weight matrices."""
         return self._tap_count
 
     @property

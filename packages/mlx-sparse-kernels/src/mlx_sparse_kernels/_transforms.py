@@ -59,6 +59,10 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
 
     The structure of each sparse argument is passed as arrays, so whatever `fun` derives from it is
     computed on every call. For a structure that never changes, stock `mx.compile` is faster.
+
+    Args:
+        inputs: A tree of state that `fun` reads besides its arguments, as for `mx.compile`.
+        outputs: A tree of state that it changes.
     """
     stand_ins: dict[Hashable, _StandIn] = {}
 

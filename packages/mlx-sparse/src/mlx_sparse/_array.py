@@ -18,7 +18,7 @@ def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "S
     def method(self: "SparseArray") -> "SparseArray":
         return _elementwise.map_elements(self, function)
 
-    method.__doc__ = f"The {function.__name__} of each element."
+    method.__doc__ = f"The {function.__name__} of each element, after adding up repeated entries."
     return method
 
 
@@ -27,6 +27,10 @@ class SparseArray(Stored):
 
     An array is values on an immutable pattern. Repeated entries add up. Leading axes of `data` are
     a batch of matrices on that one pattern. No method changes the array that it is called on.
+
+    `+`, `-`, `*` and `@` are `add`, `subtract`, `multiply` and `matmul`. `/` divides the stored
+    entries by a number or a dense array, `**` is `power`, and `A[rows, columns]` takes integers,
+    slices, index arrays and masks.
     """
 
     __slots__ = ()
@@ -85,10 +89,12 @@ class SparseArray(Stored):
 
     @property
     def real(self) -> Self:
+        """The real parts, on the same pattern."""
         return self.with_data(self.data.real)
 
     @property
     def imag(self) -> Self:
+        """The imaginary parts, on the same pattern."""
         return self.with_data(self.data.imag)
 
     def dot(self, other: Any) -> Any:
@@ -168,7 +174,7 @@ def _unpickle(
 
 
 class COOArray(SparseArray):
-    """Entry p holds data[..., p] at (row[p], col[p]). See `coo_array`."""
+    """Entry p holds `data[..., p]` at `(row[p], col[p])`. See `coo_array`."""
 
     __slots__ = ()
 
@@ -186,14 +192,17 @@ class COOArray(SparseArray):
 
     @property
     def row(self) -> mx.array:
+        """The row of each stored entry."""
         return self.pattern.row
 
     @property
     def col(self) -> mx.array:
+        """The column of each stored entry."""
         return self.pattern.col
 
     @property
     def coords(self) -> tuple[mx.array, mx.array]:
+        """The pair of `row` and `col`."""
         return self.row, self.col
 
 
@@ -217,21 +226,23 @@ class _CompressedArray(SparseArray):
 
     @property
     def indices(self) -> mx.array:
+        """The column of each stored entry in CSR, or its row in CSC."""
         return self.pattern.indices
 
     @property
     def indptr(self) -> mx.array:
+        """Where each row of CSR, or each column of CSC, starts among the stored entries."""
         return self.pattern.indptr
 
 
 class CSRArray(_CompressedArray):
-    """Row i holds the entries from indptr[i] to indptr[i + 1]. See `csr_array`."""
+    """Row i holds the entries from `indptr[i]` to `indptr[i + 1]`. See `csr_array`."""
 
     __slots__ = ()
 
 
 class CSCArray(_CompressedArray):
-    """Column j holds the entries from indptr[j] to indptr[j + 1]. See `csc_array`."""
+    """Column j holds the entries from `indptr[j]` to `indptr[j + 1]`. See `csc_array`."""
 
     __slots__ = ()
 

@@ -88,7 +88,14 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
 
 
 def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """An array from a grid of blocks, where None is a block of zeros."""
+    """An array from a grid of blocks, where None is a block of zeros.
+
+    Args:
+        blocks: A list of rows, each a list of sparse or dense blocks. A dense MLX block keeps its
+            zeros, so that they have a gradient.
+        format: COO by default. CSR and CSC are canonical.
+        dtype: By default what the blocks' types promote to.
+    """
     return _grid(blocks, format, dtype, "block_array")
 
 
@@ -102,17 +109,17 @@ def _blocks(items: Any, dtype: Any, operation: str) -> list[SparseArray]:
 
 
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks one below another."""
+    """The blocks one below another; see `block_array`."""
     return _grid([[block] for block in _blocks(blocks, dtype, "vstack")], format, None, "vstack")
 
 
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks side by side."""
+    """The blocks side by side; see `block_array`."""
     return _grid([_blocks(blocks, dtype, "hstack")], format, None, "hstack")
 
 
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks along the diagonal."""
+    """The blocks along the diagonal; see `block_array`."""
     blocks = _blocks(mats, dtype, "block_diag")
     tops, lefts = ([0, *itertools.accumulate(b.shape[axis] for b in blocks)] for axis in (0, 1))
     placed = list(zip(blocks, tops, lefts, strict=False))
@@ -120,7 +127,7 @@ def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Spars
 
 
 def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
-    """The Kronecker product."""
+    """The Kronecker product of sparse or dense operands. `format` is as in `block_array`."""
     a, b = as_blocks([A, B], "kron")
     shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]), "kron")
     require_countable(a.nnz * b.nnz, "kron")
@@ -139,7 +146,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
 
 def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
-    """kron(I, A) + kron(B, I), for square operands."""
+    """`kron(I, A) + kron(B, I)` for square operands. It is canonical COO by default."""
     a, b = as_blocks([A, B], "kronsum")
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
@@ -151,12 +158,12 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
 
 def tril(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
-    """The entries on and below diagonal k."""
+    """The entries on and below diagonal k: COO by default, or canonical CSR or CSC."""
     kept = triangle(as_block(A, "tril"), as_integer(k, "tril", "k"), lower=True)
     return _in_format(kept, format, "tril")
 
 
 def triu(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
-    """The entries on and above diagonal k."""
+    """The entries on and above diagonal k: COO by default, or canonical CSR or CSC."""
     kept = triangle(as_block(A, "triu"), as_integer(k, "triu", "k"), lower=False)
     return _in_format(kept, format, "triu")

@@ -41,15 +41,18 @@ class Stored(kernels.Container):
 
     @property
     def pattern(self) -> Pattern:
+        """The positions of the stored entries. Arrays on one pattern share its cached plans."""
         pattern: Pattern = kernels.unpack(self)[1]
         return pattern
 
     @property
     def format(self) -> str:
+        """One of "coo", "csr" and "csc"."""
         return self.pattern.format
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns, without the batch."""
         return self.pattern.shape
 
     @property
@@ -59,6 +62,7 @@ class Stored(kernels.Container):
 
     @property
     def ndim(self) -> int:
+        """Always 2, even for a batch."""
         return 2
 
     @property
@@ -70,10 +74,12 @@ class Stored(kernels.Container):
 
     @property
     def dtype(self) -> mx.Dtype:
+        """The type of the values."""
         return self.data.dtype
 
     @property
     def index_dtype(self) -> mx.Dtype:
+        """int64 if any index array that it came from had 64 bits, and otherwise int32."""
         return self.pattern.index_dtype
 
     @property

@@ -15,17 +15,22 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def _require_format(format: str, a: object) -> None:
+def _require_format(format: str, a: object, operation: str) -> None:
     if not issparse(a) or a.format != format:
-        raise TypeError(f"Expected a {format.upper()}Array but got {type(a).__name__}.")
+        raise TypeError(f"[{operation}] needs a {format.upper()}Array but got {type(a).__name__}.")
 
 
 def _only(format: str, function: Callable[Concatenate[SparseArray, _P], _R]) -> Callable[..., _R]:
-    @functools.wraps(function)
+    name = f"{format}_{function.__name__.lstrip('_')}"
+
+    @functools.wraps(function, assigned=())
     def alias(a: SparseArray, *args: Any, **kwargs: Any) -> _R:
-        _require_format(format, a)
+        _require_format(format, a, name)
         return function(a, *args, **kwargs)
 
+    alias.__name__ = alias.__qualname__ = name
+    summary = str(function.__doc__).partition("\n")[0]
+    alias.__doc__ = f"{summary} It takes only {format.upper()} arrays."
     return alias
 
 
@@ -66,7 +71,7 @@ def _batched_matmul(a: SparseArray, rhs: Any) -> Any:
 
 def _matmat(a: SparseArray, rhs: SparseArray) -> Any:
     """`a @ rhs` for two sparse arrays in one format."""
-    _require_format(a.format, rhs)
+    _require_format(a.format, rhs, f"{a.format}_matmat")
     return a @ rhs
 
 
@@ -77,10 +82,10 @@ coo_batched_matmul = _only("coo", _batched_matmul)
 coo_matmat = _only("coo", _matmat)
 coo_row_sums = _only("coo", _reduce.row_sums)
 coo_col_sums = _only("coo", _reduce.col_sums)
-coo_column_sums = _only("coo", _reduce.col_sums)
+coo_column_sums = coo_col_sums
 coo_row_norms = _only("coo", _reduce.row_norms)
 coo_col_norms = _only("coo", _reduce.col_norms)
-coo_column_norms = _only("coo", _reduce.col_norms)
+coo_column_norms = coo_col_norms
 coo_diagonal = _only("coo", _reduce.diagonal)
 coo_trace = _only("coo", _reduce.trace)
 
@@ -91,10 +96,10 @@ csr_batched_matmul = _only("csr", _batched_matmul)
 csr_matmat = _only("csr", _matmat)
 csr_row_sums = _only("csr", _reduce.row_sums)
 csr_col_sums = _only("csr", _reduce.col_sums)
-csr_column_sums = _only("csr", _reduce.col_sums)
+csr_column_sums = csr_col_sums
 csr_row_norms = _only("csr", _reduce.row_norms)
 csr_col_norms = _only("csr", _reduce.col_norms)
-csr_column_norms = _only("csr", _reduce.col_norms)
+csr_column_norms = csr_col_norms
 csr_diagonal = _only("csr", _reduce.diagonal)
 csr_trace = _only("csr", _reduce.trace)
 
@@ -105,10 +110,10 @@ csc_batched_matmul = _only("csc", _batched_matmul)
 csc_matmat = _only("csc", _matmat)
 csc_row_sums = _only("csc", _reduce.row_sums)
 csc_col_sums = _only("csc", _reduce.col_sums)
-csc_column_sums = _only("csc", _reduce.col_sums)
+csc_column_sums = csc_col_sums
 csc_row_norms = _only("csc", _reduce.row_norms)
 csc_col_norms = _only("csc", _reduce.col_norms)
-csc_column_norms = _only("csc", _reduce.col_norms)
+csc_column_norms = csc_col_norms
 csc_diagonal = _only("csc", _reduce.diagonal)
 csc_trace = _only("csc", _reduce.trace)
 csc_matvec_transpose = _only("csc", _matvec_transpose)

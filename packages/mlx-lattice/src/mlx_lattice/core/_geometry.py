@@ -56,10 +56,12 @@ class KernelSpec:
 
     @property
     def is_pointwise(self) -> bool:
+        """Whether it has size, stride and dilation 1, and no padding."""
         return self == KernelSpec(1)
 
     @property
     def is_centered_submanifold(self) -> bool:
+        """Whether its sizes are odd, with stride 1 and no padding, as `ops.subm_conv3d` needs."""
         odd = all(size % 2 for size in self.size)
         return odd and self.stride == (1, 1, 1) and self.padding == (0, 0, 0)
 

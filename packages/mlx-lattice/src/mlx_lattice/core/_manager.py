@@ -93,13 +93,16 @@ class CoordinateManager:
         return find_or_insert(self, coords, stride, active_rows).key
 
     def owns(self, key: CoordinateMapKey) -> bool:
+        """Whether this manager issued the key."""
         found = self._maps.get(key.id) if isinstance(key, CoordinateMapKey) else None
         return found is not None and found.key == key
 
     def coords(self, key: CoordinateMapKey) -> mx.array:
+        """The key's (capacity, 4) coordinates."""
         return self._map_of(key).coords
 
     def active_rows(self, key: CoordinateMapKey) -> mx.array:
+        """int32 (1,): the number of the key's rows that are not padding."""
         return self._map_of(key).active_rows
 
     def inverse_map(self, source: CoordinateMapKey, target: CoordinateMapKey) -> mx.array:

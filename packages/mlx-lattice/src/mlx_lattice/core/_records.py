@@ -16,10 +16,12 @@ class CoordinateSet(NamedTuple):
 
     @property
     def capacity(self) -> int:
+        """The number of rows, padding included."""
         return self.coords.shape[0]
 
     @property
     def active_count(self) -> mx.array:
+        """Another name for `active_rows`."""
         return self.active_rows
 
 
@@ -41,7 +43,14 @@ class PointVoxelMap(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SparseQuantization:
-    """The occupied voxels, the voxel of each point (-1 for padding) and each voxel's points."""
+    """The result of `ops.sparse_quantize`.
+
+    Attributes:
+        coords: The occupied voxels, (capacity, 4).
+        active_rows: The number of those that are not padding, (1,).
+        inverse_rows: The voxel of each point, or -1 for a padding point.
+        counts: The number of points in each voxel.
+    """
 
     coords: mx.array
     active_rows: mx.array

@@ -15,9 +15,14 @@ from ._rows import row_counts, stored_mask, take_indices
 
 
 class RelationContract(NamedTuple):
-    """How a relation was built."""
+    """How a relation was built.
 
-    kind: str  # "forward", "submanifold", "target", "transposed" or "generative"
+    Attributes:
+        kind: "forward", "submanifold", "target", "transposed" or "generative".
+        spec: The geometry of its kernel.
+    """
+
+    kind: str
     spec: KernelSpec
 
 
@@ -52,6 +57,7 @@ class KernelRelation:
 
     @property
     def contract(self) -> RelationContract:
+        """The kind of relation and its geometry."""
         return self._contract
 
     @property
@@ -61,14 +67,17 @@ class KernelRelation:
 
     @property
     def n_kernels(self) -> int:
+        """K, the number of taps."""
         return self._pairs.tap_count
 
     @property
     def n_in_capacity(self) -> int:
+        """The number of input rows, padding included."""
         return self._pairs.shape[1]
 
     @property
     def n_out_capacity(self) -> int:
+        """The number of output rows, padding included."""
         return self._pairs.shape[0]
 
     @property
@@ -83,27 +92,30 @@ class KernelRelation:
 
     @property
     def out_coords(self) -> mx.array:
+        """The (n_out_capacity, 4) coordinates of the output rows."""
         self._pairs.require_usable()
         return self._out_coords.array
 
     @property
     def out_count(self) -> mx.array:
-        """int32 (1,)."""
+        """int32 (1,): the number of output rows that are not padding."""
         self._pairs.require_usable()
         return self._out_count.array
 
     @property
     def edge_count(self) -> mx.array:
-        """int32 (1,)."""
+        """int32 (1,): the number of edges that are not padding."""
         return self._pairs.pattern.indptr[-1:]
 
     @property
     def counts(self) -> mx.array:
-        """[edges, outputs]."""
+        """int32 (2,): `edge_count` and `out_count`."""
         return mx.concatenate([self.edge_count, self.out_count])
 
     @property
     def edges(self) -> RelationEdges:
+        """The input row, output row and tap of each edge."""
+
         def build() -> list[mx.array]:
             pattern = self._pairs.pattern
             columns = [pattern.col, pattern.row, self._pairs.taps]

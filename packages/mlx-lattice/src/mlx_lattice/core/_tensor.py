@@ -19,7 +19,10 @@ from ._support import Support, as_counts, declared_support
 
 @dataclass(frozen=True, eq=False)
 class SparseTensorComponents:
-    """The portable value of a tensor: arrays and plain metadata, with no runtime identity."""
+    """The portable value of a tensor: arrays and plain metadata, with no runtime identity.
+
+    The fields are as in `SparseTensor`.
+    """
 
     coords: mx.array
     feats: mx.array
@@ -42,6 +45,9 @@ class SparseTensor(kernels.Container):
     """Rows of features at distinct (batch, x, y, z) coordinates.
 
     Stock MLX transforms take tensors. A gradient is a tensor on the same coordinates.
+
+    Between tensors, `+` and `-` join outer, and `*`, `&` and `/` join inner, as in
+    `ops.align_sparse`. A number or a (C,) array applies to the active rows.
 
     Args:
         coords: (N, 4) integers, in units of this tensor's own stride.
@@ -90,22 +96,27 @@ class SparseTensor(kernels.Container):
 
     @property
     def feats(self) -> mx.array:
+        """The (capacity, channels) features. Padding rows may hold anything."""
         return kernels.unpack(self)[0]
 
     @property
     def coords(self) -> mx.array:
+        """The (capacity, 4) coordinates: batch, x, y and z, in units of `stride`."""
         return support_of(self).map.coords
 
     @property
     def stride(self) -> Triple:
+        """The size of a cell on the finest grid, along x, y and z."""
         return support_of(self).map.stride
 
     @property
     def coord_key(self) -> CoordinateMapKey:
+        """Names the coordinates. Tensors with one key share their kernel relations."""
         return support_of(self).map.key
 
     @property
     def coord_manager(self) -> CoordinateManager:
+        """The manager that issued the key."""
         return support_of(self).map.manager
 
     @property
@@ -120,6 +131,7 @@ class SparseTensor(kernels.Container):
 
     @property
     def spatial_shape(self) -> Triple | None:
+        """The grid that holds the coordinates, if one was declared."""
         return support_of(self).spatial_shape
 
     @property
@@ -129,6 +141,7 @@ class SparseTensor(kernels.Container):
 
     @property
     def active_count(self) -> mx.array:
+        """Another name for `active_rows`."""
         return self.active_rows
 
     @property
@@ -138,18 +151,22 @@ class SparseTensor(kernels.Container):
 
     @property
     def channels(self) -> int:
+        """The number of features in a row."""
         return self.feats.shape[-1]
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The pair of `capacity` and `channels`."""
         return self.capacity, self.channels
 
     @property
     def dtype(self) -> mx.Dtype:
+        """The type of the features."""
         return self.feats.dtype
 
     @property
     def batch_indices(self) -> mx.array:
+        """The batch column of `coords`, padding rows included."""
         return self.coords[:, 0]
 
     @property
@@ -176,9 +193,11 @@ class SparseTensor(kernels.Container):
     def decomposed_coordinates_and_features(
         self,
     ) -> tuple[tuple[mx.array, ...], tuple[mx.array, ...]]:
+        """The pair of `decomposed_coordinates` and `decomposed_features`."""
         return self.decomposed_coordinates, self.decomposed_features
 
     def astype(self, dtype: mx.Dtype) -> Self:
+        """The features in another type, on the same key."""
         return kernels.pack(type(self), self.feats.astype(dtype), support_of(self))
 
     def replace(

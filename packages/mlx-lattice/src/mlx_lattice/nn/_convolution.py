@@ -13,7 +13,7 @@ from ._base import Configured, dense_options
 
 
 class _Convolution(Configured):
-    """`weight` is (c_out, kx, ky, kz, c_in / groups), uniform within 1 / sqrt(fan-in)."""
+    """The parameters and the checks that all convolutions share."""
 
     def __init__(
         self,
@@ -46,7 +46,14 @@ class _Convolution(Configured):
 
 
 class Conv3d(_Convolution):
-    """`ops.conv3d` with a weight and a bias."""
+    """`ops.conv3d` with a weight and a bias.
+
+    Attributes:
+        weight: (out_channels, kx, ky, kz, in_channels / groups). It starts uniform within
+            1 / sqrt(fan-in), in this and every other convolution.
+        bias: (out_channels,), which starts at zero. It is absent with `bias=False`.
+        spec: The `KernelSpec`.
+    """
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ class _OnRows:
 
 
 class Linear(linear.Linear):
-    """`ops.linear`."""
+    """`ops.linear` with the arguments and parameters of `mlx.nn.Linear`. It takes arrays too."""
 
     def __call__(self, x: Any) -> Any:
         if isinstance(x, SparseTensor):
@@ -28,18 +28,19 @@ class Linear(linear.Linear):
         return super().__call__(x)
 
     def to_quantized(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raises, so that `mlx.nn.quantize` cannot put in a layer that takes no tensors."""
         raise NotImplementedError("The layers of mlx_lattice have no quantized form.")
 
 
 class ReLU(activations.ReLU):
-    """`ops.relu`."""
+    """`ops.relu` as a layer. It takes arrays too."""
 
     def __call__(self, x: Any) -> Any:
         return ops.relu(x) if isinstance(x, SparseTensor) else ops.activation(x, kind="relu")
 
 
 class BatchNorm(normalization.BatchNorm):
-    """Batch normalization over the active rows.
+    """`mlx.nn.BatchNorm` over the active rows. It takes arrays too.
 
     The running statistics move only for a batch of at least two rows.
     """
@@ -84,7 +85,7 @@ class BatchNorm(normalization.BatchNorm):
 
 
 class InstanceNorm(normalization.InstanceNorm):
-    """`ops.instance_norm`."""
+    """`ops.instance_norm` with the arguments and parameters of `mlx.nn.InstanceNorm`."""
 
     def __call__(self, x: Any) -> Any:
         if isinstance(x, SparseTensor):

@@ -36,7 +36,7 @@ class _Pool(_Windowed):
 
 
 class Pool3d(_Pool):
-    """`ops.pool3d`, with its keywords."""
+    """`ops.pool3d` as a layer."""
 
     def __init__(self, *, mode: str = "sum", **geometry: Any) -> None:
         require_choice("Pool3d", "mode", mode, MODES)
@@ -48,32 +48,32 @@ class Pool3d(_Pool):
 
 
 class SumPool3d(_Pool):
-    """`ops.sum_pool3d`."""
+    """`ops.sum_pool3d` as a layer."""
 
     mode = "sum"
 
 
 class AvgPool3d(_Pool):
-    """`ops.avg_pool3d`."""
+    """`ops.avg_pool3d` as a layer."""
 
     mode = "avg"
 
 
 class MaxPool3d(_Pool):
-    """`ops.max_pool3d`."""
+    """`ops.max_pool3d` as a layer."""
 
     mode = "max"
 
 
 class PoolTranspose3d(_Windowed):
-    """`ops.pool_transpose3d`."""
+    """`ops.pool_transpose3d` as a layer."""
 
     def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
         return ops.pool_transpose3d(x, target, **self._options)
 
 
 class TrilinearUpsample3d(Configured):
-    """`ops.trilinear_upsample3d`."""
+    """`ops.trilinear_upsample3d` as a layer."""
 
     def __init__(self, *, stride: IntOrTriple = 2) -> None:
         super().__init__(stride=as_triple(stride, "stride"))
@@ -93,25 +93,25 @@ class _GlobalPool(Configured):
 
 
 class GlobalSumPool(_GlobalPool):
-    """`ops.global_sum_pool`."""
+    """`ops.global_sum_pool` as a layer."""
 
     mode = "sum"
 
 
 class GlobalAvgPool(_GlobalPool):
-    """`ops.global_avg_pool`."""
+    """`ops.global_avg_pool` as a layer."""
 
     mode = "avg"
 
 
 class GlobalMaxPool(_GlobalPool):
-    """`ops.global_max_pool`."""
+    """`ops.global_max_pool` as a layer."""
 
     mode = "max"
 
 
 class Broadcast(Configured):
-    """`ops.broadcast`."""
+    """`ops.broadcast` as a layer."""
 
     def __init__(self, *, mode: str = "copy") -> None:
         require_choice("Broadcast", "mode", mode, BROADCAST_MODES)

@@ -13,7 +13,7 @@ from ._base import Configured
 
 
 class Add(Configured):
-    """`ops.sparse_add`."""
+    """`ops.sparse_add` as a layer."""
 
     def __init__(self, *, join: str = "outer") -> None:
         super().__init__(join=join)
@@ -23,7 +23,7 @@ class Add(Configured):
 
 
 class Concatenate(Configured):
-    """`ops.cat`."""
+    """`ops.cat` as a layer."""
 
     def __init__(self, *, join: str = "inner") -> None:
         super().__init__(join=join)
@@ -33,7 +33,7 @@ class Concatenate(Configured):
 
 
 class Reindex(Configured):
-    """`ops.reindex_sparse`."""
+    """`ops.reindex_sparse` as a layer."""
 
     def __init__(self, *, fill: float = 0.0) -> None:
         super().__init__(fill=fill)
@@ -43,7 +43,7 @@ class Reindex(Configured):
 
 
 class Prune(Configured):
-    """`ops.prune_mask`."""
+    """`ops.prune_mask` as a layer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class TopK(Configured):
 
 
 class Crop(Configured):
-    """`ops.crop`."""
+    """`ops.crop` as a layer."""
 
     def __init__(self, *, min_coord: IntOrTriple, max_coord: IntOrTriple) -> None:
         super().__init__(min_coord=min_coord, max_coord=max_coord)
@@ -76,7 +76,7 @@ class Crop(Configured):
 
 
 class Voxelize(Configured):
-    """`ops.voxelize`. A call takes that function's other keywords."""
+    """`ops.voxelize` as a layer. A call takes that function's other keywords."""
 
     def __init__(
         self, voxel_size: PerAxis = 1.0, *, origin: PerAxis = 0.0, reduction: str = "mean"
@@ -88,7 +88,7 @@ class Voxelize(Configured):
 
 
 class Devoxelize(Configured):
-    """`ops.devoxelize`. A call takes that function's other keywords."""
+    """`ops.devoxelize` as a layer. A call takes that function's other keywords."""
 
     def __init__(
         self, voxel_size: PerAxis = 1.0, *, origin: PerAxis = 0.0, interpolation: str = "linear"

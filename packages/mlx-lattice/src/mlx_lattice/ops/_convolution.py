@@ -165,7 +165,7 @@ def normalized_generative_conv_transpose3d(
 
 
 def linear(x: SparseTensor, weight: mx.array, bias: mx.array | None = None) -> SparseTensor:
-    """feats @ weight.T + bias, with a weight of shape (c_out, c_in)."""
+    """`feats @ weight.T + bias`, with a weight of shape (c_out, c_in). It keeps the key."""
     spec = KernelSpec(1)
     return _convolve("linear", forward_route("linear", x, spec), spec, x, weight, bias, 1)
 

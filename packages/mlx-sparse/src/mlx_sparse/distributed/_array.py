@@ -100,15 +100,17 @@ class DistributedArray(kernels.Container):
 
     @property
     def group(self) -> Group:
+        """The ranks that share the matrix."""
         return self._side.layout.group
 
     @property
     def dtype(self) -> mx.Dtype:
+        """The type of the values."""
         return self.data.dtype
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the whole matrix."""
+        """The shape of the whole matrix."""
         m, n = self._side.layout.shape
         return (n, m) if self._side.transposed else (m, n)
 

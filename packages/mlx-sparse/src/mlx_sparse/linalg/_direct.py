@@ -29,29 +29,37 @@ def solve_columns(factors: kernels.Factorization, b: mx.array, trans: str = "N")
 
 
 class FactorizedSolve:
-    """A factored matrix or batch. Solves are differentiable in the matrix and reuse the factors."""
+    """A factored matrix or batch. Build one with `factorized`.
+
+    Calling it is `solve`. Solves are differentiable in the matrix and reuse the factors.
+    """
 
     def __init__(self, factors: kernels.Factorization) -> None:
         self._factors = factors
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape of one matrix."""
         return self._factors.shape
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the matrix's values."""
         return self._factors.batch_shape
 
     @property
     def dtype(self) -> mx.Dtype:
+        """The type of the matrix, and at least float32."""
         return self._factors.dtype
 
     @property
     def rhs_size(self) -> int:
+        """The number of rows of b."""
         return self.shape[0]
 
     @property
     def solution_size(self) -> int:
+        """The number of rows of x."""
         return self.shape[1]
 
     @property

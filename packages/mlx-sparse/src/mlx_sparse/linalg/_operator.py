@@ -107,6 +107,8 @@ class LinearOperator:
         params: A tree of arrays, which may hold sparse arrays. If given, each function is called as
             `f(params, x)`. A solve can be differentiated in these, but not in arrays that the
             functions merely close over: that raises.
+        matvec_fn: Another name for `matvec`, and the attribute that holds it. `matmat_fn` and
+            `rmatvec_fn` likewise.
     """
 
     ndim = 2
@@ -195,12 +197,14 @@ class LinearOperator:
 
     @property
     def T(self) -> "LinearOperator":
+        """The transpose, which needs `rmatvec`."""
         if self._matrix is not None:
             return aslinearoperator(self._matrix.T)
         return self._flipped(mx.conj)
 
     @property
     def H(self) -> "LinearOperator":
+        """The conjugate transpose, which needs `rmatvec`."""
         if self._matrix is not None:
             return aslinearoperator(self._matrix.H)
         return self._flipped(lambda x: x)

@@ -35,10 +35,15 @@ from ._operator import (
 
 
 class Preconditioner:
-    """An approximate inverse. Build one with a function of this module.
+    """An approximate inverse. Build one with a function of this module. Calling it is `solve`.
 
-    `is_symmetric` and `is_positive_definite` say what is known, so False may mean unknown. `nnz` is
-    the number of values that it stores, or -1.
+    Attributes:
+        kind: A short name, such as "jacobi".
+        shape: (n, n).
+        dtype: The type of the values that it stores.
+        nnz: Their number, or -1 if that is unknown.
+        is_symmetric: Whether it is known to be symmetric, so False may mean unknown.
+        is_positive_definite: Likewise.
     """
 
     kind: str
@@ -69,11 +74,15 @@ class Preconditioner:
 
 
 class IdentityPreconditioner(Preconditioner):
+    """The result of `identity`."""
+
     kind = "identity"
     is_symmetric = is_positive_definite = True
 
 
 class DiagonalPreconditioner(Preconditioner):
+    """The result of `diagonal`. It multiplies by its `inverse_diagonal`."""
+
     kind = "diagonal"
     is_symmetric = True
     inverse_diagonal: mx.array
@@ -83,6 +92,8 @@ class DiagonalPreconditioner(Preconditioner):
 
 
 class JacobiPreconditioner(DiagonalPreconditioner):
+    """The result of `jacobi`, with its arguments and whether it has a `positive_diagonal`."""
+
     kind = "jacobi"
     omega: float
     shift: float
@@ -93,6 +104,8 @@ class JacobiPreconditioner(DiagonalPreconditioner):
 
 
 class ILU0Preconditioner(Preconditioner):
+    """The result of `ilu0`. `L` and `U` are CSR, and `L` stores its diagonal of ones."""
+
     kind = "ilu0"
     L: SparseArray
     U: SparseArray
@@ -102,6 +115,8 @@ class ILU0Preconditioner(Preconditioner):
 
 
 class IC0Preconditioner(Preconditioner):
+    """The result of `ichol0`. `L` is lower triangular CSR, and `L @ L.H` approximates A."""
+
     kind = "ichol0"
     is_symmetric = is_positive_definite = True
     L: SparseArray
@@ -110,6 +125,8 @@ class IC0Preconditioner(Preconditioner):
 
 
 class ChebyshevPreconditioner(Preconditioner):
+    """The result of `chebyshev`, with the bounds that it was given or estimated."""
+
     kind = "chebyshev"
     is_symmetric = is_positive_definite = True
     A: SparseArray
@@ -119,12 +136,16 @@ class ChebyshevPreconditioner(Preconditioner):
 
 
 class ExactFactorPreconditioner(Preconditioner):
+    """The result of `exact` or `from_factorized`. `solver` holds the factors."""
+
     kind = "exact"
     solver: FactorizedSolve
     method: str
 
 
 class CallablePreconditioner(Preconditioner):
+    """What `aspreconditioner` makes of a function or an operator, which it holds as `apply`."""
+
     kind = "callable"
     apply: Callable[[mx.array], mx.array]
 

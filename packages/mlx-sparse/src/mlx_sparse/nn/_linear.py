@@ -1,3 +1,5 @@
+"""A linear layer with a sparse weight."""
+
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
