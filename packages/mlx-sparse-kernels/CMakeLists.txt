@@ -18,8 +18,10 @@ function(ask_python variable)
   set(${variable} "${answer}" PARENT_SCOPE)
 endfunction()
 
-ask_python(MLX_ROOT -m mlx --cmake-dir)
-ask_python(MLX_BUILT_AGAINST -c "import mlx.core\nprint(mlx.core.__version__)")
+# Without importing MLX, which cannot be loaded in the container that builds Linux wheels.
+ask_python(MLX_ROOT -c "import importlib.util, os
+print(os.path.dirname(importlib.util.find_spec('mlx.core').origin))")
+ask_python(MLX_BUILT_AGAINST -c "from importlib.metadata import version\nprint(version('mlx'))")
 # A build directory may outlive the environment that it was first configured in.
 unset(MLX_DIR CACHE)
 find_package(MLX CONFIG REQUIRED)
