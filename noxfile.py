@@ -1,5 +1,6 @@
 """Checks and benchmarks. `uv run nox` runs every check; `uv run nox -l` lists the sessions."""
 
+import re
 import runpy
 import shutil
 import sys
@@ -12,6 +13,7 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 # In order of dependency.
 PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
 SIMULATOR = ROOT / "shared-metal" / "simulator"
+SUITES = [f"packages/{package}/tests" for package in PACKAGES]
 PEERS = ["klujax==0.5.3", "torch==2.13.0"]
 PYTEST = ["pytest", "-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 
@@ -20,18 +22,29 @@ nox.options.default_venv_backend = "uv"
 _wheels: dict[str, str] = {}
 
 
+def build(session: nox.Session, package: str, kind: str, pattern: str) -> str:
+    folder = ROOT / "dist" / package
+    for stale in folder.glob(pattern):
+        stale.unlink()
+    # Building in the workspace's environment reuses the objects that `uv run` compiled.
+    shared = ["--no-build-isolation"] if package == PACKAGES[0] else []
+    session.run_install(
+        *("uv", "build", "--quiet", kind, "--package", package, *shared),
+        *("--python", sys.executable, "--out-dir", str(folder)),
+        external=True,
+    )
+    (built,) = folder.glob(pattern)
+    return str(built)
+
+
+def sdists(session: nox.Session) -> list[str]:
+    return [build(session, package, "--sdist", "*.tar.gz") for package in PACKAGES]
+
+
 def wheel(session: nox.Session, package: str) -> str:
     """The package's wheel, built once for all sessions of a run."""
     if package not in _wheels:
-        folder = ROOT / "dist" / package
-        # Building in the workspace's environment reuses the objects that `uv run` compiled.
-        shared = ["--no-build-isolation"] if package == PACKAGES[0] else []
-        session.run_install(
-            *("uv", "build", "--quiet", "--wheel", "--clear", "--package", package, *shared),
-            *("--python", sys.executable, "--out-dir", str(folder)),
-            external=True,
-        )
-        (_wheels[package],) = map(str, folder.glob("*.whl"))
+        _wheels[package] = build(session, package, "--wheel", "*.whl")
     return _wheels[package]
 
 
@@ -95,6 +108,24 @@ def integration(session: nox.Session) -> None:
 
 
 @nox.session
+def package(session: nox.Session) -> None:
+    """What the sdists and wheels hold, and three kinds of user served from the wheels."""
+    files = [*sdists(session), *(wheel(session, name) for name in PACKAGES)]
+    session.install(*nox.project.dependency_groups(PROJECT, "package"))
+    session.run("twine", "check", "--strict", *files)
+    session.run(
+        "pytest", "-q", "tests-integration/installs", "-m", "not compiles", *session.posargs
+    )
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual as a site, in build/site, with warnings as errors."""
+    install(session, PACKAGES[-1], "docs")
+    session.run("sphinx-build", "--quiet", "--fail-on-warning", "--fresh-env", "docs", "build/site")
+
+
+@nox.session
 def metal(session: nox.Session) -> None:
     """The Metal kernels: planted faults, then every package's tests in the simulator."""
     try:
@@ -103,8 +134,46 @@ def metal(session: nox.Session) -> None:
         session.skip(str(reason))
     install(session, PACKAGES[-1], "test")
     session.run("pytest", "-q", SIMULATOR)
-    arguments = session.posargs or ["--every-kernel", *(f"packages/{p}/tests" for p in PACKAGES)]
+    arguments = session.posargs or ["--every-kernel", *SUITES]
     session.run(*PYTEST, "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
+
+
+@nox.session(default=False)
+def installs(session: nox.Session) -> None:
+    """The installs that compile: from an sdist, from a git URL, and by the manual's commands."""
+    sdists(session)
+    session.install(*nox.project.dependency_groups(PROJECT, "package"))
+    session.run("pytest", "-q", "tests-integration/installs", "-m", "compiles", *session.posargs)
+
+
+@nox.session(default=False, python=["3.11", "3.12", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """The packages' tests on each Python, installed from the sdists."""
+    session.install(*sdists(session), *nox.project.dependency_groups(PROJECT, "test"))
+    session.run(*PYTEST, *(session.posargs or SUITES))
+
+
+@nox.session(default=False, python="3.11")
+def lowest(session: nox.Session) -> None:
+    """All tests at the lowest declared version of each dependency, extra and build tool."""
+    declared = "".join(path.read_text() for path in ROOT.glob("packages/*/pyproject.toml"))
+    floors = dict(re.findall(r'"(?!mlx-)([\w-]+)(?:\[\w+\])?>=([\d.]+)', declared))
+    pins = Path(session.create_tmp()) / "lowest.txt"
+    pins.write_text("".join(f"{name}=={version}\n" for name, version in floors.items()))
+    kernels, sparse, lattice = sdists(session)
+    session.install("cmake==3.27.*")
+    session.install(
+        *(kernels, f"{sparse}[scipy,plot,suitesparse]", f"{lattice}[io,plot]", "tqdm"),
+        *nox.project.dependency_groups(PROJECT, "test", "readers"),
+        *("--constraints", str(pins), "--build-constraints", str(pins)),
+    )
+    session.run(*PYTEST, *(session.posargs or [*SUITES, "tests-integration"]))
+
+
+@nox.session(default=False, venv_backend="none")
+def workflows(session: nox.Session) -> None:
+    """actionlint, which must be on the path, on the GitHub workflows."""
+    session.run("actionlint")
 
 
 @nox.session(default=False)

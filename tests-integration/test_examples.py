@@ -1,12 +1,8 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
-
-ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("packages/*/README.md"), *ROOT.glob("docs/*.md")])
+from manual import ROOT
 
 
 def run_example(name, *arguments):
@@ -17,11 +13,6 @@ def run_example(name, *arguments):
 def percentages(run, label):
     assert run.returncode == 0, run.stderr
     return [float(found) for found in re.findall(rf"{label}:? ([\d.]+)%", run.stdout)]
-
-
-def test_the_quickstart_learns_both_tasks():
-    graph, shapes = percentages(run_example("quickstart.py"), "Held-out accuracy")
-    assert min(graph, shapes) > 90
 
 
 def test_gcn_reaches_the_published_accuracy_on_cora(data_folder):
@@ -41,10 +32,3 @@ def test_gcn_names_a_file_that_it_cannot_use(tmp_path):
         run = run_example("gcn.py", tmp_path / name)
         assert run.returncode == 2
         assert name in run.stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_code_in_the_manual_runs(page, run_python, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run = run_python("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    assert run.returncode == 0, run.stderr
