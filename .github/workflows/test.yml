@@ -13,9 +13,41 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: sudo apt-get update && sudo apt-get install -y clang-19
       - run: .ci/run
+
+  slow:
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [pythons-3.11, pythons-3.12, pythons-3.13, lowest, installs]
+        include:
+          - session: sanitize
+            tools: clang-19 libclang-rt-19-dev
+          - session: cross
+            tools: g++-aarch64-linux-gnu qemu-user
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: |
+            3.11
+            3.12
+            3.13
+      - if: matrix.tools
+        run: sudo apt-get update && sudo apt-get install -y ${{ matrix.tools }}
+      - run: pipx install uv==0.13.15
+      - run: uv run nox --error-on-missing-interpreters -s ${{ matrix.session }}
+
+  workflows:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v6
+      - run: go run github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
   macos:
     strategy:
@@ -26,7 +58,7 @@ jobs:
     runs-on: ${{ matrix.system }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: pipx install uv==0.13.15
       - name: Require a GPU, so that the tests cannot pass without one
         run: uv run python -c "import mlx.core as mx; assert mx.metal.is_available()"
@@ -34,7 +66,7 @@ jobs:
         run: uv run python -m mlx_sparse_kernels
       - name: Test on the GPU
         if: ${{ !cancelled() }}
-        run: uv run nox -s kernels sparse lattice integration
+        run: uv run nox -s kernels sparse lattice integration package
       - name: Test on the CPU
         if: ${{ !cancelled() }}
         run: uv run nox -s kernels -- --cpu
