@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -132,3 +133,8 @@ def test_a_file_open_for_text_is_named(tmp_path):
 def test_a_float64_vector_keeps_every_digit(tmp_path):
     ms.mmwrite(tmp_path / "a.mtx", mx.array(np.array([0.1, 1e50]), dtype=mx.float64))
     assert np.array(ms.mmread(tmp_path / "a.mtx", dtype=mx.float64)).tolist() == [[0.1], [1e50]]
+
+
+def test_an_npz_file_of_the_first_release_loads():
+    a = ms.load_npz(Path(__file__).with_name("stored") / "matrix.npz")
+    assert (a.format, a.todense().tolist()) == ("csc", [[0, 1.5, -2], [0.25, 0, 0]])

@@ -40,3 +40,11 @@ def test_a_corrupt_scipy_matrix_is_refused(field, format):
     getattr(matrix, field)[1] = 2**32 + 1
     with pytest.raises(ValueError, match="4294967297"):
         ms.from_scipy(matrix, format=format)
+
+
+def test_an_iterative_solve_keeps_a_scipy_matrix_in_float64_beside_a_float64_right_side():
+    matrix, b = np.array([[1 / 3, 0.1], [0.1, 1 / 7]]), np.array([1.0, 2.0])
+    A, side = sp.csr_array(matrix), mx.array(b, dtype=mx.float64)
+    x, status = ms.linalg.cg(A, side, rtol=1e-13)
+    assert status == 0
+    np.testing.assert_allclose(np.array(x), np.linalg.solve(matrix, b), rtol=1e-12)

@@ -10,15 +10,7 @@ import pytest
 
 from mlx_lattice import SparseTensor, io
 
-# Written by the first release. Never write it again.
-VERSION_1 = Path(__file__).with_name("tensor_version_1.safetensors")
-
-
-def test_version_1_always_loads():
-    x = io.load(VERSION_1)
-    assert x.coords.tolist() == [[0, -1, 2, 3], [2, 4, 5, -6]]
-    assert x.feats.tolist() == [[1.5, -2], [0.25, 8]]
-    assert (x.stride, x.batch_counts, x.active_rows.tolist()) == ((1, 2, 4), (1, 0, 1), [2])
+VERSION_1 = Path(__file__).with_name("stored") / "tensor_version_1.safetensors"
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16, mx.float64, mx.complex64])
@@ -85,6 +77,9 @@ def test_damage_gives_a_tensor_or_a_value_error(tmp_path):
                 assert io.load(tmp_path / "bad").shape == (2, 2)
 
 
-def test_the_spatial_shape_is_kept(tmp_path):
-    io.save(tmp_path / "x", SparseTensor([[0, 1, 2, 3]], [[1.0]], spatial_shape=(2, 3, 9)))
-    assert io.load(tmp_path / "x").spatial_shape == (2, 3, 9)
+def test_a_stack_of_features_is_refused_before_it_replaces_a_file(tmp_path):
+    x = SparseTensor([[0, 0, 0, 0]], [[1.0]])
+    io.save(tmp_path / "x", x)
+    with pytest.raises(ValueError, match="stack of features"):
+        io.save(tmp_path / "x", mx.vmap(lambda feats: x.replace(feats=feats))(mx.ones((3, 1, 1))))
+    assert io.load(tmp_path / "x").feats.tolist() == [[1]]

@@ -173,3 +173,11 @@ def test_a_batch_that_is_pruned_away_still_counts():
 def test_a_pickle_keeps_double_precision():
     x = example().astype(mx.float64) / 3
     assert pickle.loads(pickle.dumps(x)).feats.tolist() == [[1 / 3], [2 / 3], [1]]
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_in_double_precision_has_a_gradient(clone):
+    x = example().astype(mx.float64)
+    for through in clone, lambda x: clone(x.export_components()):
+        gradient = mx.grad(lambda x, through=through: through(x).feats.square().sum())(x)
+        assert gradient.feats.tolist() == (2 * x.feats).tolist()

@@ -82,11 +82,9 @@ def test_a_parameter_comes_back_whole(format):
         )
 
 
-def test_the_saved_names_never_change():
-    names = dict(tree_flatten(SparseParameter(ms.eye(2)).parameters()))
-    assert list(names) == [
-        "data",
-        "pattern.indices",
-        "pattern.indptr",
-        "pattern.csr_6e0e5d1d269f179f",
-    ]
+@pytest.mark.parametrize("format", ["coo", "csc"])
+def test_a_lenient_load_refuses_the_same_indices_in_another_format(format):
+    a = ms.csr_array([[1.0, 2.0], [3.0, 4.0]])
+    weights = tree_flatten(SparseParameter(a.asformat(format)).parameters())
+    with pytest.raises(ValueError, match="another sparse pattern"):
+        SparseParameter(a).load_weights(weights, strict=False)

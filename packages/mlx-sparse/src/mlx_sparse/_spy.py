@@ -8,7 +8,7 @@ import numpy as np
 from mlx_sparse_kernels import files
 
 from ._array import SparseArray
-from ._core import issparse
+from ._core import require_sparse
 
 
 def spy(
@@ -29,8 +29,7 @@ def spy(
         precision: Leave out entries of at most this magnitude. By default every stored entry is
             drawn, zeros included.
     """
-    if not issparse(matrix):
-        raise TypeError(f"[spy] needs a sparse array but got {type(matrix).__name__}.")
+    require_sparse(matrix, "spy")
     if resolution < 1:
         raise ValueError(f"[spy] resolution must be at least 1 but is {resolution}.")
     colors = files.import_extra("matplotlib.colors", "spy")

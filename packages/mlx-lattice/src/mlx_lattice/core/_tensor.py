@@ -1,6 +1,7 @@
 """The sparse tensor."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,13 +9,17 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_values
 
 from ._dense import from_grid, to_grid
 from ._geometry import IntOrTriple, Triple, as_count, as_triple
 from ._manager import CoordinateManager, find_or_insert
 from ._map import CoordinateMapKey
-from ._rows import as_coords, as_features, gather, gather_plan, take_indices
+from ._rows import as_coords, as_features, gather, gather_plan, on_host, take_indices
 from ._support import Support, as_counts, declared_support
+
+# Stored pickles name the classes by this module, which is promised where a private one is not.
+_PUBLIC_MODULE = "mlx_lattice.core.tensor"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +28,8 @@ class SparseTensorComponents:
 
     The fields are as in `SparseTensor`.
     """
+
+    __module__ = _PUBLIC_MODULE
 
     coords: mx.array
     feats: mx.array
@@ -39,6 +46,22 @@ class SparseTensorComponents:
             object.__setattr__(
                 self, "spatial_shape", as_triple(self.spatial_shape, "spatial_shape")
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self.feats, mx.array) and self.feats.dtype == mx.float64:
+            # Through NumPy, because MLX's own pickles narrow float64.
+            return vars(self) | {"feats": on_host(self.feats)}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, feats=as_values(state["feats"], "pickle", "feats", double=True))
+
+    # Copies would otherwise go the way of pickles, and lose their gradients in NumPy.
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return replace(self, **deepcopy(vars(self), memo))
 
 
 class SparseTensor(kernels.Container):
@@ -62,6 +85,7 @@ class SparseTensor(kernels.Container):
             `convention="dense"`.
     """
 
+    __module__ = _PUBLIC_MODULE
     __slots__ = ()
     advice = "Use its feats or coords."
 
@@ -278,7 +302,7 @@ class SparseTensor(kernels.Container):
         """The tensor's value, without its manager, key and cached relations."""
         return SparseTensorComponents(
             self.coords,
-            self.feats,
+            features_of(self),
             self.active_rows,
             self.stride,
             self.batch_counts,
@@ -306,11 +330,7 @@ class SparseTensor(kernels.Container):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.export_components()
-        if self.dtype != mx.float64:
-            return type(self).from_components, (parts,)
-        # MLX's own pickles narrow float64.
-        return _from_doubles, (replace(parts, feats=self.feats.view(mx.uint32, stream=mx.cpu)),)
+        return type(self).from_components, (self.export_components(),)
 
     def __add__(self, other: Any) -> "SparseTensor":
         return _operate("add", self, other)
@@ -347,11 +367,6 @@ class SparseTensor(kernels.Container):
         }
         shown = ", ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
         return f"SparseTensor({shown})"
-
-
-def _from_doubles(parts: SparseTensorComponents) -> SparseTensor:
-    feats = parts.feats.view(mx.float64, stream=mx.cpu)
-    return SparseTensor.from_components(replace(parts, feats=feats))
 
 
 def _operate(op: str, x: SparseTensor, other: Any) -> SparseTensor:

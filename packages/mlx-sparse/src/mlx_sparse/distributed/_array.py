@@ -7,11 +7,10 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_values
 
 from .._array import SparseArray
-from .._core import from_pattern, issparse
-from .._values import as_stored_values
+from .._core import from_pattern, require_single, require_sparse
+from .._values import as_operand, as_stored_values
 from ._exchange import Group, all_to_all, group_or_world, numbers_of_all
 
 
@@ -137,6 +136,7 @@ class DistributedArray(kernels.Container):
 
     def with_data(self, values: Any) -> Self:
         """Other values for this rank's entries. It needs no communication."""
+        values = as_operand(values, self.dtype, "with_data", "data")
         data = as_stored_values(values, self._side.layout.pattern.nnz, "with_data")
         if data.ndim != 1:
             raise ValueError(f"[distributed] data must be a vector but has shape {data.shape}.")
@@ -151,7 +151,7 @@ class DistributedArray(kernels.Container):
         return block.T if self._side.transposed else block
 
     def __matmul__(self, other: Any) -> mx.array:
-        x, layout = as_values(other, "matmul", "the right operand"), self._side.layout
+        x, layout = as_operand(other, self.dtype, "matmul", "the right operand"), self._side.layout
         columns = self.columns
         if x.ndim not in (1, 2) or len(x) != columns.stop - columns.start:
             raise ValueError(
@@ -171,13 +171,6 @@ class DistributedArray(kernels.Container):
         )
 
 
-def _require_matrix(matrix: Any, operation: str) -> None:
-    if not issparse(matrix):
-        raise TypeError(f"[{operation}] needs a sparse array but got {type(matrix).__name__}.")
-    if matrix.batch_shape:
-        raise ValueError(f"[{operation}] takes one matrix but batch_shape is {matrix.batch_shape}.")
-
-
 def from_local_rows(local: SparseArray, *, group: Group | None = None) -> DistributedArray:
     """The matrix whose rows are those of all ranks' parts, in rank order. All ranks must call it.
 
@@ -185,12 +178,12 @@ def from_local_rows(local: SparseArray, *, group: Group | None = None) -> Distri
         local: This rank's rows, any number of them, with the columns of the whole matrix.
         group: By default that of `mx.distributed.init()`.
     """
-    _require_matrix(local, "from_local_rows")
+    require_single(require_sparse(local, "from_local_rows"), "from_local_rows")
     layout = Layout(local.pattern, group_or_world(group))
     return kernels.pack(DistributedArray, local.data, _Side(layout, transposed=False))
 
 
 def shard(matrix: SparseArray, *, group: Group | None = None) -> DistributedArray:
     """Keep an even share of the rows of a matrix that every rank has in full."""
-    _require_matrix(matrix, "shard")
+    require_single(require_sparse(matrix, "shard"), "shard")
     return from_local_rows(matrix[even_share(matrix.shape[0], group=group), :], group=group)

@@ -9,6 +9,7 @@ import mlx.core as mx
 
 from mlx_sparse_kernels.tracing import in_transform
 
+from .._interop import sparse_or_none
 from . import _krylov
 from ._arguments import (
     as_columns,
@@ -151,7 +152,8 @@ class _Problem:
     def __init__(
         self, name: str, A: Any, b: Any, x0: Any, M: Any, rtol: Any, atol: Any, maxiter: Any
     ) -> None:
-        self.operator = aslinearoperator(A)
+        matrix = sparse_or_none(A, b.dtype if isinstance(b, mx.array) else None)
+        self.operator = aslinearoperator(A if matrix is None else matrix)
         rows, columns = self.operator.shape
         if name != "lsmr":
             require_square(self.operator.shape, name)

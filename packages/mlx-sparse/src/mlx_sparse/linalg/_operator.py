@@ -9,13 +9,12 @@ import numpy as np
 from mlx.utils import tree_map
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._array import SparseArray
 from .._core import issparse
 from .._interop import from_scipy, is_scipy
-from .._values import as_dtype, to_numpy
+from .._values import as_dtype, as_operand, to_numpy
 from ._arguments import as_columns, as_count, trial_columns
 
 Arrays = tuple[mx.array, ...]
@@ -145,7 +144,7 @@ class LinearOperator:
         if function is None:
             raise NotImplementedError(f"[LinearOperator] this operator was given no {name}.")
         result = function(x) if params is None else function(params, x)
-        result = as_values(result, "LinearOperator", f"the result of {name}")
+        result = as_operand(result, x.dtype, "LinearOperator", f"the result of {name}")
         expected = (self.shape[name == "rmatvec"], *x.shape[1:])
         if result.shape != expected:
             raise ValueError(

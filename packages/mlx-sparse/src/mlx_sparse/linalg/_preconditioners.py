@@ -7,12 +7,12 @@ from typing import Any
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
 
 from .._array import SparseArray
 from .._assemble import tril, triu
 from .._core import issparse, require_sparse
 from .._interop import is_scipy
+from .._values import as_operand
 from ._arguments import (
     as_columns,
     as_count,
@@ -212,7 +212,7 @@ def diagonal(
     zero_atol: float = 0.0,
 ) -> DiagonalPreconditioner:
     """Divides by a diagonal of shape (..., n), or multiplies by it if it is the `inverse`."""
-    values = as_values(inv_diag_or_diag, "diagonal", "the diagonal")
+    values = as_operand(inv_diag_or_diag, dtype or mx.float32, "diagonal", "the diagonal")
     if values.ndim == 0 or (shape is not None and _size_of(shape, "diagonal") != values.shape[-1]):
         raise ValueError(
             f"[diagonal] needs one value for each row of {shape or 'A'} "

@@ -41,6 +41,13 @@ class _SavedPattern(Module):
         for name, array in zip(names, arrays, strict=True):
             self[name] = mx.array(array)
 
+    def __contains__(self, name: object) -> bool:
+        # With strict=False, `load_weights` asks this and would skip the name of another pattern.
+        known = super().__contains__(name)
+        if not known and str(name).startswith(("coo_", "csr_", "csc_")):
+            raise ValueError(f"These weights are for another sparse pattern, {name}.")
+        return known
+
     def __setitem__(self, name: str, new: mx.array) -> None:
         old = self.get(name)
         # mx.compile swaps placeholders in and out of a model's state.
@@ -54,7 +61,8 @@ class SparseParameter(Module):
     """A sparse array whose values are trained. Call it to get the array.
 
     Its parameters are `data` and, under `pattern`, indices that are saved but never trained.
-    Loading weights that were saved with another pattern raises ValueError.
+    Loading weights that were saved with another pattern raises ValueError. With `strict=False`,
+    MLX may have assigned other weights by then.
     """
 
     def __init__(self, array: SparseArray) -> None:

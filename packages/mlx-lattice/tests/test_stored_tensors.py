@@ -1,0 +1,58 @@
+"""Files of the first release, which every later one must read. Never write them again."""
+
+import pickle
+from pathlib import Path
+
+import mlx.core as mx
+import pytest
+from pickles import our_names_in
+from twins import assert_close
+
+from mlx_lattice import SparseTensor, io, models
+
+STORED = Path(__file__).with_name("stored")
+COORDS = [[0, 1, 2, 3], [2, 4, 5, 6], [0, 0, 0, 0]]
+SMALL = {"depths": 1, "stem_width": 2}
+NETWORKS = {
+    "unet": lambda: models.MinkUNet(1, 2, widths=(3, 2), **SMALL),
+    "resnet": lambda: models.SparseResNet(1, 2, widths=(3,), **SMALL),
+}
+
+
+def assert_is_the_sample(x, feats, dtype):
+    assert (x.coords.tolist(), x.active_rows.tolist()) == (COORDS, [2])
+    assert (x.feats.tolist(), x.feats.dtype) == (feats, dtype)
+    assert (x.stride, x.batch_counts, x.spatial_shape) == ((1, 2, 4), (1, 0, 1, 0), (5, 6, 7))
+
+
+def test_safetensors_of_version_1():
+    x = io.load(STORED / "tensor_version_1.safetensors")
+    assert x.coords.tolist() == [[0, -1, 2, 3], [2, 4, 5, -6]]
+    assert x.feats.tolist() == [[1.5, -2], [0.25, 8]]
+    assert (x.stride, x.batch_counts, x.active_rows.tolist()) == ((1, 2, 4), (1, 0, 1), [2])
+    doubles = io.load(STORED / "doubles_version_1.safetensors")
+    assert_is_the_sample(doubles, [[1 / 3], [2 / 3], [0]], mx.float64)
+
+
+def test_pickles():
+    halves, doubles, components = pickle.loads((STORED / "tensors.pickle").read_bytes())
+    assert type(halves) is type(doubles) is SparseTensor
+    assert_is_the_sample(halves, [[1], [2], [0]], mx.bfloat16)
+    assert_is_the_sample(doubles, [[1 / 3], [2 / 3], [0]], mx.float64)
+    assert_is_the_sample(components, [[1 / 3], [2 / 3], [0]], mx.float64)
+
+
+def test_a_new_pickle_needs_only_public_names():
+    fresh = pickle.dumps(pickle.loads((STORED / "tensors.pickle").read_bytes()))
+    assert our_names_in(fresh) == {
+        "mlx_lattice.core.tensor.SparseTensor",
+        "mlx_lattice.core.tensor.SparseTensorComponents",
+    }
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_weights_keep_their_names_and_their_meaning(name):
+    stored = mx.load(str(STORED / f"{name}.safetensors"))
+    x, expected = SparseTensor(stored.pop("coords"), stored.pop("feats")), stored.pop("output")
+    output = NETWORKS[name]().load_weights(list(stored.items())).eval()(x)
+    assert_close(getattr(output, "feats", output), expected)
