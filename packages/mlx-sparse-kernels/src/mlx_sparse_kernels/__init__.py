@@ -11,8 +11,10 @@ from . import (
 from ._algebra import masked_spgemm, product_pattern, union_pattern
 from ._channels import channel_affine, channel_sums, join_channels
 from ._columns import column_combine, column_inner
+from ._compile import compile
 from ._container import Container, pack, unpack
 from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
+from ._derivatives import jvp, vjp
 from ._factor import (
     Factorization,
     FactorizationError,
@@ -33,7 +35,6 @@ from ._runtime import (
 )
 from ._structure import Parts, Structure
 from ._suitesparse import get_suitesparse, set_suitesparse
-from ._transforms import compile, jvp, vjp
 
 __version__ = _version("mlx-sparse-kernels")
 

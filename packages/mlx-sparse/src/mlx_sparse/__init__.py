@@ -13,8 +13,9 @@ from ._core import from_pattern, issparse
 from ._devices import is_available, use_cpu, use_device, use_gpu
 from ._diagonals import diags, diags_array, eye, eye_array, identity
 from ._elementwise import add, multiply, subtract
-from ._files import load_npz, mmread, mmwrite, save_npz
 from ._interop import from_scipy
+from ._matrix_market import mmread, mmwrite
+from ._npz import load_npz, save_npz
 from ._per_format import (
     coo_batched_matmul,
     coo_batched_matvec,

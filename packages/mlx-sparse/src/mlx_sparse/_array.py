@@ -9,7 +9,7 @@ import mlx.core as mx
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
-from . import _convert, _elementwise, _indexing, _interop, _products, _reduce, _select
+from . import _complex, _convert, _elementwise, _indexing, _interop, _products, _reduce, _select
 from ._core import CLASSES, Stored, assemble, from_pattern
 from ._values import as_floating, name_of, to_numpy
 
@@ -72,12 +72,12 @@ class SparseArray(Stored):
     minimum = _elementwise.minimum
     conj = conjugate = _elementwise.conj
     vdot = _elementwise.vdot
-    __abs__ = _of_elements(_elementwise.magnitude)
+    __abs__ = _of_elements(_complex.magnitude)
     sqrt = _of_elements(mx.sqrt)
-    sign = _of_elements(_elementwise.sign)
+    sign = _of_elements(_complex.sign)
     sin = _of_elements(mx.sin)
     tanh = _of_elements(mx.tanh)
-    expm1 = _of_elements(_elementwise.expm1)
+    expm1 = _of_elements(_complex.expm1)
     log1p = _of_elements(mx.log1p)
 
     __matmul__ = _products.matmul

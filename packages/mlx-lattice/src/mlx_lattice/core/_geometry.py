@@ -132,19 +132,3 @@ def dense_output_shape(spec: KernelSpec, shape: Triple, *, transposed: bool) -> 
     last = np.array(shape) - 1
     extents = (last * stride + reach if transposed else (last - reach) // stride) + 1
     return as_triple(extents.tolist(), f"The output shape of {spec} on spatial_shape {shape}")
-
-
-def as_count(value: Any, name: str, least: int = 0) -> int:
-    if (
-        isinstance(value, bool)
-        or not hasattr(value, "__index__")
-        or not least <= value <= INT32_MAX
-    ):
-        raise ValueError(f"{name} must be an integer from {least} to {INT32_MAX} but is {value!r}.")
-    return operator.index(value)
-
-
-def require_choice(operation: str, name: str, value: object, choices: Iterable[str]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise ValueError(f"[{operation}] {name} must be one of {listed} but is {value!r}.")

@@ -9,10 +9,11 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
 
+from ._arguments import as_coords, as_integers
 from ._geometry import IntOrTriple, KernelSpec, as_triple, submanifold_spec
 from ._map import CoordinateMap, CoordinateMapKey, find_map
 from ._relation import KernelRelation, expanding_relation, relation_between, target_relation
-from ._rows import as_coords, as_integers, both
+from ._rows import both
 
 _manager_ids = itertools.count()
 

@@ -6,33 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_indices, as_values
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
-
-def as_integers(value: Any, operation: str, name: str, advice: str = "") -> mx.array:
-    try:
-        return as_indices(value, operation, name)
-    except TypeError as error:
-        raise ValueError(f"{error}{advice}") from None
-
-
-def as_coords(value: Any, operation: str, name: str = "coords", width: int = 4) -> mx.array:
-    coords = as_integers(value, operation, name, " ops.voxelize turns points into coordinates.")
-    if coords.ndim != 2 or coords.shape[1] != width:
-        raise ValueError(
-            f"[{operation}] {name} must have shape (N, {width}) but has {coords.shape}."
-        )
-    return coords
-
-
-def as_features(feats: Any, rows: int, operation: str, name: str = "feats") -> mx.array:
-    array = as_values(feats, operation, name)
-    if array.ndim != 2 or array.shape[0] != rows:
-        raise ValueError(
-            f"[{operation}] {name} must have shape ({rows}, C) but has shape {array.shape}."
-        )
-    return array
+from ._arguments import as_integers
 
 
 def both(a: mx.array, b: mx.array | None) -> mx.array:

@@ -8,7 +8,8 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from ._geometry import Triple, as_count, as_triple
+from ._arguments import as_count
+from ._geometry import Triple, as_triple
 from ._manager import find_or_insert
 from ._map import CoordinateMap
 from ._rows import gather_plan

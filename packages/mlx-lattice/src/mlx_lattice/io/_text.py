@@ -1,9 +1,7 @@
 """XYZ and CSV text, as people and spreadsheets save it."""
 
-import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,151 +10,13 @@ from numpy.typing import NDArray
 from mlx_sparse_kernels import files
 
 from ._cloud import Column, axis_columns, default_names, given_names
-from ._numbers import MISSING, SPREADSHEET_ERRORS, decimal_mark, is_number, plain_spelling
-
-_DELIMITERS = (";", "\t", "|", ",", None)
-_LONGEST_PREAMBLE = 200
-_COMMENTS = ("#", "//", "%")
-_BLANK = ' \t,;|"\N{NO-BREAK SPACE}'
-_COLUMN_WORDS = re.compile(r"[xyzrgb]\d?|intensity|id|red|lat(itude)?|lon(gitude)?", re.I)
-_AXIS_WORDS = re.compile(r"[xyz]|easting|northing|elev(ation)?|lat(itude)?|lon(gitude)?|\w+wert")
-_AXIS_HINTS = re.compile(r"[neh]|east|north|height|alt(itude)?|depth")  # titles have these too
-_LENGTH_UNIT = re.compile(r"[(\[]?([mck]?m|ft|feet|met(er|re)s?)[)\]]?", re.I)
-
-
-@dataclass
-class _Layout:
-    delimiter: str | None  # None for runs of blanks
-    start: int  # the index of the first line of data
-    header: list[str] | None = None
-    promised: int | None = None
-
-
-def _split(line: str, delimiter: str | None) -> list[str]:
-    if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
-    reader = csv.reader([line.strip(" ")], delimiter=delimiter or " ", skipinitialspace=True)
-    try:
-        return [cell.strip() for cell in next(reader)]
-    except csv.Error as error:
-        raise ValueError(f"a line cannot be split into columns: {error}.") from error
-
-
-def _is_data(line: str) -> bool:
-    text = line.strip(_BLANK)
-    return bool(text) and (
-        not text.startswith(_COMMENTS) or text.lower().startswith(SPREADSHEET_ERRORS)
-    )
-
-
-def _header_cells(line: str, delimiter: str | None) -> list[str]:
-    # CloudCompare and numpy.savetxt write the header as a comment.
-    line = re.sub(r"^\s*(#+|//|%+) *", "", line)
-    return _split(re.sub(r" +(?=[(\[])", "", line) if delimiter is None else line, delimiter)
-
-
-def _first_row(lines: list[str]) -> _Layout:
-    for index, line in enumerate(lines):
-        for delimiter in _DELIMITERS if _is_data(line) else ():
-            cells = _split(line, delimiter)
-            numbers = sum(map(is_number, cells))
-            others = sum(not is_number(cell) and cell.lower() not in MISSING for cell in cells)
-            # "1,5 2,5 3,5 4,5,..." split at commas leaves cells like "5 2".
-            misplit = any(re.fullmatch(r"\d+\s+[+-]?\d+", cell) for cell in cells)
-            if misplit and (others or delimiter == ","):
-                continue
-            if numbers >= 3 and (not others or is_number(cells[0])):
-                return _Layout(delimiter, index)
-    raise ValueError("no line of it holds three numbers, or names the columns x, y and z.")
-
-
-def _named_header(lines: list[str]) -> _Layout | None:
-    """The last line before the numbers that names x, y and z."""
-    found = None
-    for index, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = _header_cells(line, delimiter)
-            if len(cells) >= 3 and None not in axis_columns(cells):
-                found = _Layout(delimiter, index + 1, cells)
-                break
-        else:
-            words = re.findall(r'[^\s;,|"]+', line)
-            numbers = sum(map(is_number, words))
-            if (
-                numbers >= 3 and _is_data(line) and (found or numbers == len(words))
-            ) or index > _LONGEST_PREAMBLE:
-                break
-    return found
-
-
-def _is_units(line: str, header: list[str], delimiter: str | None) -> bool:
-    """Whether a line below the header is a row of units or a rule, and so no point."""
-    cells = _split(line, delimiter)
-    at_axes = [cells[i] for i in axis_columns(header) if i is not None and i < len(cells)]
-    if at_axes and all(map(_LENGTH_UNIT.fullmatch, at_axes)):
-        return True
-    is_missing = any(cell.strip("-") and cell.lower() in MISSING for cell in at_axes)
-    return not is_missing and not re.search(r"\d|nan|inf", line, re.I)
-
-
-def _looks_like_header(line: str, delimiter: str | None, width: int) -> bool:
-    cells = _header_cells(line, delimiter)
-    if len(cells) == width and sum(map(bool, cells)) >= 3:
-        is_prose = delimiter is None or not _is_data(line)
-        if not is_prose or any(map(_COLUMN_WORDS.fullmatch, cells)):
-            return True
-    # A header need not have the delimiter of its rows, nor quite their width.
-    words = re.findall(r'[^\s;,|"#/%]+', re.sub(r"[(\[].*?[)\]]", "", line.lower()))
-    if len(words) < 2 or any(map(is_number, words)):
-        return False
-    parts = {part for word in words for part in re.split(r"[_.:]", word)}
-    axes, hints = (sum(bool(p.fullmatch(w)) for w in parts) for p in (_AXIS_WORDS, _AXIS_HINTS))
-    if axes >= 2:
-        return len(words) <= 2 * width or (delimiter is not None and len(cells) >= 3)
-    return len(words) >= 3 and abs(len(words) - width) <= 1 and (axes > 0 or hints >= 2)
-
-
-def _find_layout(lines: list[str], named_by_caller: bool) -> _Layout:
-    if re.match(r"\s*ncols\s+\d+\s+nrows\s", " ".join(lines[:4]), re.I):
-        raise ValueError("it is an ESRI grid of heights, not a list of points.")
-    layout = _named_header(lines)
-    if layout is not None:
-        rest = (i for i in range(layout.start, len(lines)) if _is_data(lines[i]))
-        for index in rest:
-            if lines[index].strip().isdecimal():  # CloudCompare's count
-                layout.start, layout.promised = index + 1, int(lines[index])
-            elif _is_units(lines[index], layout.header or [], layout.delimiter):
-                layout.start = index + 1
-            else:
-                if layout.delimiter is None or layout.delimiter not in lines[index]:
-                    layout.delimiter = _first_row(lines[index:]).delimiter
-                break
-        return layout
-
-    layout = _first_row(lines)
-    width = len(_split(lines[layout.start], layout.delimiter))
-    for number, line in enumerate(lines[: layout.start], 1):
-        cells = _header_cells(line, layout.delimiter)
-        filled = [cell for cell in cells if cell]
-        numbers = sum(map(is_number, filled))
-        has_gaps = len(cells) == width and any(cell.strip("-") for cell in cells)
-        has_gaps &= all(is_number(cell) or cell.lower() in MISSING for cell in cells)
-        if line.strip().isdecimal():  # the count of a .pts file
-            layout.promised = int(line)
-        elif _is_data(line) and (has_gaps or (numbers >= 2 and 2 * numbers > len(filled))):
-            layout.start = number - 1  # a damaged row is not a title
-            break
-        elif not named_by_caller and _looks_like_header(line, layout.delimiter, width):
-            raise ValueError(
-                f"line {number} names the columns {filled}, which do not include x, y and z. "
-                "Name them with columns=."
-            )
-    return layout
+from ._layout import Layout, find_layout, header_cells, is_data, split
+from ._numbers import decimal_mark, is_number, plain_spelling
 
 
 def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:
     """pandas calls unnamed columns 0, 1, 2."""
-    first = _split(rows[0], delimiter)
+    first = split(rows[0], delimiter)
     is_range = len(rows) > 1 and first == [str(index) for index in range(len(first))]
     if is_range and (delimiter == "," or any("." in row for row in rows)):
         raise ValueError(
@@ -166,7 +26,7 @@ def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:
 
 
 def _hash_named_rows(
-    lines: list[str], layout: _Layout, names: list[str], rows: list[str]
+    lines: list[str], layout: Layout, names: list[str], rows: list[str]
 ) -> list[int]:
     """The numbers of the lines that begin like a comment but are points with names like #1."""
     axes = [axis for axis in axis_columns(names) if axis is not None]
@@ -175,12 +35,12 @@ def _hash_named_rows(
     found = []
     start = layout.start if layout.header else 0
     for number, line in enumerate(lines[start:], start + 1):
-        if "#" in line and re.match(r'\s*"?#\w', line) and not _is_data(line):
-            cells = _split(line, layout.delimiter)
+        if "#" in line and re.match(r'\s*"?#\w', line) and not is_data(line):
+            cells = split(line, layout.delimiter)
             if len(cells) > max(axes) and any(is_number(cells[axis]) for axis in axes):
                 found.append(number)
     # Among plain numbers, #1 may as well be a row that someone switched off.
-    numbered = found and any(is_number(_split(row, layout.delimiter)[0]) for row in rows)
+    numbered = found and any(is_number(split(row, layout.delimiter)[0]) for row in rows)
     for number in found:
         if numbered or not re.match(r'\s*"?#\d', lines[number - 1]):
             raise ValueError(
@@ -237,7 +97,7 @@ def _column(name: str, cells: Sequence[str], lines: list[int], mark: str, is_axi
 
 
 def _careful_table(
-    rows: list[list[str]], lines: list[int], names: list[str], layout: _Layout, decimal: str | None
+    rows: list[list[str]], lines: list[int], names: list[str], layout: Layout, decimal: str | None
 ) -> list[NDArray[Any]]:
     width = len(names)
     least = max(index + 1 for index, name in enumerate(names) if name)
@@ -275,23 +135,23 @@ def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
 
 def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -> list[Column]:
     lines = files.text_lines(data)
-    layout = _find_layout(lines, columns is not None)
+    layout = find_layout(lines, columns is not None)
     # Joined files repeat their header.
     before = lines[: layout.start]
-    repeats = {line for line in before if _header_cells(line, layout.delimiter) == layout.header}
+    repeats = {line for line in before if header_cells(line, layout.delimiter) == layout.header}
     numbers = [
         number
         for number, line in enumerate(lines[layout.start :], layout.start + 1)
-        if _is_data(line) and line not in repeats
+        if is_data(line) and line not in repeats
     ]
     rows = [lines[number - 1] for number in numbers]
     if rows and layout.header is None:
         _refuse_numbered_header(rows, layout.delimiter)
 
-    first = _split(rows[0], layout.delimiter) if rows else []
+    first = split(rows[0], layout.delimiter) if rows else []
     names = layout.header or _unnamed(first)
     named = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    if rows and layout.header and all(len(_split(r, layout.delimiter)) < named for r in rows):
+    if rows and layout.header and all(len(split(r, layout.delimiter)) < named for r in rows):
         if columns is None or len(columns) != len(first):
             raise ValueError(
                 f"its header names {named} columns but its rows have {len(first)}. Unless it is "
@@ -312,7 +172,7 @@ def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -
     if table is not None and table.shape[1] <= len(names) and not any(names[table.shape[1] :]):
         arrays, names = list(table.T), names[: table.shape[1]]
     else:
-        cells = [_split(row, layout.delimiter) for row in rows]
+        cells = [split(row, layout.delimiter) for row in rows]
         arrays = _careful_table(cells, numbers, names, layout, decimal)
 
     found = [

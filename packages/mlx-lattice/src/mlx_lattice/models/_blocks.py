@@ -6,7 +6,7 @@ from typing import Any
 from mlx.nn.layers.containers import Sequential
 
 from .. import nn
-from ..core._geometry import as_count
+from ..core._arguments import as_count
 from ..core._tensor import SparseTensor
 from ..nn._base import Layer
 

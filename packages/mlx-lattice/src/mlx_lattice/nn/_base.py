@@ -4,7 +4,8 @@ from typing import Any
 
 from mlx.nn.layers.base import Module
 
-from ..core._geometry import KernelSpec, require_choice
+from ..core._arguments import require_choice
+from ..core._geometry import KernelSpec
 from ..ops._routes import CONVENTIONS
 
 

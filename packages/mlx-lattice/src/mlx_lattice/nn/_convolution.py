@@ -6,7 +6,8 @@ from typing import Any
 import mlx.core as mx
 
 from .. import ops
-from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
+from ..core._arguments import as_count
+from ..core._geometry import IntOrTriple, KernelSpec, submanifold_spec
 from ..core._tensor import SparseTensor
 from ..ops._routes import Coordinates
 from ._base import Configured, dense_options

@@ -5,7 +5,8 @@ from typing import Any
 import mlx.core as mx
 
 from .. import ops
-from ..core._geometry import IntOrTriple, KernelSpec, as_triple, require_choice
+from ..core._arguments import require_choice
+from ..core._geometry import IntOrTriple, KernelSpec, as_triple
 from ..core._tensor import SparseTensor
 from ..ops._global import BROADCAST_MODES
 from ..ops._pooling import MODES

@@ -9,10 +9,10 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
-from ..core._geometry import require_choice
+from ..core._arguments import as_features, as_integers, require_choice
 from ..core._map import CoordinateMap
 from ..core._records import SparseAlignment
-from ..core._rows import as_features, as_integers, gather, gather_plan, row_counts
+from ..core._rows import gather, gather_plan, row_counts
 from ..core._support import Support
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._features import map_features

@@ -7,7 +7,8 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
-from ..core._geometry import IntOrTriple, KernelSpec, as_count, submanifold_spec
+from ..core._arguments import as_count
+from ..core._geometry import IntOrTriple, KernelSpec, submanifold_spec
 from ..core._rows import as_floating, widened
 from ..core._tensor import SparseTensor, features_of
 from ._routes import Coordinates, Route, forward_route, transposed_route

@@ -8,11 +8,12 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import IntOrTriple, as_triple, require_choice
+from ..core._arguments import as_coords, as_features, require_choice
+from ..core._geometry import IntOrTriple, as_triple
 from ..core._manager import CoordinateManager, check_batches
 from ..core._map import CoordinateMap
 from ..core._records import CoordinateSet
-from ..core._rows import as_coords, as_features, compact, gather_plan, take_indices
+from ..core._rows import compact, gather_plan, take_indices
 from ..core._support import as_counts, declared_support
 from ..core._tensor import SparseTensor, on_support
 from ._pooling import reduce_rows

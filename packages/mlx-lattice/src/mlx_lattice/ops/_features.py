@@ -9,8 +9,8 @@ import mlx.nn
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
-from ..core._geometry import require_choice
-from ..core._rows import as_features, as_floating
+from ..core._arguments import as_features, require_choice
+from ..core._rows import as_floating
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
 
 _nn: Any = mlx.nn  # which has no annotations

@@ -6,7 +6,7 @@ import mlx.core as mx
 
 from mlx_sparse_kernels.arguments import as_values
 
-from ..core._geometry import require_choice
+from ..core._arguments import require_choice
 from ..core._rows import gather, row_counts
 from ..core._support import count_batches
 from ..core._tensor import SparseTensor, features_of, on_support, support_of

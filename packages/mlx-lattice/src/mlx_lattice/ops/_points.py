@@ -10,14 +10,13 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 from mlx_sparse_kernels.tracing import is_traced
 
-from ..core._geometry import IntOrTriple, as_triple, require_choice
+from ..core._arguments import as_features, as_integers, require_choice
+from ..core._geometry import IntOrTriple, as_triple
 from ..core._manager import CoordinateManager, check_batches, find_or_insert
 from ..core._map import CoordinateMap
 from ..core._records import PointVoxelMap, SparseQuantization
 from ..core._rows import (
-    as_features,
     as_floating,
-    as_integers,
     both,
     gather_plan,
     leading_mask,

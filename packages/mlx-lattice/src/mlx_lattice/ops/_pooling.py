@@ -5,7 +5,8 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import IntOrTriple, KernelSpec, Window, as_triple, require_choice
+from ..core._arguments import require_choice
+from ..core._geometry import IntOrTriple, KernelSpec, Window, as_triple
 from ..core._rows import as_floating, row_counts, stored_mask, take_indices, widened
 from ..core._tensor import SparseTensor, features_of
 from ._routes import Coordinates, Route, forward_route, transposed_route

@@ -6,7 +6,8 @@ import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
 
-from ..core._geometry import KernelSpec, Triple, Window, dense_output_shape, require_choice
+from ..core._arguments import require_choice
+from ..core._geometry import KernelSpec, Triple, Window, dense_output_shape
 from ..core._manager import find_or_insert
 from ..core._map import CoordinateMapKey
 from ..core._records import CoordinateSet

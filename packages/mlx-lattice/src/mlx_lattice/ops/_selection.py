@@ -11,18 +11,10 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX, as_values
 from mlx_sparse_kernels.tracing import is_traced
 
+from ..core._arguments import as_integers
 from ..core._geometry import IntOrTriple, as_triple
 from ..core._map import CoordinateMap
-from ..core._rows import (
-    as_integers,
-    both,
-    compact,
-    gather,
-    gather_plan,
-    on_host,
-    take_indices,
-    within,
-)
+from ..core._rows import both, compact, gather, gather_plan, on_host, take_indices, within
 from ..core._support import as_counts, count_batches
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
 

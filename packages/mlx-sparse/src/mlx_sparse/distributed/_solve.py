@@ -9,8 +9,8 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..linalg import LinearOperator
-from ..linalg._iterative import _Problem
-from ..linalg._operator import on_matrices
+from ..linalg._map import on_matrices
+from ..linalg._problem import Problem
 from ._array import DistributedArray
 from ._exchange import evaluated
 
@@ -48,7 +48,7 @@ def cg(
 
     own = A.rows.stop - A.rows.start
     operator = LinearOperator((own, own), product, matmat=product, dtype=A.dtype, params=A.data)
-    problem = _Problem("cg", operator, b, x0, M, rtol, atol, maxiter)
+    problem = Problem("cg", operator, b, x0, M, rtol, atol, maxiter)
     # A is its own adjoint, but a change in one entry is not, and second derivatives see that.
     problem.A = replace(problem.A, backward=adjoint, opaque=False)
     problem.settings = replace(problem.settings, inner=inner, default_maxiter=10 * A.shape[0])

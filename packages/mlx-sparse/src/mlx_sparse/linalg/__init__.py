@@ -20,11 +20,13 @@ from ._direct import (
     spsolve,
     spsolve_triangular,
 )
-from ._eigen import eigs, eigsh, lanczos, svds
+from ._eigen import eigs, eigsh, svds
 from ._implicit import ConvergenceError
 from ._inner import dot, vdot
-from ._iterative import SolverInfo, bicgstab, cg, gmres, lsmr, minres
+from ._iterative import bicgstab, cg, gmres, lsmr, minres
+from ._lanczos import lanczos
 from ._operator import LinearOperator, aslinearoperator
+from ._problem import SolverInfo
 
 sparse_cholesky = cholesky
 sparse_lu = splu

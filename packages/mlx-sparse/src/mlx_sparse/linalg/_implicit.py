@@ -11,7 +11,7 @@ from mlx_sparse_kernels.tracing import in_transform
 
 from ._arguments import epsilon, read, trial_columns
 from ._iteration import Settings, every, iterate
-from ._operator import Arrays, Map
+from ._map import Arrays, Map
 
 _USE_PARAMS = "Pass it as LinearOperator(shape, matvec, params=...), with matvec(params, x)."
 

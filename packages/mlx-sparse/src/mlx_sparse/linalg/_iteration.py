@@ -15,7 +15,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.tracing import detach, is_traced
 
 from ._arguments import epsilon, read
-from ._operator import Map
+from ._map import Map
 
 BREAKDOWN, NOT_POSITIVE, NOT_FINITE = -1, -2, -3
 

@@ -8,7 +8,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ._iteration import Run, safe_ratio
-from ._operator import Map
+from ._map import Map
 
 
 def _proceed(run: Run, x: mx.array, estimate: mx.array, *state: mx.array) -> bool:

@@ -24,14 +24,8 @@ from ._arguments import (
     working_type,
 )
 from ._direct import FactorizedSolve, factorized, solve_columns
-from ._operator import (
-    Arrays,
-    LinearOperator,
-    Map,
-    aslinearoperator,
-    operator_map,
-    sparse_map,
-)
+from ._map import Arrays, Map, sparse_map
+from ._operator import LinearOperator, aslinearoperator, operator_map
 
 
 class Preconditioner:

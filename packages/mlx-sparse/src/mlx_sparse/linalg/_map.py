@@ -1,0 +1,76 @@
+"""The form in which the solvers see any linear map."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from .._array import SparseArray
+
+Arrays = tuple[mx.array, ...]
+Action = Callable[[Arrays, mx.array], mx.array]
+
+
+@dataclass(frozen=True)
+class Map:
+    """A linear map and its adjoint on (..., n, k) arrays, as functions of explicit parameters."""
+
+    forward: Action
+    backward: Action
+    params: Arrays = ()
+    # Whether it calls the user's functions, which may depend on more than the parameters.
+    opaque: bool = False
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return self.forward(self.params, x)
+
+    @property
+    def H(self) -> "Map":
+        return replace(self, forward=self.backward, backward=self.forward)
+
+    def on(self, params: Sequence[mx.array]) -> "Map":
+        return replace(self, params=tuple(params))
+
+    def held(self) -> "Map":
+        """The map with no derivative in its parameters."""
+        return self.on([mx.stop_gradient(a) for a in self.params])
+
+    def mapped(self, axes: Sequence[int | None]) -> "Map":
+        """The map for parameters with those extra axes, on arrays with an extra first axis."""
+
+        def lift(action: Action) -> Action:
+            flat = mx.vmap(lambda x, *params: action(params, x), in_axes=(0, *axes))
+            return lambda params, x: flat(x, *params)
+
+        return replace(self, forward=lift(self.forward), backward=lift(self.backward))
+
+    def after(self, first: "Map") -> "Map":
+        split = len(self.params)
+        return Map(
+            lambda params, x: self.forward(params[:split], first.forward(params[split:], x)),
+            lambda params, y: first.backward(params[split:], self.backward(params[:split], y)),
+            self.params + first.params,
+            self.opaque or first.opaque,
+        )
+
+
+def sparse_map(A: SparseArray) -> Map:
+    # Rows are converted once, since only a product by rows uses every thread.
+    rows = A if A.format == "csr" else A.tocsr()
+    pattern = rows.pattern
+    return Map(
+        lambda params, x: kernels.spmm(pattern, params[0], x),
+        lambda params, y: mx.conj(kernels.spmm(pattern, params[0], mx.conj(y), transpose=True)),
+        (rows.data,),
+    )
+
+
+def on_matrices(function: Callable[[mx.array], mx.array], x: mx.array) -> mx.array:
+    """Apply a function of (n, k) arrays to (..., n, k), by taking the batch for more columns."""
+    if x.ndim == 2:
+        return function(x)
+    moved = mx.moveaxis(x, -2, 0)
+    result = function(mx.flatten(moved, 1))
+    return mx.moveaxis(result.reshape(result.shape[0], *moved.shape[1:]), 0, -2)
