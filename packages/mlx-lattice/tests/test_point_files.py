@@ -96,6 +96,9 @@ TABLES = {
     "units": "Easting (m),Northing (m),Elevation [m],Intensity\n" + ROWS,
     "units row": CSV.replace("intensity\n", "intensity\nm,m,m,-\n"),
     "units with a digit": CSV.replace("intensity\n", "intensity\nm,m,m,W/m2\n"),
+    "other units": CSV.replace("intensity\n", "intensity\n[US survey ft],usft,m a.s.l.,\n"),
+    "rule": CSV.replace("intensity\n", "intensity\n---,---,---,---\n==========\n"),
+    "units under savetxt's header": "# x y z intensity\nm,m,m,-\n" + ROWS,
     "elev": "# Easting,Northing,Elev,Intensity,\n" + ROWS,
     "CloudCompare": "//X,Y,Z,Intensity\n3\n" + ROWS,
     "savetxt": "# x y z intensity\n" + ROWS.replace(",", " "),
@@ -132,6 +135,24 @@ def test_words_and_long_integers_survive(read):
     cloud = read("a.csv", 'x,y,z,Kind,time ns\n1,2,3,"oak, old",1700000000000000001\n')
     assert cloud.fields["kind"].tolist() == ["oak, old"]
     assert cloud.fields["time_ns"].tolist() == [1700000000000000001]
+
+
+def test_a_first_row_with_a_name_alone_is_dropped_and_counted(read):
+    cloud = read("a.csv", "tree,x,y,z\noak,,,\nash,1,2,3\n")
+    assert (cloud.dropped, cloud.rows.tolist()) == (1, [1])
+
+
+def test_six_whole_numbers_are_read_once_they_cannot_be_three_fractions(read):
+    rows = "7,5,2,255,0,0\n7,6,2,0,255,0\n"
+    for text, options in [
+        (rows, {"decimal": "."}),
+        (rows, {"columns": list("xyzrgb")}),
+        ("x,y,z,r,g,b\n" + rows, {}),
+        (rows + "7,-1,2,0,0,0\n", {}),
+    ]:
+        assert read("a.csv", text, **options).points[:2].tolist() == [[7, 5, 2], [7, 6, 2]]
+    with pytest.raises(ValueError, match="semicolons"):
+        read("a.csv", rows, decimal=",")
 
 
 def test_the_caller_settles_an_ambiguous_mark(read):
@@ -230,6 +251,8 @@ BAD = [
     ("a.asc", "ncols 3\nnrows 1\ncellsize 1\n5.1 5.2 5.3\n", "ESRI grid"),
     ("a.csv", "0,1,2,3\n" + ROWS, "a point or the numbers of the columns"),
     ("a.csv", "id,x,y,z\n#1,1,2,3\n2,4,5,6\n", "line 2 could be a comment or a point"),
+    ("a.csv", "1,5,2,5,3,5\n-0,25,4,05,6,75\n", "whole numbers or fractions with decimal commas"),
+    ("a.csv", "x,y,z\nnot,yet,surveyed\n1,2,3\n", "line 2 holds 'not' as x"),
     ("a.pcd.bin", (CSV * 20).encode(), "looks like text"),
     ("a.bin", b"1.5 2.5 3.5 4.5\n", "looks like text"),
     ("a.pcd.bin", np.full(5, 1e31, "<f4").tobytes(), "neither KITTI"),

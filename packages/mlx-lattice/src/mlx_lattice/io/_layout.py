@@ -14,7 +14,10 @@ _BLANK = ' \t,;|"\N{NO-BREAK SPACE}'
 _COLUMN_WORDS = re.compile(r"[xyzrgb]\d?|intensity|id|red|lat(itude)?|lon(gitude)?", re.I)
 _AXIS_WORDS = re.compile(r"[xyz]|easting|northing|elev(ation)?|lat(itude)?|lon(gitude)?|\w+wert")
 _AXIS_HINTS = re.compile(r"[neh]|east|north|height|alt(itude)?|depth")  # titles have these too
-_LENGTH_UNIT = re.compile(r"[(\[]?([mck]?m|ft|feet|met(er|re)s?)[)\]]?", re.I)
+_UNIT = re.compile(
+    r"[(\[]\D*[)\]]|([mck]?m|(us.?)?ft|f[eo]+t|met(er|re)s?|deg(rees?)?|\N{DEGREE SIGN})( \D*)?",
+    re.I,
+)
 
 
 @dataclass
@@ -84,12 +87,13 @@ def _named_header(lines: list[str]) -> Layout | None:
 
 def _is_units(line: str, header: list[str], delimiter: str | None) -> bool:
     """Whether a line below the header is a row of units or a rule, and so no point."""
-    cells = split(line, delimiter)
-    at_axes = [cells[i] for i in axis_columns(header) if i is not None and i < len(cells)]
-    if at_axes and all(map(_LENGTH_UNIT.fullmatch, at_axes)):
+    if re.fullmatch(r"[-=_+*:;,|\s]+", line):
         return True
-    is_missing = any(cell.strip("-") and cell.lower() in MISSING for cell in at_axes)
-    return not is_missing and not re.search(r"\d|nan|inf", line, re.I)
+    cells = split(line, delimiter)
+    if len(cells) < 3:  # a header need not have the delimiter of its rows
+        cells = re.split(r"[\s,;|]+", line.strip())
+    at_axes = [cells[i] for i in axis_columns(header) if i is not None and i < len(cells)]
+    return bool(at_axes) and all(map(_UNIT.fullmatch, at_axes))
 
 
 def _looks_like_header(line: str, delimiter: str | None, width: int) -> bool:

@@ -25,6 +25,17 @@ def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:
         )
 
 
+def _refuse_split_fractions(rows: list[str], first_line: int) -> None:
+    """With decimal commas between commas, three coordinates look like six whole numbers."""
+    point = re.compile(r"(\s*[+-]?\d+,\d+\s*(,|$)){3}")
+    if all(point.match(row) and "." not in row for row in rows):
+        raise ValueError(
+            f"line {first_line}, {rows[0].strip()[:40]}, could hold whole numbers or fractions "
+            'with decimal commas. Pass decimal="." for whole numbers, or save it with semicolons '
+            "between the columns."
+        )
+
+
 def _hash_named_rows(
     lines: list[str], layout: Layout, names: list[str], rows: list[str]
 ) -> list[int]:
@@ -147,6 +158,8 @@ def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -
     rows = [lines[number - 1] for number in numbers]
     if rows and layout.header is None:
         _refuse_numbered_header(rows, layout.delimiter)
+        if layout.delimiter == "," and (decimal == "," or (decimal is None and columns is None)):
+            _refuse_split_fractions(rows, numbers[0])
 
     first = split(rows[0], layout.delimiter) if rows else []
     names = layout.header or _unnamed(first)
