@@ -15,6 +15,7 @@
 #include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/structure.h"
+#include "primitives/tracing.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -31,6 +32,7 @@ void bind_arrays(nb::module_& m) {
   m.def("alias", [](const array& a) { return array(a); });
   m.def("in_transform", &in_transform);
   m.def("is_traced", &is_traced);
+  m.def("evaluate", &evaluate_keeping_graph, nb::call_guard<nb::gil_scoped_release>());
   m.def("settle", &settle, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -6,8 +6,6 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "mlx/transforms.h"
-
 namespace nb = nanobind;
 using namespace nb::literals;
 
@@ -48,7 +46,6 @@ void bind_solvers(nb::module_& m) {
   m.def(
       "determinant", &determinant, "sparsity"_a, "owner"_a, "members"_a, "values"_a, "give_sign"_a,
       stream);
-  m.def("evaluate", &evaluate_keeping_graph, nb::call_guard<nb::gil_scoped_release>());
   m.def("incomplete_lu", &incomplete_lu, "sparsity"_a, "values"_a, stream);
   m.def("column_inner", &column_inner, "a"_a, "b"_a, stream);
   m.def("column_combine", &column_combine, "alpha"_a, "x"_a, "beta"_a, "y"_a, stream);

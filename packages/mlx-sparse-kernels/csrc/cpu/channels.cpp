@@ -18,7 +18,6 @@ void channel_affine(
 }
 
 void channel_sums(const Kernels& kernels, const ChannelOperands& in, int64_t active, char* out) {
-  constexpr int64_t kRunRows = 1024;
   const int64_t runs = ceil_div(active, kRunRows), size = 2 * in.width;
   const int64_t run_bytes = round_up(size * kernels.real_size, kCacheLine);
   const auto partials = allocate(runs * run_bytes);

@@ -5,6 +5,9 @@
 
 namespace sparse::cpu {
 
+// channel_sums keeps sums of its own for each run of this many rows.
+constexpr int64_t kRunRows = 1024;
+
 // Writes `rows` rows of values, with zeros for the padding.
 void channel_affine(
     const Kernels&, const ChannelOperands&, int64_t rows, int64_t active, char* out);

@@ -47,4 +47,14 @@ void relation_matmul(
 void relation_outer(
     const Relation&, const Operand& a, const Operand& b, int32_t groups, const Result&);
 
+struct RelationSizes {
+  int32_t rows, entries, taps, in_channels, out_channels, groups;
+};
+
+// About the most that those kernels allocate, from sizes alone. `work` is as for threads_for.
+double spmm_scratch_bytes(int32_t entries, int32_t width, const Result&);
+double masked_spgemm_scratch_bytes(
+    int32_t right_columns, int32_t right_entries, double work, const Result&);
+double relation_scratch_bytes(const RelationSizes&, bool outer, const Result&);
+
 }  // namespace sparse::cpu

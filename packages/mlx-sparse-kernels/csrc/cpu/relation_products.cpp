@@ -14,6 +14,9 @@ namespace {
 // A dense multiply-add is this much cheaper than the sparse one that threads_for counts in.
 constexpr double kDenseCost = 0.125;
 
+// relation_outer takes no more runs of rows than this, nor than have their sums in this many bytes.
+constexpr int64_t kMostRuns = 16, kMostSumBytes = 32 << 20;
+
 struct Worker {
   Scratch pairs, reals;
 };
@@ -77,9 +80,9 @@ void for_blocks(
   }
 }
 
-double work_of(const Relation& relation, const Groups& groups) {
-  const double products = groups.count * groups.channels.in * groups.channels.padded_out;
-  return RowRuns::units(relation.pattern) * (8 + kDenseCost * products);
+double work_of(int64_t units, const Groups& groups) {
+  const double products = 1.0 * groups.count * groups.channels.in * groups.channels.padded_out;
+  return units * (8 + kDenseCost * products);
 }
 
 }  // namespace
@@ -93,7 +96,7 @@ void relation_matmul(
   const int64_t tap_bytes = channels.in * channels.padded_out * kernels.real_size;
   const auto panels = allocate(groups.count * relation.tap_count * tap_bytes);
 
-  const int threads = threads_for(work_of(relation, groups));
+  const int threads = threads_for(work_of(RowRuns::units(relation.pattern), groups));
   const int64_t most_rows = block_rows(kernels, channels);
   // Each run reads all the weights, so a small relation gets few runs.
   const int64_t runs_per_thread =
@@ -150,13 +153,14 @@ void relation_outer(
   const int64_t tap_bytes = groups.count * group_bytes, tap_reals = tap_bytes / kernels.real_size;
 
   // Each run of rows has sums of its own, and is long enough to repay clearing and adding them.
-  const int64_t affordable = (32 << 20) / (taps * tap_bytes);
-  const int64_t wanted = std::clamp<int64_t>(std::min(units / (256 * taps), affordable), 1, 16);
+  const int64_t affordable = kMostSumBytes / (taps * tap_bytes);
+  const int64_t wanted =
+      std::clamp<int64_t>(std::min(units / (256 * taps), affordable), 1, kMostRuns);
   const RowRuns runs(relation.pattern, ceil_div(units, wanted));
   const auto sums = allocate(runs.size() * taps * tap_bytes);
 
   // Few runs are also split by tap, which changes no sum.
-  const int threads = threads_for(work_of(relation, groups));
+  const int threads = threads_for(work_of(units, groups));
   const int64_t shares = threads == 1 ? 1 : std::min(taps, ceil_div(4 * threads, wanted));
   const int64_t scratch_bytes =
       kOuterPairs * (channels.padded_out + channels.in) * kernels.real_size;
@@ -196,6 +200,24 @@ void relation_outer(
       }
     });
   }
+}
+
+double relation_scratch_bytes(const RelationSizes& sizes, bool outer, const Result& result) {
+  const Kernels& kernels = result.kernels;
+  const Groups groups(kernels, sizes.in_channels / sizes.groups, sizes.out_channels, sizes.groups);
+  const Channels& channels = groups.channels;
+  const double row_bytes = channels.padded_out * kernels.real_size;
+  const double weights = row_bytes * channels.in * groups.count * sizes.taps;
+  const double shared =
+      outer ? std::max(weights, std::min<double>(kMostRuns * weights, kMostSumBytes)) : weights;
+
+  const int64_t rows =
+      outer ? kOuterPairs : std::min<int64_t>(sizes.rows, block_rows(kernels, channels));
+  const double worker = rows * row_bytes + 4.0 * sizes.taps +
+                        (outer ? kOuterPairs : kMatmulPairs) * channels.in * kernels.real_size;
+  const int threads = threads_for(work_of(int64_t{sizes.rows} + sizes.entries, groups));
+  // The workers' blocks hold each pair once at most, in three words.
+  return shared + Scratch::kGrowth * (threads * worker + 12.0 * sizes.entries);
 }
 
 }  // namespace sparse::cpu

@@ -207,4 +207,15 @@ void segment_argmax(
   });
 }
 
+double spmm_scratch_bytes(int32_t entries, int32_t width, const Result& result) {
+  const double segments = 2.0 * (entries / kLongRow) * count_of(result.batch);
+  return segments * width * result.kernels.parts * result.kernels.real_size;
+}
+
+double masked_spgemm_scratch_bytes(
+    int32_t right_columns, int32_t right_entries, double work, const Result& result) {
+  const double numbers = 1.0 * threads_for(work) * right_columns + right_entries;
+  return numbers * result.kernels.parts * result.kernels.real_size;
+}
+
 }  // namespace sparse::cpu

@@ -6,6 +6,7 @@
 #include "cpu/types.h"
 #include "metal/placement.h"
 #include "metal/simulation.h"
+#include "primitives/memory.h"
 
 #ifdef __APPLE__
 // From mlx/backend/metal/device.h, which would bring in Apple's headers for these two functions.

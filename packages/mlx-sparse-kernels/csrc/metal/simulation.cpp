@@ -8,6 +8,7 @@
 #include "mlx/backend/common/utils.h"
 #include "mlx/backend/cpu/encoder.h"
 #include "mlx/export.h"
+#include "primitives/memory.h"
 
 namespace sparse::metal {
 namespace {

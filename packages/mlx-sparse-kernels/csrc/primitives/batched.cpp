@@ -27,39 +27,10 @@ cpu::Extents Batched::batch_of(const Arrays& inputs) const {
   return {shape.begin(), shape.end()};
 }
 
-cpu::Operand Batched::operand(const Arrays& inputs, int index) const {
-  const array& a = inputs[index];
-  cpu::Operand view{data_of<char>(a), static_cast<int>(a.itemsize())};
-  view.shape.assign(a.shape().begin(), a.shape().end());
-  view.strides.assign(a.strides().begin(), a.strides().end());
-  view.core_rank = core_ranks_[index];
-  return view;
-}
-
-array Batched::sum_like(const array& cotangent, const array& primal) {
-  const int extra = cotangent.ndim() - primal.ndim();
-  std::vector<int> axes;
-  for (int axis = 0; axis < std::ssize(cotangent.shape()); ++axis) {
-    if (axis < extra || primal.shape(axis - extra) != cotangent.shape(axis)) axes.push_back(axis);
-  }
-  if (axes.empty()) return cotangent;
-  return mx::reshape(mx::sum(cotangent, axes, true, stream()), primal.shape(), stream());
-}
-
 std::pair<Arrays, std::vector<int>> Batched::vmap(
     const Arrays& inputs, const std::vector<int>& axes) {
-  Arrays moved = inputs;
-  size_t rank = 0;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    rank = std::max(rank, inputs[i].ndim() - core_ranks_[i] + (axes[i] < 0));
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (axes[i] < 0) continue;
-    array& a = moved[i] = mx::moveaxis(inputs[i], axes[i], 0, stream());
-    while (a.ndim() < rank + core_ranks_[i]) a = mx::expand_dims(a, 1, stream());
-  }
   const bool mapped = std::ranges::max(axes) >= 0;
-  const Arrays outputs = apply(moved);
+  const Arrays outputs = apply(mapped_to_batch(inputs, axes, core_ranks_, stream()));
   std::vector<int> output_axes;
   for (size_t i = 0; i < outputs.size(); ++i)
     output_axes.push_back(mapped && !is_shared(i) ? 0 : -1);

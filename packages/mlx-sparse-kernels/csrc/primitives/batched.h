@@ -3,15 +3,14 @@
 
 #include <complex>
 
-#include "cpu/operand.h"
-#include "mlx/backend/cpu/encoder.h"
-#include "primitives/common.h"
+#include "primitives/batching.h"
+#include "primitives/dispatch.h"
+#include "primitives/memory.h"
 
 namespace sparse {
 
 class Batched : public CpuPrimitive {
  public:
-  // An input's core rank is the number of its trailing axes that are not batch.
   Batched(mx::Stream stream, std::vector<int> core_ranks)
       : CpuPrimitive(stream), core_ranks_(std::move(core_ranks)) {}
 
@@ -26,15 +25,14 @@ class Batched : public CpuPrimitive {
   // The broadcast leading axes, and then `core`.
   mx::Shape result_shape(const Arrays& inputs, const mx::Shape& core = {}) const;
   cpu::Extents batch_of(const Arrays& inputs) const;
-  cpu::Operand operand(const Arrays& inputs, int index) const;
-
-  // Sums a cotangent over the axes along which `primal` was broadcast.
-  array sum_like(const array& cotangent, const array& primal);
+  cpu::Operand operand(const Arrays& inputs, int index) const {
+    return to_cpu(inputs[index], core_ranks_[index]);
+  }
 
   // Runs task(T{}) on the stream, with T the C++ type of float32, float64 or complex64.
   template <class Task>
-  void dispatch(mx::Dtype dtype, Task task) {
-    mx::cpu::get_command_encoder(stream()).dispatch([dtype, task = std::move(task)] {
+  void dispatch_as(mx::Dtype dtype, const Arrays& outputs, double scratch_bytes, Task task) {
+    dispatch(*this, outputs, scratch_bytes, [dtype, task = std::move(task)] {
       if (dtype == mx::complex64) return task(std::complex<float>{});
       dtype == mx::float64 ? task(double{}) : task(float{});
     });
@@ -47,6 +45,11 @@ class Batched : public CpuPrimitive {
 inline array make_result(std::shared_ptr<Batched> primitive, mx::Dtype dtype, Arrays inputs) {
   mx::Shape shape = primitive->output_shapes(inputs)[0];
   return array(std::move(shape), dtype, std::move(primitive), std::move(inputs));
+}
+
+// The size of a value of that type in the double precision that the solvers work in.
+inline double wide_size(mx::Dtype dtype) {
+  return dtype == mx::complex64 ? 16 : 8;
 }
 
 // What the operands promote to, and at least float32.

@@ -2,7 +2,9 @@
 
 #include "cpu/scratch.h"
 #include "metal/placement.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "primitives/batching.h"
+#include "primitives/dispatch.h"
+#include "primitives/memory.h"
 
 namespace sparse {
 namespace {
@@ -32,8 +34,7 @@ class Builder : public DevicePrimitive {
       allocate_output(output);
       buffers.outputs.push_back(output.data<int32_t>());
     }
-    mx::cpu::get_command_encoder(stream()).dispatch(
-        [kernel = recipe_.kernel, buffers, scratch] { kernel(buffers); });
+    dispatch(*this, outputs, 0, [kernel = recipe_.kernel, buffers, scratch] { kernel(buffers); });
   }
 
   std::pair<Arrays, std::vector<int>> vmap(

@@ -30,7 +30,7 @@ struct Recipe {
   std::vector<int64_t> parameters;
   std::vector<mx::Shape> shapes;
   int64_t scratch_bytes = 0;
-  // Must neither throw nor allocate more than a trifle.
+  // Must not allocate more than a trifle.
   std::function<void(const Buffers&)> kernel;
   // Set for the coordinate builders, the only ones that run on a GPU.
   std::function<void(const Arrays& inputs, const Arrays& outputs, mx::Stream)> launch_on_gpu;

@@ -3,25 +3,18 @@
 
 #include <algorithm>
 #include <bitset>
-#include <cstring>
 
 #include "cpu/channels.h"
-#include "cpu/operand.h"
-#include "cpu/scratch.h"
 #include "metal/placement.h"
 #include "metal/products.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "primitives/batching.h"
+#include "primitives/dispatch.h"
+#include "primitives/memory.h"
 
 namespace sparse {
 namespace {
 
 using Operands = ChannelSlots::Operands;
-
-cpu::ValueType real_value_type(mx::Dtype dtype) {
-  if (dtype == mx::float16) return cpu::ValueType::float16;
-  if (dtype == mx::bfloat16) return cpu::ValueType::bfloat16;
-  return dtype == mx::float64 ? cpu::ValueType::float64 : cpu::ValueType::float32;
-}
 
 mx::Dtype common_type(const Operands& operands) {
   const mx::Dtype dtype = operands[ChannelSlots::kX]->dtype();
@@ -189,47 +182,33 @@ void ChannelPrimitive::eval_on_host(const Arrays& inputs, Arrays& outputs) {
   allocate_output(out);
   if (out.size() == 0) return;
 
-  std::array<cpu::Operand, kCount> operands;
-  std::array<std::shared_ptr<char>, kCount> copies;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const array& a = inputs[i];
-    cpu::Operand& operand = operands[slot_of(i)] = {
-        data_of<char>(a),
-        static_cast<int>(a.itemsize()),
-        {a.shape().begin(), a.shape().end()},
-        {a.strides().begin(), a.strides().end()},
-        static_cast<int>(a.ndim())};
-    if (const int64_t bytes = operand.packed_bytes()) copies[slot_of(i)] = cpu::allocate(bytes);
-  }
+  std::array<PackedOperand, kCount> packed;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    packed[slot_of(i)] = PackedOperand(inputs[i], inputs[i].ndim());
 
-  mx::cpu::get_command_encoder(stream()).dispatch(
-      [operands = std::move(operands), copies = std::move(copies),
-       &kernels = cpu::kernels(real_value_type(inputs[0].dtype())), reduces = reduces(),
-       rectify = rectify_, data = out.data<char>(), bytes = out.nbytes()]() mutable {
-        try {
-          for (int slot = 0; slot < kCount; ++slot) {
-            if (copies[slot]) operands[slot] = operands[slot].packed(copies[slot].get());
-          }
-          const auto rows_in = [&](int slot) {
-            return operands[slot].data ? operands[slot].rows({}, 0) : cpu::Rows{};
-          };
-          const cpu::ChannelOperands in{rows_in(kX),
-                                        rows_in(kOther),
-                                        rows_in(kGate),
-                                        operands[kCentre].data,
-                                        operands[kScale].data,
-                                        operands[kShift].data,
-                                        operands[kX].extent(-1),
-                                        rectify};
-          const int64_t rows = operands[kX].extent(-2);
-          const auto* given = reinterpret_cast<const int32_t*>(operands[kActive].data);
-          const int64_t active = given ? std::clamp<int64_t>(*given, 0, rows) : rows;
-          reduces ? cpu::channel_sums(kernels, in, active, data)
-                  : cpu::channel_affine(kernels, in, rows, active, data);
-        } catch (...) {
-          // Out of scratch memory. All ones is NaN in every value type.
-          std::memset(data, 0xff, bytes);
-        }
+  const double partial_sums = reduces() ? cpu::ceil_div(inputs[0].shape(0), cpu::kRunRows) : 0;
+  dispatch(
+      *this, outputs, partial_sums * cpu::round_up(out.nbytes(), cpu::kCacheLine),
+      [packed = std::move(packed), &kernels = cpu::kernels(to_cpu(inputs[0].dtype())),
+       reduces = reduces(), rectify = rectify_, data = out.data<char>()] {
+        std::array<cpu::Operand, kCount> operands;
+        std::ranges::transform(packed, operands.begin(), &PackedOperand::pack);
+        const auto rows_in = [&](int slot) {
+          return operands[slot].data ? operands[slot].rows({}, 0) : cpu::Rows{};
+        };
+        const cpu::ChannelOperands in{rows_in(kX),
+                                      rows_in(kOther),
+                                      rows_in(kGate),
+                                      operands[kCentre].data,
+                                      operands[kScale].data,
+                                      operands[kShift].data,
+                                      operands[kX].extent(-1),
+                                      rectify};
+        const int64_t rows = operands[kX].extent(-2);
+        const auto* given = reinterpret_cast<const int32_t*>(operands[kActive].data);
+        const int64_t active = given ? std::clamp<int64_t>(*given, 0, rows) : rows;
+        reduces ? cpu::channel_sums(kernels, in, active, data)
+                : cpu::channel_affine(kernels, in, rows, active, data);
       });
 }
 

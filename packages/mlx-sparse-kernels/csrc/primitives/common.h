@@ -1,4 +1,4 @@
-// What every primitive needs from MLX: errors, streams, memory and tracing.
+// What every primitive needs from MLX: errors, streams and base classes.
 #pragma once
 
 #include <optional>
@@ -21,6 +21,16 @@ struct TypeError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+// Reaches Python as MemoryError.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(std::string message) : message_(std::move(message)) {}
+  const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  std::string message_;
+};
+
 template <class Error = std::invalid_argument, class... Parts>
 [[noreturn]] void fail(const char* operation, const Parts&... parts) {
   using mx::operator<<;
@@ -35,32 +45,11 @@ std::string describe(const mx::Shape& shape);
 // The stream asked for if it is a CPU stream, and otherwise the default CPU stream.
 mx::Stream cpu_stream(mx::StreamOrDevice stream);
 
-// Gives the array row-major memory that starts on a cache line.
-void allocate_output(array& out);
-
 // Null for an empty array, which may have no buffer.
 template <class T>
 T* data_of(const array& a) {
   return a.size() == 0 ? nullptr : const_cast<array&>(a).data<T>();
 }
-
-// Whether the arrays depend on an argument of mx.compile or a mapped input of mx.vmap, and so
-// cannot be evaluated.
-bool is_traced(const Arrays& arrays);
-
-// Whether this thread is inside a function that MLX is tracing.
-bool in_transform();
-
-// An inner transform clears the marks that keep an outer one's graph through an evaluation.
-void evaluate_keeping_graph(const Arrays& arrays);
-
-// Evaluates structure and cuts it from its graph, so that it can be kept and used as a constant.
-void settle(const Arrays& arrays);
-
-// The vmap rule of last resort: one call for each slice, with the results stacked on axis 0.
-std::pair<Arrays, std::vector<int>> map_slices(
-    const Arrays& inputs, const std::vector<int>& axes, mx::Stream stream,
-    const std::function<Arrays(const Arrays&)>& function);
 
 // A primitive whose functions always choose a CPU stream.
 class CpuPrimitive : public mx::Primitive {

@@ -1,12 +1,15 @@
 // factor, and the primitives that use its result: solve and determinant.
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <unordered_map>
 
+#include "cpu/thread_pool.h"
 #include "primitives/batched.h"
 #include "primitives/operations.h"
 #include "primitives/solvers.h"
 #include "primitives/structure.h"
+#include "primitives/tracing.h"
 #include "solvers/batch.h"
 
 namespace sparse {
@@ -29,7 +32,7 @@ Owners& owners = *new Owners;
 constexpr int kOwnerWords = 2;
 
 void give_ownership(array& owner, SharedBatch batch) {
-  auto memory = std::make_shared<mx::allocator::Data>(mx::allocator::malloc(owner.nbytes()));
+  auto memory = std::make_shared<mx::allocator::Data>(checked_malloc("factor", owner.nbytes()));
   void* address = std::memset(memory->buffer().raw_ptr(), 0, owner.nbytes());
   owner.set_data({memory->buffer(), [memory, address](mx::allocator::Buffer) {
                     std::lock_guard lock(owners.mutex);
@@ -68,10 +71,12 @@ class Factor : public Batched {
     give_ownership(outputs[0], batch);
     allocate_output(outputs[1]);
     allocate_output(outputs[2]);
-    dispatch(
-        dtype, [batch, count, method = method_, values = operand(inputs, 0),
-                shape = batch_of(inputs), members = data_of<int32_t>(outputs[1]),
-                report = data_of<int64_t>(outputs[2])]<class T>(T) {
+    // No size foretells the fill, so the report says when memory ran out.
+    dispatch_as(
+        dtype, outputs, 0,
+        [batch, count, method = method_, values = operand(inputs, 0), shape = batch_of(inputs),
+         members = data_of<int32_t>(outputs[1]),
+         report = data_of<int64_t>(outputs[2])]<class T>(T) {
           std::iota(members, members + count, 0);
           batch->factor<T>(method, values, shape, report);
         });
@@ -133,8 +138,12 @@ class Solve : public FactorUser {
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
     allocate_output(outputs[0]);
     if (outputs[0].size() == 0) return;
-    dispatch(
-        outputs[0].dtype(),
+    // Each thread has a block of columns, and the back end and the refinement have a few more.
+    const array& x = outputs[0];
+    const double columns =
+        std::min<double>(x.size() / x.shape(-2), solvers::kBlock * cpu::thread_count());
+    dispatch_as(
+        x.dtype(), outputs, (3 * columns + 3) * x.shape(-2) * wide_size(x.dtype()),
         [batch = owned_by(inputs[kOwner]), members = operand(inputs, kMembers),
          b = operand(inputs, kRight), shape = batch_of(inputs), transposed = transposed(),
          out = data_of<void>(outputs[0])]<class T>(T) {
@@ -167,7 +176,7 @@ class Solve : public FactorUser {
           argnum == kRight
               ? y
               : sddmm(matrix(), mx::negative(y, stream()), conjugate(outputs[0]), stream());
-      results.push_back(sum_like(full, primals[argnum]));
+      results.push_back(sum_like(full, primals[argnum], stream()));
     }
     return results;
   }
@@ -194,12 +203,12 @@ class Determinant : public FactorUser {
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
     allocate_output(outputs[0]);
-    dispatch(
-        outputs[0].dtype(), [batch = owned_by(inputs[kOwner]), members = operand(inputs, kMembers),
-                             shape = batch_of(inputs), give_sign = variant_,
-                             out = data_of<void>(outputs[0])]<class T>(T) {
-          batch->determinant(members, shape, give_sign, static_cast<T*>(out));
-        });
+    const mx::Dtype dtype = outputs[0].dtype();
+    dispatch_as(
+        dtype, outputs, 3 * wide_size(dtype) * sparsity_.rows(),
+        [batch = owned_by(inputs[kOwner]), members = operand(inputs, kMembers),
+         shape = batch_of(inputs), give_sign = variant_, out = data_of<void>(outputs[0])]<class T>(
+            T) { batch->determinant(members, shape, give_sign, static_cast<T*>(out)); });
   }
 
   // d log det A = trace(A^-1 dA). The sign is cut from the values, so it never gets here.
@@ -213,7 +222,7 @@ class Determinant : public FactorUser {
       const Arrays&) override {
     const array g = mx::expand_dims(cotangents[0], -1, stream());
     const array full = mx::multiply(conjugate(sampled_inverse(primals)), g, stream());
-    return {sum_like(full, primals[kValues])};
+    return {sum_like(full, primals[kValues], stream())};
   }
 
  protected:

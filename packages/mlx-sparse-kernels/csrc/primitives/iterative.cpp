@@ -16,24 +16,22 @@ class ColumnOperation : public Batched {
  protected:
   // Calls kernel(output of one member, its inputs...) for each member of the batch.
   template <size_t Count, class Kernel>
-  void for_each_member(const Arrays& inputs, array& out, Kernel kernel) {
+  void for_each_member(const Arrays& inputs, Arrays& outputs, double scratch_bytes, Kernel kernel) {
+    array& out = outputs[0];
     allocate_output(out);
     if (out.size() == 0) return;
     std::array<cpu::Operand, Count> operands;
     for (size_t i = 0; i < Count; ++i) operands[i] = operand(inputs, i);
-    dispatch(
-        out.dtype(), [=, batch = batch_of(inputs), size = int64_t{out.shape(-2)} * out.shape(-1),
-                      to = data_of<void>(out)]<class T>(T) {
-          try {
-            for (int64_t index = 0; index < cpu::count_of(batch); ++index) {
-              std::array<const T*, Count> from;
-              for (size_t i = 0; i < Count; ++i) {
-                from[i] = reinterpret_cast<const T*>(operands[i].member(batch, index));
-              }
-              kernel(static_cast<T*>(to) + index * size, from);
+    dispatch_as(
+        out.dtype(), outputs, scratch_bytes,
+        [=, batch = batch_of(inputs), size = int64_t{out.shape(-2)} * out.shape(-1),
+         to = data_of<void>(out)]<class T>(T) {
+          for (int64_t index = 0; index < cpu::count_of(batch); ++index) {
+            std::array<const T*, Count> from;
+            for (size_t i = 0; i < Count; ++i) {
+              from[i] = reinterpret_cast<const T*>(operands[i].member(batch, index));
             }
-          } catch (...) {
-            std::fill_n(static_cast<T*>(to), cpu::count_of(batch) * size, T(NAN));
+            kernel(static_cast<T*>(to) + index * size, from);
           }
         });
   }
@@ -78,10 +76,12 @@ class ColumnInner : public ColumnOperation {
   }
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
+    const int64_t n = inputs[0].shape(-2), k = inputs[0].shape(-1);
+    // A row of sums for each piece, which has at least 64 rows, and for each thread.
+    const double sums = (n / 64 + 1.0 + cpu::threads_for(n * k / 2.0)) * k;
     for_each_member<2>(
-        inputs, outputs[0], [n = inputs[0].shape(-2), k = inputs[0].shape(-1)](auto* out, auto in) {
-          cpu::column_inner(in[0], in[1], n, k, out);
-        });
+        inputs, outputs, sums * wide_size(outputs[0].dtype()),
+        [=](auto* out, auto in) { cpu::column_inner(in[0], in[1], n, k, out); });
   }
 
   // For s = a^H b: da = b conj(g) and db = a g.
@@ -91,7 +91,8 @@ class ColumnInner : public ColumnOperation {
     Arrays results;
     for (int argnum : argnums) {
       const array g = argnum == 0 ? mx::conjugate(cotangents[0], stream()) : cotangents[0];
-      results.push_back(sum_like(mx::multiply(primals[1 - argnum], g, stream()), primals[argnum]));
+      results.push_back(
+          sum_like(mx::multiply(primals[1 - argnum], g, stream()), primals[argnum], stream()));
     }
     return results;
   }
@@ -116,7 +117,7 @@ class ColumnCombine : public ColumnOperation {
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
     for_each_member<4>(
-        inputs, outputs[0], [n = inputs[1].shape(-2), k = inputs[1].shape(-1)](auto* out, auto in) {
+        inputs, outputs, 0, [n = inputs[1].shape(-2), k = inputs[1].shape(-1)](auto* out, auto in) {
           cpu::column_combine(in[0], in[1], in[2], in[3], n, k, out);
         });
   }
@@ -130,7 +131,7 @@ class ColumnCombine : public ColumnOperation {
       const array &partner = primals[argnum ^ 1], &g = cotangents[0];
       const array full = argnum & 1 ? product(mx::conjugate(partner, stream()), g)
                                     : column_inner(partner, g, stream());
-      results.push_back(sum_like(full, primals[argnum]));
+      results.push_back(sum_like(full, primals[argnum], stream()));
     }
     return results;
   }
@@ -158,10 +159,13 @@ class IncompleteLu : public Batched {
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
     allocate_output(outputs[0]);
     if (outputs[0].size() == 0) return;
-    dispatch(
-        outputs[0].dtype(),
-        [pattern = sparsity_.pattern, count = outputs[0].size() / sparsity_.size(),
-         values = data_of<const void>(inputs[0]), out = data_of<void>(outputs[0])]<class T>(T) {
+    const mx::Dtype dtype = outputs[0].dtype();
+    const int64_t count = outputs[0].size() / sparsity_.size();
+    const double each = wide_size(dtype) * sparsity_.size() + 8.0 * sparsity_.rows();
+    dispatch_as(
+        dtype, outputs, each * std::min<int64_t>(count, cpu::thread_count()),
+        [pattern = sparsity_.pattern, count, values = data_of<const void>(inputs[0]),
+         out = data_of<void>(outputs[0])]<class T>(T) {
           const cpu::Entries entries = pattern->layout().entries(
               data_of<const int32_t>(pattern->outer()), data_of<const int32_t>(pattern->inner()));
           solvers::incomplete_lu(

@@ -3,8 +3,10 @@
 #include <cstring>
 
 #include "cpu/thread_pool.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "primitives/batching.h"
 #include "primitives/channels.h"
+#include "primitives/dispatch.h"
+#include "primitives/memory.h"
 
 namespace sparse {
 namespace {
@@ -47,13 +49,7 @@ class JoinChannels : public CpuPrimitive {
         }
       }
     };
-    mx::cpu::get_command_encoder(stream()).dispatch([=] {
-      try {
-        cpu::parallel_ranges(rows, row_bytes / 4.0, copy);
-      } catch (...) {
-        copy(0, rows);  // no memory to share the work with
-      }
-    });
+    dispatch(*this, outputs, 0, [=] { cpu::parallel_ranges(rows, row_bytes / 4.0, copy); });
   }
 
   Arrays jvp(

@@ -1,31 +1,11 @@
 #include "primitives/product.h"
 
-#include <cstring>
-
-#include "cpu/scratch.h"
 #include "metal/placement.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "primitives/batching.h"
+#include "primitives/dispatch.h"
+#include "primitives/memory.h"
 
 namespace sparse {
-namespace {
-
-cpu::ValueType to_cpu(mx::Dtype dtype) {
-  if (dtype == mx::float16) return cpu::ValueType::float16;
-  if (dtype == mx::bfloat16) return cpu::ValueType::bfloat16;
-  if (dtype == mx::float64) return cpu::ValueType::float64;
-  return dtype == mx::complex64 ? cpu::ValueType::complex64 : cpu::ValueType::float32;
-}
-
-cpu::Operand to_cpu(const array& a, int core_rank) {
-  return {
-      data_of<char>(a),
-      static_cast<int>(a.itemsize()),
-      {a.shape().begin(), a.shape().end()},
-      {a.strides().begin(), a.strides().end()},
-      core_rank};
-}
-
-}  // namespace
 
 const cpu::Operand& Launch::operator[](size_t i) const {
   static const cpu::Operand& left_out = *new cpu::Operand;
@@ -165,31 +145,22 @@ void Product::eval_on_host(const Arrays& inputs, Arrays& outputs) {
     launch.factors.push_back(rows_of(factor, 2 + 2 * launch.factors.size()));
   }
 
-  // Copies can be as large as an operand. Allocated here, a failure raises in the caller's thread.
   const Arrays operands = operands_of(inputs);
-  std::vector<std::shared_ptr<char>> copies;
+  std::vector<PackedOperand> packed;
   for (size_t i = 0; i < operands.size(); ++i) {
-    launch.operands.push_back(to_cpu(operands[i], parameters()[i].core_rank));
-    const int64_t bytes = parameters()[i].any_strides ? 0 : launch.operands[i].packed_bytes();
-    copies.push_back(bytes > 0 ? cpu::allocate(bytes) : nullptr);
+    packed.emplace_back(operands[i], parameters()[i].core_rank, parameters()[i].any_strides);
   }
 
   const mx::Shape batch = batch_shape(operands);
   cpu::Result result{
       cpu::kernels(to_cpu(operands[0].dtype())), {batch.begin(), batch.end()}, out.data<char>()};
-  mx::cpu::get_command_encoder(stream()).dispatch(
-      [kernel = kernel(), launch = std::move(launch), copies = std::move(copies),
-       result = std::move(result), bytes = out.nbytes()]() mutable {
-        try {
-          for (size_t i = 0; i < copies.size(); ++i) {
-            if (copies[i]) launch.operands[i] = launch.operands[i].packed(copies[i].get());
-          }
-          kernel(launch, result);
-        } catch (...) {
-          // Out of scratch memory. An exception here can be lost or hang MLX, so leave NaN, which
-          // is all ones in every value type.
-          std::memset(result.data, 0xff, bytes);
-        }
+  const double scratch = scratch_bytes(operands, result);
+  dispatch(
+      *this, outputs, scratch,
+      [kernel = kernel(), launch = std::move(launch), packed = std::move(packed),
+       result = std::move(result)]() mutable {
+        for (const PackedOperand& operand : packed) launch.operands.push_back(operand.pack());
+        kernel(launch, result);
       });
 }
 
@@ -211,12 +182,6 @@ Arrays Product::jvp(
   return {mx::broadcast_to(*total, result_shape(operands), stream())};
 }
 
-array Product::precise_sum(const array& a, const std::vector<int>& axes) {
-  if (axes.empty()) return a;
-  const array wide = mx::astype(a, mx::promote_types(a.dtype(), mx::float32), stream());
-  return mx::astype(mx::sum(wide, axes, true, stream()), a.dtype(), stream());
-}
-
 Arrays Product::vjp(
     const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
     const Arrays&) {
@@ -225,15 +190,7 @@ Arrays Product::vjp(
   Arrays results;
   for (int argnum : argnums) {
     const array full = cotangent_of(sparsity, operands, argnum - first_operand(), cotangents[0]);
-    const mx::Shape& shape = primals[argnum].shape();
-    const int extra = full.ndim() - shape.size();
-    std::vector<int> leading, broadcast;
-    for (int axis = 0; axis < std::ssize(full.shape()); ++axis) {
-      if (axis < extra) leading.push_back(axis);
-      if (axis < extra || shape[axis - extra] != full.shape(axis)) broadcast.push_back(axis);
-    }
-    const array summed = precise_sum(full, broadcast);
-    results.push_back(extra > 0 ? mx::squeeze(summed, leading, stream()) : summed);
+    results.push_back(sum_like(full, primals[argnum], stream()));
   }
   return results;
 }
@@ -247,19 +204,10 @@ std::pair<Arrays, std::vector<int>> Product::vmap(
     });
   }
 
-  // The mapped axis becomes the first batch axis, ahead of all that any operand has.
-  Arrays operands = operands_of(inputs);
-  const auto batch_rank = [&](size_t i) {
-    return static_cast<int>(operands[i].ndim()) - parameters()[i].core_rank -
-           (operand_axes[i] >= 0);
-  };
-  int rank = 0;
-  for (size_t i = 0; i < operands.size(); ++i) rank = std::max(rank, batch_rank(i));
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (operand_axes[i] < 0) continue;
-    operands[i] = mx::moveaxis(operands[i], operand_axes[i], 0, stream());
-    while (batch_rank(i) < rank) operands[i] = mx::expand_dims(operands[i], 1, stream());
-  }
+  std::vector<int> core_ranks;
+  for (const Parameter& parameter : parameters()) core_ranks.push_back(parameter.core_rank);
+  const Arrays operands =
+      mapped_to_batch(operands_of(inputs), {operand_axes, axes.end()}, core_ranks, stream());
   return {{apply(sparsity_.rebound(inputs), operands)}, {0}};
 }
 

@@ -55,6 +55,8 @@ class Product : public DevicePrimitive {
   virtual mx::Shape core_shape(const Arrays& operands) const = 0;
   virtual mx::Dtype result_type(mx::Dtype operands) const { return operands; }
   virtual Kernel kernel() const = 0;
+  // About the most that the kernel allocates. The operands and the indices cannot be read yet.
+  virtual double scratch_bytes(const Arrays& /*operands*/, const cpu::Result&) const { return 0; }
   virtual void launch_on_gpu(const metal::Job&) const = 0;
 
   // The same operation on other arguments.
@@ -68,8 +70,6 @@ class Product : public DevicePrimitive {
   // Raises unless that axis of that operand has the expected length.
   void expect(const Arrays& operands, int operand, int axis, int length, const char* what) const;
   array conjugate(const array& a) { return mx::conjugate(a, stream()); }
-  // MLX sums the half types in their own precision, which stalls after a few thousand terms.
-  array precise_sum(const array& a, const std::vector<int>& axes);
 
   const Sparsity& sparsity() const { return sparsity_; }
   bool reads_rows() const { return reads_rows_; }

@@ -1,5 +1,6 @@
 // relation_matmul and relation_outer, which are each other's derivatives.
 #include "metal/placement.h"
+#include "primitives/batching.h"
 #include "primitives/channels.h"
 #include "primitives/operations.h"
 #include "primitives/product.h"
@@ -19,6 +20,14 @@ class RelationProduct : public Product {
   }
 
  protected:
+  // Both kernels read the input channels from operand 0, and have the output channels of operand 1.
+  double scratch_for(const Arrays& operands, const cpu::Result& out, bool outer) const {
+    const cpu::RelationSizes sizes{sparsity().rows(),     sparsity().size(),
+                                   sparsity().tap_count,  operands[0].shape(-1),
+                                   operands[1].shape(-1), groups_};
+    return cpu::relation_scratch_bytes(sizes, outer, out);
+  }
+
   // The channels of one group of that operand.
   int group_channels(const Arrays& operands, int operand) const {
     const int channels = operands[operand].shape(-1);
@@ -70,6 +79,10 @@ class RelationMatmul : public RelationProduct {
     };
   }
 
+  double scratch_bytes(const Arrays& operands, const cpu::Result& out) const override {
+    return scratch_for(operands, out, false);
+  }
+
   void launch_on_gpu(const metal::Job& job) const override { metal::relation_matmul(job, groups_); }
 
   array apply(const Sparsity& sparsity, const Arrays& operands) override {
@@ -92,7 +105,7 @@ class RelationMatmul : public RelationProduct {
         const array total = row_of_sums(channel_sums({g}, stream()), 0, stream());
         return mx::astype(total, g.dtype(), stream());
       }
-      return mx::squeeze(precise_sum(g, {static_cast<int>(g.ndim()) - 2}), -2, stream());
+      return mx::squeeze(precise_sum(g, {static_cast<int>(g.ndim()) - 2}, stream()), -2, stream());
     }
     if (operand == kWeights) {
       return relation_outer(sparsity, conjugate(operands[kX]), g, groups_, stream());
@@ -124,6 +137,10 @@ class RelationOuter : public RelationProduct {
     return [groups = groups_](const Launch& in, const cpu::Result& out) {
       cpu::relation_outer(in.by_row, in[0], in[1], groups, out);
     };
+  }
+
+  double scratch_bytes(const Arrays& operands, const cpu::Result& out) const override {
+    return scratch_for(operands, out, true);
   }
 
   void launch_on_gpu(const metal::Job& job) const override { metal::relation_outer(job, groups_); }

@@ -49,6 +49,11 @@ class Spmm : public RowReduction {
     };
   }
 
+  double scratch_bytes(const Arrays& operands, const cpu::Result& out) const override {
+    return reads_rows() ? cpu::spmm_scratch_bytes(sparsity().size(), operands[0].shape(-1), out)
+                        : 0;
+  }
+
   void launch_on_gpu(const metal::Job& job) const override { metal::spmm(job); }
 
   array apply(const Sparsity& sparsity, const Arrays& operands) override {

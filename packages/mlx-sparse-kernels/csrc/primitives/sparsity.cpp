@@ -1,6 +1,7 @@
 #include "primitives/sparsity.h"
 
 #include "primitives/structure.h"
+#include "primitives/tracing.h"
 
 namespace sparse {
 

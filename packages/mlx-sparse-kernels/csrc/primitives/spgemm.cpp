@@ -48,6 +48,14 @@ class MaskedSpgemm : public Product {
     };
   }
 
+  double scratch_bytes(const Arrays&, const cpu::Result& out) const override {
+    const auto units = [](const Sparsity& s) { return 1.0 * s.rows() + s.size(); };
+    const Sparsity &right = sparsity().factors[1],
+                   &paired = by_dots_ ? sparsity() : sparsity().factors[0];
+    const double work = units(sparsity()) + units(paired) * right.size() / (right.rows() + 1.0);
+    return cpu::masked_spgemm_scratch_bytes(right.columns(), right.size(), work, out);
+  }
+
   void launch_on_gpu(const metal::Job& job) const override { metal::masked_spgemm(job); }
 
   array apply(const Sparsity& mask, const Arrays& operands) override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include "cpu/thread_pool.h"
 
@@ -12,9 +13,6 @@ using Complex64 = std::complex<float>;
 
 template <class Stored>
 using Wide = std::conditional_t<std::is_same_v<Stored, Complex64>, Complex, double>;
-
-// Right-hand sides that go to a back end together.
-constexpr int64_t kBlock = 8;
 
 // Factoring takes at least about this many multiply-adds for each stored entry.
 constexpr double kWorkPerEntry = 16;
@@ -98,7 +96,8 @@ void Batch::solve(
         for (int64_t j = 0; j < used; ++j) to[i * width + j] = Stored(x[j * n + i]);
       }
     });
-  } catch (...) {
+  } catch (const std::out_of_range&) {
+    // The array that should own the factors is a copy.
     std::fill_n(out, count * n * width, kNaN<Stored>);
   }
 }
@@ -117,8 +116,8 @@ void Batch::determinant(
       T logarithm = modulus;
       if constexpr (kIsComplex<T>) logarithm.imag(std::arg(sign));
       out[index] = Stored(give_sign ? sign : logarithm);
-    } catch (...) {
-      // Out of memory, which leaves the NaN.
+    } catch (const std::out_of_range&) {
+      // As in solve, which leaves the NaN.
     }
   }
 }

@@ -9,7 +9,11 @@ namespace sparse::solvers {
 // Status, back end and number of entries in the factors.
 constexpr int kReportFields = 3;
 
-// No method throws: a member that failed gives NaN. `Stored` is float, double or complex<float>.
+// Right-hand sides that go to a back end together.
+constexpr int64_t kBlock = 8;
+
+// A member that failed gives NaN. `factor` never throws, and the others only std::bad_alloc.
+// `Stored` is float, double or complex<float>.
 class Batch {
  public:
   Batch(std::shared_ptr<const Analysis> analysis, int64_t count, bool complex);

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "solvers/backend.h"
+#include "solvers/eigen_growth.h"
 
 namespace sparse::solvers {
 namespace {

@@ -37,15 +37,11 @@ template <class Stored>
 void incomplete_lu(const cpu::Entries& a, const Stored* values, int64_t count, Stored* out) {
   using T = std::conditional_t<std::is_floating_point_v<Stored>, double, Complex>;
   std::fill_n(out, count * a.size, Stored(NAN));
-  try {
-    cpu::parallel_for(count, cpu::threads_for(8.0 * count * a.size), [&](int64_t index, int) {
-      std::vector<T> wide(values + index * a.size, values + (index + 1) * a.size);
-      if (!eliminate_without_fill(a, wide.data())) return;
-      std::ranges::transform(wide, out + index * a.size, [](T value) { return Stored(value); });
-    });
-  } catch (...) {
-    // Out of memory, which leaves the NaN.
-  }
+  cpu::parallel_for(count, cpu::threads_for(8.0 * count * a.size), [&](int64_t index, int) {
+    std::vector<T> wide(values + index * a.size, values + (index + 1) * a.size);
+    if (!eliminate_without_fill(a, wide.data())) return;
+    std::ranges::transform(wide, out + index * a.size, [](T value) { return Stored(value); });
+  });
 }
 
 }  // namespace sparse::solvers

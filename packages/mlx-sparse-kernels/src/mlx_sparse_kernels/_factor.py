@@ -38,6 +38,10 @@ class _SingularCholeskyError(SingularMatrixError, NotPositiveDefiniteError):
     """A singular matrix is not positive definite either."""
 
 
+class _FactorMemoryError(FactorizationError, MemoryError):
+    """Caught as either."""
+
+
 # These three follow the enumerations under csrc/solvers.
 _METHODS = {"auto": 0, "klu": 1, "lu": 2, "cholesky": 3, "qr": 4, "lower": 5, "upper": 5}
 _BACKENDS = "none triangular eigen-lu eigen-cholesky eigen-qr klu cholmod umfpack"
@@ -46,7 +50,7 @@ _FAILURES = {
     2: (FactorizationError, "holds NaN or infinity"),
     3: (NotPositiveDefiniteError, "is not positive definite"),
     4: (NotPositiveDefiniteError, "is not Hermitian, and stores more than one triangle"),
-    5: (FactorizationError, "needs more memory to factor than there is"),
+    5: (_FactorMemoryError, "needs more memory to factor than there is"),
     6: (NotPositiveDefiniteError, "is not Hermitian, as its diagonal is not real"),
     7: (FactorizationError, 'has LU factors that grow too large to be accurate. Use method "qr"'),
 }

@@ -84,3 +84,45 @@ def run_python():
         )
 
     return run
+
+
+_CAPPED = """
+import resource
+import mlx.core as mx
+mx.set_default_device(mx.cpu)
+exec({prelude!r})
+mx.eval(mx.ones(2) + 1)  # starts the stream's thread
+with open("/proc/self/statm") as sizes:
+    cap = int(sizes.read().split()[0]) * resource.getpagesize() + ({megabytes} << 20)
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+# Processor time, which a busy machine does not stretch.
+seconds = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 30
+resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+for call in {calls!r}:
+    try:
+        outcome = eval(call)
+        mx.eval(outcome)
+    except Exception as error:
+        kind = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
+        outcome = f"{{kind}}: {{error}}"
+    print(" ".join(str(outcome).split()), flush=True)
+"""
+
+
+@pytest.fixture
+def run_capped(run_python):
+    """Runs a prelude, then leaves the process little more memory, and evaluates each expression.
+
+    Gives the text of each value or error.
+    """
+    if sys.platform != "linux" or "ASAN_OPTIONS" in os.environ:
+        pytest.skip("needs a cap on address space, which only Linux without sanitizers enforces")
+
+    def run(prelude, calls, megabytes):
+        program = _CAPPED.format(prelude=prelude, calls=list(calls), megabytes=megabytes)
+        finished = run_python(program, MLX_SPARSE_NUM_THREADS="2")
+        outcomes = finished.stdout.splitlines()
+        assert finished.returncode == 0, (calls[len(outcomes) :][:1], finished.stderr)
+        return outcomes
+
+    return run

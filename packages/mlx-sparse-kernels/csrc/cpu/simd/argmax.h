@@ -52,8 +52,9 @@ void argmax_rows(
           const Indices candidate = Indices{} + pattern.indices[p];
           // NaN beats every number and ties with NaN. A tie goes to the lower column.
           const auto wins_tie = candidate < column;
-          const auto wins = (value > best) | ((value == best) & wins_tie) |
-                            ((value != value) & ((best == best) | wins_tie));
+          const auto greater = value > best, equal = value == best;
+          const auto is_nan = value != value, best_is_number = best == best;
+          const auto wins = greater | (equal & wins_tie) | (is_nan & (best_is_number | wins_tie));
           best = wins ? value : best;
           entry = wins ? Indices{} + position(p) : entry;
           column = wins ? candidate : column;

@@ -54,7 +54,8 @@ void channel_sums(const ChannelOperands& in, int64_t begin, int64_t end, void* o
   R* sums = static_cast<R*>(out);
   std::memset(sums, 0, 2 * width * sizeof(R));
   for (int64_t first = begin; first < end; first += kRows) {
-    for (int64_t at = 0; at < width;) {
+    int64_t at = 0;
+    while (at < width) {
       with_lanes<kLanes<T>>(width - at, [&]<int N>(Count<N>) {
         const Vec<R, N> zero{}, middle = load_or<N>(centre, at, 0);
         Vec<R, N> plain{}, products{};
