@@ -74,3 +74,23 @@ def test_a_quantization_pickles_and_gives_no_labels_to_bad_traced_points():
     assert ops.majority_labels(copy, [5, 1]).tolist() == [5, 1]
     spoiled = points * mx.array([[mx.nan], [1]])
     assert mx.vmap(labels)(mx.stack([points, spoiled])).tolist() == [[5, 1], [-1, -1]]
+
+
+@pytest.mark.parametrize("layer", [ops.sum_pool3d, ops.pool_transpose3d])
+@pytest.mark.parametrize("declared", [True, False])
+def test_traced_rows_outside_the_spatial_shape_give_nan(layer, declared):
+    def total(coords, feats, active_rows):
+        x = SparseTensor(
+            coords, feats, 2, active_rows=active_rows, spatial_shape=4 if declared else None
+        )
+        return layer(x, convention="dense", spatial_shape=None if declared else 4).feats.sum()
+
+    coords, feats = mx.array([[0, 3, 0, 0], [0, 4, 0, 0]]), mx.array([[1.0], [2.0]])
+    both = mx.value_and_grad(total, argnums=1)
+    value, gradient = mx.compile(both)(coords, feats, mx.array([2]))
+    assert mx.isnan(value)
+    assert mx.isnan(gradient[0])
+    traced, eager = (f(coords, feats, mx.array([1])) for f in (mx.compile(both), both))
+    assert [part.tolist() for part in traced] == [part.tolist() for part in eager]
+    with pytest.raises(ValueError, match="within spatial_shape"):
+        total(coords, feats, mx.array([2]))

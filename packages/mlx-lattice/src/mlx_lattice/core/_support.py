@@ -12,7 +12,7 @@ from ._arguments import as_count
 from ._geometry import Triple, as_triple
 from ._manager import find_or_insert
 from ._map import CoordinateMap
-from ._rows import gather_plan
+from ._rows import gather_plan, within
 
 
 class Support(kernels.Structure):
@@ -24,8 +24,9 @@ class Support(kernels.Structure):
         batch_size: int | None = None,
         spatial_shape: Triple | None = None,
         traced_counts: tuple[int, ...] | None = None,
+        checks: Sequence[kernels.Structure] = (),
     ) -> None:
-        super().__init__(parents=[map])
+        super().__init__(parents=[map, *checks])
         self.map, self.batch_size, self.spatial_shape = map, batch_size, spatial_shape
         self._traced_counts = traced_counts
         # A stand-in that the map owns gives the number; keeping this object there would be a cycle.
@@ -63,6 +64,18 @@ class Support(kernels.Structure):
         elif batch_size is None:
             batch_size = before
         return Support(map, batch_size, spatial_shape)
+
+    def checked_against(self, shape: Triple | None) -> "Support":
+        """Raises if a row lies outside a shape that a user gave. If traced, guards with NaN."""
+        map = self.map
+        if shape is None:
+            return self
+        if not map.traced:
+            map.derived(("within", shape), lambda: _require_within(map, shape))
+            return self
+        inside = mx.all(within(map.table.coords[:, 1:], 0, mx.array(shape) - 1), axis=1)
+        check = kernels.Structure(valid=mx.all(mx.logical_or(inside, ~map.is_active)))
+        return Support(map, self.batch_size, self.spatial_shape, self._traced_counts, [self, check])
 
     @property
     def known_batches(self) -> int | None:
@@ -134,24 +147,14 @@ def count_batches(map: CoordinateMap, batch_size: int) -> tuple[int, ...]:
     return map.derived(("batch_counts", batch_size), count)
 
 
-def checked_shape(map: CoordinateMap, spatial_shape: Any) -> Triple | None:
-    """A shape that a user gave, which must hold the coordinates."""
-    if spatial_shape is None:
-        return None
-    shape = as_triple(spatial_shape, "spatial_shape")
-
-    def check() -> None:
-        cells = map.host_coords("spatial_shape")[:, 1:]
-        outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
-        if outside.size:
-            raise ValueError(
-                f"Coordinates must lie within spatial_shape {shape}, but row {outside[0]} is at "
-                f"{cells[outside[0]].tolist()}."
-            )
-
-    if not map.traced:
-        map.derived(("within", shape), check)
-    return shape
+def _require_within(map: CoordinateMap, shape: Triple) -> None:
+    cells = map.host_coords("spatial_shape")[:, 1:]
+    outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
+    if outside.size:
+        raise ValueError(
+            f"Coordinates must lie within spatial_shape {shape}, but row {outside[0]} is at "
+            f"{cells[outside[0]].tolist()}."
+        )
 
 
 def as_counts(batch_counts: Any) -> tuple[int, ...]:
@@ -168,17 +171,17 @@ def declared_support(
     spatial_shape: Any = None,
 ) -> Support:
     """The support for metadata that a user gave, which must agree with the coordinates."""
-    shape = checked_shape(map, spatial_shape)
+    shape = None if spatial_shape is None else as_triple(spatial_shape, "spatial_shape")
     if batch_counts is None:
         size = None if batch_size is None else Support(map).batches("SparseTensor", batch_size)
-        return Support(map, size, shape)
+        return Support(map, size, shape).checked_against(shape)
     counts = as_counts(batch_counts)
     if batch_size not in (None, len(counts)):
         raise ValueError(f"batch_size is {batch_size}, but batch_counts has {len(counts)} items.")
     if map.traced:
-        return Support(map, len(counts), shape, counts)
+        return Support(map, len(counts), shape, counts).checked_against(shape)
     found = count_batches(map, len(counts))
     includes_padding = sum(counts) == map.capacity and bool(np.all(np.array(counts) >= found))
     if counts != found and not includes_padding:
         raise ValueError(f"batch_counts is {counts}, but the batch column gives {found}.")
-    return Support(map, len(counts), shape)
+    return Support(map, len(counts), shape).checked_against(shape)

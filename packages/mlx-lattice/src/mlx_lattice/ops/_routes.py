@@ -7,11 +7,11 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..core._arguments import require_choice
-from ..core._geometry import KernelSpec, Triple, Window, dense_output_shape
+from ..core._geometry import KernelSpec, Triple, Window, as_triple, dense_output_shape
 from ..core._manager import find_or_insert
 from ..core._map import CoordinateMapKey
 from ..core._records import CoordinateSet
-from ..core._support import Support, checked_shape
+from ..core._support import Support
 from ..core._tensor import SparseTensor, on_support, support_of
 
 Coordinates: TypeAlias = SparseTensor | CoordinateMapKey | CoordinateSet | mx.array
@@ -38,8 +38,7 @@ def forward_route(
     convention: str = "lattice",
     spatial_shape: Any = None,
 ) -> Route:
-    source = support_of(x)
-    shape = _input_shape(operation, source, convention, spatial_shape)
+    source, shape = _input(operation, x, convention, spatial_shape)
     window = Window.from_corner(spec) if convention == "dense" else Window.centred(spec)
     if coordinates is not None:
         target = _given_target(source, coordinates, source.map.stride_after(spec.stride))
@@ -59,8 +58,8 @@ def transposed_route(
     convention: str = "lattice",
     spatial_shape: Any = None,
 ) -> Route:
-    source, window = support_of(x), Window.from_corner(spec)
-    shape = _input_shape(operation, source, convention, spatial_shape)
+    source, shape = _input(operation, x, convention, spatial_shape)
+    window = Window.from_corner(spec)
     if coordinates is not None:
         target = _given_target(source, coordinates, source.map.stride_before(spec.stride))
     elif shape is not None:
@@ -71,13 +70,18 @@ def transposed_route(
     return Route(source, target, target.map.relation_to(source.map, window).T, spec.volume == 1)
 
 
-def _input_shape(operation: str, source: Support, convention: str, given: Any) -> Triple | None:
+def _input(
+    operation: str, x: SparseTensor, convention: str, given: Any
+) -> tuple[Support, Triple | None]:
+    """The input's support, and the grid by which the output is clipped."""
+    source = support_of(x)
     require_choice(operation, "convention", convention, CONVENTIONS)
-    if convention == "dense":
-        return checked_shape(source.map, given) or source.spatial_shape
-    if given is not None:
+    if given is None:
+        return source, source.spatial_shape if convention == "dense" else None
+    if convention != "dense":
         raise ValueError(f'[{operation}] spatial_shape applies only with convention="dense".')
-    return None
+    shape = as_triple(given, "spatial_shape")
+    return source.checked_against(shape), shape
 
 
 def _given_target(source: Support, coordinates: Any, stride: Triple) -> Support:
