@@ -7,7 +7,6 @@ import numpy as np
 
 StreamOrDevice: TypeAlias = mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType | None
 
-#: The largest dimension, number of entries or coordinate.
 INT32_MAX = 2**31 - 1
 
 

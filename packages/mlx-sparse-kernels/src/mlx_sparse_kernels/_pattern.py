@@ -103,7 +103,7 @@ class Pattern(Structure):
 
     @property
     def T(self) -> "Pattern":
-        """The transpose, at no cost: the same entries in the same order. CSR becomes CSC."""
+        """The transpose, at no cost, with its entries in the same order. CSR becomes CSC."""
         if self._stored is not None:
             return self._stored
         view = self._view() if self._view else None
@@ -144,7 +144,7 @@ class Pattern(Structure):
 
     @property
     def sorted_indices(self) -> bool:
-        """Whether entries rise by row and then column (CSC: the reverse). False if traced."""
+        """Whether entries rise by row and then column (the reverse in CSC). False if traced."""
         return self._ordering() > 0
 
     @property

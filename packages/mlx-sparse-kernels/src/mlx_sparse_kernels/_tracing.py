@@ -32,7 +32,7 @@ class FrozenArray:
 
     @property
     def array(self) -> mx.array:
-        """The array as it was given: the same handle each time, until that is edited in place."""
+        """The array as it was given. It is the same handle each time, until that is edited."""
         if _ext.array_id(self._handle) != _ext.array_id(self._kept):
             self._handle = _ext.alias(self._kept)
         return self._handle

@@ -1,4 +1,7 @@
-"""Conversion of what users pass, with errors that name the operation and the argument."""
+"""Conversion of what users pass, with errors that name the operation and the argument.
+
+`INT32_MAX` is the largest dimension, number of entries or coordinate.
+"""
 
 from ._arrays import INT32_MAX, as_indices, as_values
 from ._checks import as_shape

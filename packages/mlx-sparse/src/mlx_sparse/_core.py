@@ -57,7 +57,7 @@ class Stored(kernels.Container):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        """The leading axes of `data`: a batch of matrices on one pattern."""
+        """The leading axes of `data`, which are a batch of matrices on one pattern."""
         return self.data.shape[:-1]
 
     @property

@@ -138,7 +138,7 @@ class KernelRelation:
 
     @property
     def neighbors(self) -> mx.array:
-        """The (N_out, K) view: the int32 input row of each output row and tap, or -1."""
+        """int32 (N_out, K): the input row of each output row and tap, or -1."""
 
         def build() -> list[mx.array]:
             table = mx.full(self.n_out_capacity * self.n_kernels + 1, -1, mx.int32)

@@ -126,7 +126,7 @@ class SparseTensor(kernels.Container):
 
     @property
     def coords(self) -> mx.array:
-        """The (capacity, 4) coordinates: batch, x, y and z, in units of `stride`."""
+        """The (capacity, 4) rows of batch, x, y and z, in units of `stride`."""
         return support_of(self).map.coords
 
     @property

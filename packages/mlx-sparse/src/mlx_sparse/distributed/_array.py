@@ -130,7 +130,7 @@ class DistributedArray(kernels.Container):
 
     @property
     def T(self) -> Self:
-        """The transpose, at no cost: no entry changes rank."""
+        """The transpose, at no cost, since no entry changes rank."""
         side = _Side(self._side.layout, not self._side.transposed)
         return kernels.pack(type(self), self.data, side)
 
