@@ -52,7 +52,9 @@ def sparse_or_none(x: Any, partner: mx.Dtype | None = None) -> SparseArray | Non
     """Ours for an array of ours or SciPy's. Real values stay float64 beside a float64 partner."""
     if not is_scipy(x):
         return x if issparse(x) else None
-    return as_stored_in_scipy(x, None, "from_scipy", double=partner == mx.float64)
+    return as_stored_in_scipy(
+        x, None, "from_scipy", double=partner is not None and partner == mx.float64
+    )
 
 
 def from_scipy(
