@@ -1,20 +1,31 @@
-"""MinkUNet, against the same network on a gather, matmul and index_add_ loop in PyTorch.
+"""MinkUNet, against the same network with the same weights in spconv and on a PyTorch loop.
 
-Both sides have their kernel maps ready, and the same weights.
+Inference builds its kernel maps on each call. The training step has them ready on both sides.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import mlx.core as mx
 import mlx.nn
 import numpy as np
+import spconv.pytorch as spconv
 import torch
-from bench_convolution import TapPairs, scans, tap_pairs, torch_convolution
-from harness import Case, main
+from harness import Case, race
 from mlx.utils import tree_flatten
+from peers import (
+    TapPairs,
+    spconv_grid,
+    spconv_layer,
+    spconv_mode,
+    spconv_submanifold,
+    tap_pairs,
+    torch_convolution,
+)
+from scans import scans
 from torch.nn import functional
 
-from mlx_lattice import models, ops
+from mlx_lattice import SparseTensor, models
 
 LEVELS = 4
 CLASSES = 19
@@ -28,21 +39,22 @@ def coarser(cells: np.ndarray) -> tuple[np.ndarray, TapPairs]:
     return coarse, [(torch.from_numpy(r), torch.from_numpy(parents.ravel()[r])) for r in rows]
 
 
-class TorchUNet:
-    def __init__(self, model: models.MinkUNet, cells: np.ndarray) -> None:
-        self.state = {}
+class TorchUNet(ABC):
+    """The network but for its sparse convolutions."""
+
+    def __init__(self, model: models.MinkUNet, *, training: bool) -> None:
+        self.training, self.state = training, {}
         for name, array in tree_flatten(model.parameters()):
             value = torch.tensor(np.array(array))
             if value.ndim == 5:
                 value = value.flatten(1, 3).permute(1, 2, 0).contiguous()
-            self.state[name] = value.requires_grad_("running" not in name)
-        self.neighbours, self.steps, self.sizes = [tap_pairs(cells)], [], [len(cells)]
-        for _ in range(LEVELS):
-            cells, pairs = coarser(cells)
-            self.neighbours.append(tap_pairs(cells))
-            self.steps.append(pairs)
-            self.sizes.append(len(cells))
-        self.training = False
+            self.state[name] = value.requires_grad_(training and "running" not in name)
+
+    @abstractmethod
+    def submanifold(self, x: torch.Tensor, name: str, level: int) -> torch.Tensor: ...
+
+    @abstractmethod
+    def step(self, x: torch.Tensor, name: str, level: int, to: int) -> torch.Tensor: ...
 
     def norm(self, x: torch.Tensor, name: str) -> torch.Tensor:
         parts = ("running_mean", "running_var", "weight", "bias")
@@ -50,16 +62,11 @@ class TorchUNet:
 
     def convolve(self, x: torch.Tensor, conv: str, norm: str, level: int) -> torch.Tensor:
         weights = self.state[f"{conv}.weight"]
-        if len(weights) == 1:
-            return self.norm(x @ weights[0], norm)
-        return self.norm(torch_convolution(x, weights, self.neighbours[level]), norm)
+        y = x @ weights[0] if len(weights) == 1 else self.submanifold(x, f"{conv}.weight", level)
+        return self.norm(y, norm)
 
-    def resample(self, x: torch.Tensor, name: str, pairs: TapPairs, level: int) -> torch.Tensor:
-        weights = self.state[f"{name}.conv.weight"]
-        out = x.new_zeros(self.sizes[level], weights.shape[-1])
-        for weight, (inputs, outputs) in zip(weights, pairs, strict=True):
-            out.index_add_(0, outputs, x.index_select(0, inputs) @ weight)
-        return self.norm(out, f"{name}.norm").relu_()
+    def resample(self, x: torch.Tensor, name: str, level: int, to: int) -> torch.Tensor:
+        return self.norm(self.step(x, f"{name}.conv.weight", level, to), f"{name}.norm").relu_()
 
     def blocks(self, x: torch.Tensor, stage: str, level: int) -> torch.Tensor:
         for name in (f"{stage}.blocks.layers.{i}" for i in range(2)):
@@ -76,27 +83,76 @@ class TorchUNet:
         x, skips = self.convolve(x, "stem.conv", "stem.norm", 0).relu_(), []
         for level in range(LEVELS):
             skips.append(x)
-            x = self.resample(x, f"encoder.{level}.down", self.steps[level], level + 1)
+            x = self.resample(x, f"encoder.{level}.down", level, level + 1)
             x = self.blocks(x, f"encoder.{level}", level + 1)
         for stage, level in enumerate(reversed(range(LEVELS))):
-            pairs = [(coarse, fine) for fine, coarse in self.steps[level]]
-            x = self.resample(x, f"decoder.{stage}.up", pairs, level)
+            x = self.resample(x, f"decoder.{stage}.up", level + 1, level)
             x = self.blocks(torch.cat([x, skips.pop()], 1), f"decoder.{stage}", level)
         return functional.linear(x, self.state["head.weight"], self.state["head.bias"])
 
 
+class LoopUNet(TorchUNet):
+    def __init__(self, model: models.MinkUNet, cells: np.ndarray) -> None:
+        super().__init__(model, training=True)
+        self.neighbours, self.steps, self.sizes = [tap_pairs(cells)], [], [len(cells)]
+        for _ in range(LEVELS):
+            cells, pairs = coarser(cells)
+            self.neighbours.append(tap_pairs(cells))
+            self.steps.append(pairs)
+            self.sizes.append(len(cells))
+
+    def submanifold(self, x: torch.Tensor, name: str, level: int) -> torch.Tensor:
+        return torch_convolution(x, self.state[name], self.neighbours[level])
+
+    def step(self, x: torch.Tensor, name: str, level: int, to: int) -> torch.Tensor:
+        out = x.new_zeros(self.sizes[to], self.state[name].shape[-1])
+        for weight, pair in zip(self.state[name], self.steps[min(level, to)], strict=True):
+            inputs, outputs = pair if to > level else reversed(pair)
+            out.index_add_(0, outputs, x.index_select(0, inputs) @ weight)
+        return out
+
+
+class SpconvUNet(TorchUNet):
+    def __init__(self, model: models.MinkUNet, cells: np.ndarray) -> None:
+        super().__init__(model, training=False)
+        self.grid, self.layers = spconv_grid(cells), {}
+
+    def through(self, name: str, x: torch.Tensor) -> torch.Tensor:
+        # The latest tensor carries the coordinates, and every map built so far.
+        self.latest = self.layers[name](self.latest.replace_feature(x))
+        return self.latest.features
+
+    def submanifold(self, x: torch.Tensor, name: str, level: int) -> torch.Tensor:
+        if name not in self.layers:
+            self.layers[name] = spconv_submanifold(self.state[name], f"level {level}")
+        return self.through(name, x)
+
+    def step(self, x: torch.Tensor, name: str, level: int, to: int) -> torch.Tensor:
+        if name not in self.layers:
+            weights, key = self.state[name], f"step {min(level, to)}"
+            self.layers[name] = (
+                spconv_layer(spconv.SparseConv3d, weights, key, stride=2)
+                if to > level
+                else spconv_layer(spconv.SparseInverseConv3d, weights, key)
+            )
+        return self.through(name, x)
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        self.latest = spconv.SparseConvTensor(x, *self.grid)
+        with spconv_mode():
+            return super().__call__(x)
+
+
 def cases() -> Iterator[Case]:
-    name, points, size = next(scans())
-    x = ops.voxelize(points, points, size)
+    name, x = next(scans())
     mx.random.seed(0)
     model = models.MinkUNet(3, CLASSES)
-    peer, feats = TorchUNet(model, np.array(x.coords)[:, 1:]), torch.tensor(np.array(x.feats))
+    coords, feats = np.array(x.coords), torch.tensor(np.array(x.feats))
+    in_spconv, peer = SpconvUNet(model, coords[:, 1:]), LoopUNet(model, coords[:, 1:])
     trained = {key: value for key, value in peer.state.items() if value.requires_grad}
 
-    def their_inference() -> torch.Tensor:
-        peer.training = False
-        with torch.no_grad():
-            return peer(feats)
+    def our_inference() -> mx.array:
+        return model.eval()(SparseTensor(coords, x.feats)).feats
 
     def loss() -> tuple[mx.array, mx.array]:
         logits = model.train()(x).feats
@@ -110,16 +166,13 @@ def cases() -> Iterator[Case]:
         return [logits, gradients["head"]["weight"]]
 
     def their_step() -> list[torch.Tensor]:
-        peer.training = True
         logits = peer(feats)
         gradients = torch.autograd.grad(logits.square().mean(), list(trained.values()))
         return [logits, gradients[list(trained).index("head.weight")]]
 
-    yield Case(
-        "MinkUNet inference", name, lambda: model.eval()(x).feats, {"PyTorch": their_inference}
-    )
+    yield Case("MinkUNet inference", name, our_inference, {"spconv": lambda: in_spconv(feats)})
     yield Case("MinkUNet training step", name, our_step, {"PyTorch": their_step})
 
 
 if __name__ == "__main__":
-    main(cases)
+    race(cases)

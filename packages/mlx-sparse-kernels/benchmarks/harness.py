@@ -1,24 +1,23 @@
-"""Timing and reporting, shared by the benchmarks of all three packages."""
+"""Races against other libraries, with each result's share of what the machine can do."""
 
-import argparse
-import math
-import os
 import statistics
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 import torch
+from timing import THREADS, median_seconds, print_header, print_row, rounded, start
 
 import mlx_sparse_kernels as kernels
 
-THREADS = 2
-ROUNDS = 3
-SECONDS_PER_ROUND = 0.25
+
+class Work(NamedTuple):
+    """The bytes of an operation's operands and results, each counted once, and its arithmetic."""
+
+    bytes: float
+    flops: float
 
 
 @dataclass
@@ -29,16 +28,25 @@ class Case:
     input: str
     ours: Callable[[], Any]
     peers: Mapping[str, Callable[[], Any]]
+    work: Work | None = None
     summary: Callable[[Any], Any] = lambda result: result  # what is compared; not timed
 
 
-def data_file(name: str) -> Path | None:
-    """A file of the real data set, or None with a notice if that is not at hand."""
-    path = Path(os.environ.get("MLX_SPARSE_DATA", "")) / name
-    if not path.is_file():
-        print(f"Skipping {name}: set MLX_SPARSE_DATA to the folder that holds it.")
-        return None
-    return path
+def measure_rates() -> Work:
+    """The bytes that the machine reads from memory in a second, and the flops of its sgemm."""
+    side = 2048
+    large, square = torch.ones(128 << 20), torch.ones(side, side)
+    out = torch.empty_like(square)
+    times = median_seconds({"read": large.sum, "sgemm": lambda: torch.mm(square, square, out=out)})
+    return Work(large.nbytes / times["read"], 2 * side**3 / times["sgemm"])
+
+
+def _share(work: Work | None, rates: Work, seconds: float) -> str:
+    """Of whichever rate sets the higher floor."""
+    if work is None:
+        return ""
+    floor, name = max((work.bytes / rates.bytes, "memory"), (work.flops / rates.flops, "sgemm"))
+    return f"{floor / seconds:.0%} of {name}"
 
 
 def _arrays(result: Any) -> list[np.ndarray]:
@@ -51,62 +59,32 @@ def _check(case: Case) -> None:
     for name, peer in case.peers.items():
         for mine, theirs in zip(ours, _arrays(case.summary(peer())), strict=True):
             error = np.abs(mine - theirs).max() / np.abs(theirs).max()
-            if not error < 1e-4:
+            if not error < (1e-4 if theirs.dtype.kind == "f" else 1e-30):
                 raise AssertionError(f"{case.operation}, {case.input}: {error:.1e} from {name}")
 
 
-def _times(run: Callable[[], Any]) -> list[float]:
-    # Lets the other side's workers stop spinning.
-    time.sleep(0.05)
-    run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < SECONDS_PER_ROUND:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def _measure(case: Case) -> dict[str, float]:
-    """Median milliseconds for each side, which take turns so that drift falls on all alike."""
-    sides = {"ours": lambda: mx.eval(case.ours()), **case.peers}
-    times: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(ROUNDS):
-        for name, run in sides.items():
-            times[name] += _times(run)
-    return {name: 1e3 * statistics.median(found) for name, found in times.items()}
-
-
-def _rounded(value: float) -> str:
-    return f"{float(f'{value:.3g}'):g}"
-
-
-def main(cases: Callable[[], Iterable[Case]]) -> None:
+def race(cases: Callable[[], Iterable[Case]]) -> None:
     """Check and time each case, and print the ratios of the fastest peer's time to ours."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("only", nargs="?", default="", help="text that an operation must contain")
-    only = parser.parse_args().only
-    mx.set_default_device(mx.cpu)
-    kernels.set_num_threads(THREADS)
+    only = start()
     torch.set_num_threads(THREADS)
-
-    print(f"{THREADS} threads, {kernels.get_instruction_set()}, float32; times in ms\n")
-    print("| Operation | Input | Ours | Peers | Ratio |\n| --- | --- | --- | --- | --- |")
+    rates = measure_rates()
+    print(
+        f"{THREADS} threads, {kernels.get_instruction_set()}. Memory reads at "
+        f"{rates.bytes / 1e9:.1f} GB/s and sgemm runs at {rates.flops / 1e9:.0f} GFLOP/s."
+    )
+    print_header("Operation", "Input", "Ours (ms)", "Peers (ms)", "Ratio", "Share")
     ratios: dict[str, list[float]] = {}
     for case in cases():
         if only not in case.operation:
             continue
         _check(case)
-        times = _measure(case)
+        times = median_seconds({"ours": lambda case=case: mx.eval(case.ours()), **case.peers})
         ours = times.pop("ours")
         ratio = min(times.values()) / ours
         ratios.setdefault(case.operation, []).append(ratio)
-        peers = ", ".join(f"{name} {_rounded(ms)}" for name, ms in times.items())
-        print(
-            f"| {case.operation} | {case.input} | {_rounded(ours)} | {peers} | {ratio:.2f} |",
-            flush=True,
-        )
-    print("\n| Operation | Geometric mean | Lowest |\n| --- | --- | --- |")
+        peers = ", ".join(f"{name} {rounded(1e3 * seconds)}" for name, seconds in times.items())
+        share = _share(case.work, rates, ours)
+        print_row(case.operation, case.input, rounded(1e3 * ours), peers, f"{ratio:.2f}", share)
+    print_header("Operation", "Geometric mean", "Lowest")
     for operation, found in ratios.items():
-        mean = math.prod(found) ** (1 / len(found))
-        print(f"| {operation} | {mean:.2f} | {min(found):.2f} |")
+        print_row(operation, f"{statistics.geometric_mean(found):.2f}", f"{min(found):.2f}")

@@ -5,52 +5,33 @@ from collections.abc import Iterator
 
 import mlx.core as mx
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
 import torch
-from harness import Case, data_file, main
+from harness import Case, Work, race
+from matrices import matrices, stored_bytes
 
 import mlx_sparse as ms
 
 rng = np.random.default_rng(0)
 
 
-def poisson(side: int) -> sp.csr_array:
-    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sp.csr_array(sp.kronsum(sp.kronsum(line, line), line))
-
-
-def power_law_graph(nodes: int, entries: int) -> sp.csr_array:
-    """Symmetric, with degrees that fall off as d^-2.5 and hubs numbered at random."""
-    weights = rng.permutation(np.arange(1, nodes + 1) ** (-2 / 3))
-    ends = rng.choice(nodes, (2, entries // 2), p=weights / weights.sum())
-    half = sp.coo_array((rng.random(entries // 2), ends), shape=(nodes, nodes))
-    return sp.csr_array(half + half.T)
-
-
-def matrices() -> Iterator[tuple[str, sp.csr_array]]:
-    if path := data_file("matrices/bcsstk16_converted.mtx.gz"):
-        yield "bcsstk16", sp.csr_array(scipy.io.mmread(path))
-    yield "Poisson 100³", poisson(100)
-    yield "power law", power_law_graph(170_000, 2_300_000)
-
-
 class Sides:
     """One matrix, as each library holds it."""
 
     def __init__(self, name: str, matrix: sp.csr_array) -> None:
-        indices, indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-        data = matrix.data.astype(np.float32)
-        self.name = name
-        self.scipy = sp.csr_array((data, indices, indptr), matrix.shape)
+        self.name, self.scipy = name, matrix
         self.ours = ms.from_scipy(self.scipy)
         with warnings.catch_warnings(action="ignore"):
-            buffers = map(torch.from_numpy, (indptr, indices, data))
+            buffers = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
             self.torch = torch.sparse_csr_tensor(*buffers, matrix.shape)
 
     def dense(self, *width: int) -> tuple[np.ndarray, mx.array, torch.Tensor]:
         x = rng.standard_normal((self.scipy.shape[1], *width), np.float32)
         return x, mx.array(x), torch.tensor(x)
+
+    def work(self, width: int) -> Work:
+        dense_bytes = 4 * width * sum(self.scipy.shape)
+        return Work(stored_bytes(self.scipy) + dense_bytes, 2 * width * self.scipy.nnz)
 
     def product(self, *width: int) -> Case:
         x, x_ours, x_torch = self.dense(*width)
@@ -58,7 +39,9 @@ class Sides:
         if width:
             peers["PyTorch reduce"] = lambda: torch.sparse.mm(self.torch, x_torch, "sum")
         operation = f"CSR @ {width[0]} columns" if width else "CSR @ vector"
-        return Case(operation, self.name, lambda: self.ours @ x_ours, peers)
+        return Case(
+            operation, self.name, lambda: self.ours @ x_ours, peers, self.work(*width or [1])
+        )
 
     def gradients(self, width: int) -> Case:
         (_, x_ours, x_torch), (_, g_ours, g_torch) = self.dense(width), self.dense(width)
@@ -77,7 +60,9 @@ class Sides:
             d_values, d_x = torch.autograd.grad(y, leaves, g_torch)
             return [y, d_values.values(), d_x]
 
-        return Case(f"CSR @ {width} columns, gradients", self.name, ours, {"PyTorch reduce": peer})
+        operation, once = f"CSR @ {width} columns, gradients", self.work(width)
+        work = Work(2 * once.bytes, 3 * once.flops)
+        return Case(operation, self.name, ours, {"PyTorch reduce": peer}, work)
 
     def compression(self) -> Case:
         listed = self.scipy.tocoo()
@@ -93,7 +78,8 @@ class Sides:
             a = sp.coo_array((data, (row, col)), shape).tocsr()
             return [a.data, a.indices, a.indptr]
 
-        return Case("Shuffled COO to canonical CSR", self.name, ours, {"SciPy": peer})
+        work = Work(12 * listed.nnz + stored_bytes(self.scipy), 0)
+        return Case("Shuffled COO to canonical CSR", self.name, ours, {"SciPy": peer}, work)
 
     def square(self, *, new_patterns: bool) -> Case:
         """The peers do not sort their rows, so results are compared through a product."""
@@ -112,7 +98,9 @@ class Sides:
             "SciPy": lambda: self.scipy @ self.scipy,
             "PyTorch": lambda: self.torch @ self.torch,
         }
-        return Case(operation, self.name, ours, peers, summary)
+        terms = np.diff(self.scipy.indptr)[self.scipy.indices].sum()
+        work = Work(stored_bytes(self.scipy) + 8 * (a @ a).nnz, 2 * terms)
+        return Case(operation, self.name, ours, peers, work, summary)
 
 
 def cases() -> Iterator[Case]:
@@ -130,4 +118,4 @@ def cases() -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    main(cases)
+    race(cases)

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 import scipy.sparse.linalg
-from bench_products import poisson
-from harness import Case, data_file, main
+from harness import Case, Work, race
+from matrices import narrow, poisson, stored_bytes
+from timing import data_file
 
 import mlx_sparse as ms
 
@@ -59,8 +60,7 @@ def circuit_batch() -> Iterator[Case]:
 
 
 def direct_solve() -> Case:
-    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(300, 300))
-    matrix = sp.csc_array(sp.kronsum(line, line))
+    matrix = sp.csc_array(poisson(300, 300))
     b = rng.standard_normal(matrix.shape[0])
 
     def ours() -> mx.array:
@@ -73,7 +73,7 @@ def direct_solve() -> Case:
 
 
 def conjugate_gradients() -> Case:
-    matrix = poisson(100).astype(np.float32)
+    matrix = narrow(poisson(100, 100, 100))
     b = rng.standard_normal(matrix.shape[0], np.float32)
     A, right = ms.from_scipy(matrix), mx.array(b)
     options = {"rtol": 0.0, "maxiter": CG_ITERATIONS}
@@ -82,6 +82,8 @@ def conjugate_gradients() -> Case:
         "Poisson 100³",
         lambda: ms.linalg.cg(A, right, **options)[0],
         {"SciPy": lambda: scipy.sparse.linalg.cg(matrix, b, **options)[0]},
+        # A step reads and writes four vectors.
+        Work(CG_ITERATIONS * (stored_bytes(matrix) + 8 * b.nbytes), 0),
     )
 
 
@@ -92,4 +94,4 @@ def cases() -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    main(cases)
+    race(cases)
