@@ -1,6 +1,7 @@
 // KLU, for circuits. Its factors are copied out, because a klu_numeric can be neither cloned nor
-// used by two threads: one then refactors a whole batch, and each member keeps only its values.
+// used by two threads. The members of a batch then share one layout and keep only their values.
 #include <algorithm>
+#include <utility>
 
 #include "solvers/library.h"
 
@@ -26,8 +27,6 @@ struct Api {
   int (*free_symbolic)(SymbolicHead**, void*);
   // Real, then complex.
   NumericHead* (*factor[2])(const int32_t*, const int32_t*, const void*, SymbolicHead*, void*);
-  int (*refactor[2])(
-      const int32_t*, const int32_t*, const void*, SymbolicHead*, NumericHead*, void*);
   int (*free_numeric[2])(NumericHead**, void*);
   int (*extract)(NumericHead*, SymbolicHead*, I, I, D, I, I, D, I, I, D, I, I, D, I, void*);
   int (*z_extract)(
@@ -41,15 +40,22 @@ struct Common {
 };
 
 // L U + F = A[rows, columns] with each row divided by its scale. L and U are block diagonal, and F
-// lies above the blocks. A column of L starts with its diagonal, and one of U ends with it.
+// lies above the blocks. A column of L starts with its diagonal, and one of U ends with it. Each
+// entry in a column of U depends only on those before it.
 enum Part { L, U, F };
 struct Layout {
   Columns parts[3];
   Indices rows, columns, blocks;
+  Indices places;  // the inverse of `rows`
 };
 
 template <class T>
 struct KluFactors : Factors<T> {
+  explicit KluFactors(std::shared_ptr<const Layout> shared)
+      : layout(std::move(shared)), scales(layout->rows.size()) {
+    for (Part part : {L, U, F}) values[part].reset(new T[layout->parts[part].entries()]);
+  }
+
   std::shared_ptr<const Layout> layout;
   std::unique_ptr<T[]> values[3];
   std::vector<double> scales;
@@ -66,8 +72,42 @@ struct KluFactors : Factors<T> {
     }
   }
 
+  // Factors other values with the layout's pivots. This is klu_refactor without its checks of the
+  // pattern and without the copy out, which together take as long as the arithmetic.
+  void refactor(const Columns& a, const T* given) {
+    const auto& [parts, rows, columns, blocks, places] = *layout;
+    for (int32_t p = 0; p < a.entries(); ++p) {
+      double& scale = scales[places[a.rows[p]]];
+      scale = std::max(scale, magnitude(given[p]));
+    }
+    // Holds one column, and is all zeros again once that is stored.
+    std::vector<T> work(a.size());
+    T* const x = work.data();
+    const auto store = [&](Part part, int32_t k, auto finish) {
+      const int32_t end = parts[part].starts[k + 1];
+      for (int32_t p = parts[part].starts[k]; p < end; ++p) {
+        const int32_t i = parts[part].rows[p];
+        values[part][p] = finish(i, std::exchange(x[i], T{}));
+      }
+    };
+    for (int32_t k = 0; k < a.size(); ++k) {
+      for (int32_t p = a.starts[columns[k]], end = a.starts[columns[k] + 1]; p < end; ++p) {
+        const int32_t i = places[a.rows[p]];
+        x[i] = given[p] / scales[i];
+      }
+      store(F, k, [](int32_t, T entry) { return entry; });
+      store(U, k, [&](int32_t j, T entry) {
+        if (j < k) each<L>(j, [=](int32_t i, T multiplier) { x[i] -= multiplier * entry; });
+        return entry;
+      });
+      store(L, k, [k, divisor = pivot(k)](int32_t i, T entry) {
+        return i == k ? T{1} : entry / divisor;
+      });
+    }
+  }
+
   void solve_plain(T* x, T* y) const {
-    const auto& [_, rows, columns, blocks] = *layout;
+    const auto& [_, rows, columns, blocks, places] = *layout;
     for (size_t k = 0; k < rows.size(); ++k) y[k] = x[rows[k]] / scales[k];
     const auto subtract = [y](T known) { return [=](int32_t i, T a) { y[i] -= a * known; }; };
     for (size_t block = blocks.size() - 1; block > 0; --block) {
@@ -83,7 +123,7 @@ struct KluFactors : Factors<T> {
   }
 
   void solve_transposed(T* x, T* y) const {
-    const auto& [_, rows, columns, blocks] = *layout;
+    const auto& [_, rows, columns, blocks, places] = *layout;
     T sum;
     const auto subtract = [&](int32_t i, T a) { sum -= a * y[i]; };
     for (size_t block = 1; block < blocks.size(); ++block) {
@@ -146,80 +186,56 @@ struct KluFactors : Factors<T> {
   }
 };
 
-// One klu_numeric, whose pivot order is fixed by the values that it is made from.
+// Factors with pivots chosen for these values. Null if the matrix is singular.
 template <class T>
-class Numeric {
- public:
-  Numeric(const Api& api, const Columns& a, SymbolicHead* symbolic, const T* values)
-      : api_(api), a_(a), symbolic_(symbolic), common_(api) {
-    numeric_ =
-        api.factor[kIsComplex<T>](a.starts.data(), a.rows.data(), values, symbolic, common_.bytes);
+std::unique_ptr<KluFactors<T>> factor_afresh(
+    const Api& api, const Columns& a, SymbolicHead* symbolic, const T* values) {
+  Common common(api);
+  const auto release = [&](NumericHead* head) {
+    api.free_numeric[kIsComplex<T>](&head, common.bytes);
+  };
+  const std::unique_ptr<NumericHead, decltype(release)> numeric(
+      api.factor[kIsComplex<T>](a.starts.data(), a.rows.data(), values, symbolic, common.bytes),
+      release);
+  if (!numeric) return nullptr;
+
+  const auto layout = std::make_shared<Layout>();
+  Columns* parts = layout->parts;
+  std::vector<double> real[3], imaginary[3], scales(a.size());
+  const int32_t counts[] = {numeric->lower_entries, numeric->upper_entries, a.entries()};
+  for (Part part : {L, U, F}) {
+    parts[part] = {Indices(a.size() + 1), Indices(counts[part])};
+    real[part].resize(counts[part]);
+    if (kIsComplex<T>) imaginary[part].resize(counts[part]);
   }
-  Numeric(const Numeric&) = delete;
-  ~Numeric() { api_.free_numeric[kIsComplex<T>](&numeric_, common_.bytes); }
-
-  bool ok() const { return numeric_ != nullptr; }
-
-  bool refactor(const T* values) {
-    return api_.refactor[kIsComplex<T>](
-        a_.starts.data(), a_.rows.data(), values, symbolic_, numeric_, common_.bytes);
+  layout->rows = layout->columns = layout->places = Indices(a.size());
+  layout->blocks.resize(numeric->blocks + 1);
+  const auto starts = [&](Part part) { return parts[part].starts.data(); };
+  const auto indices = [&](Part part) { return parts[part].rows.data(); };
+  if constexpr (kIsComplex<T>) {
+    api.z_extract(
+        numeric.get(), symbolic, starts(L), indices(L), real[L].data(), imaginary[L].data(),
+        starts(U), indices(U), real[U].data(), imaginary[U].data(), starts(F), indices(F),
+        real[F].data(), imaginary[F].data(), layout->rows.data(), layout->columns.data(),
+        scales.data(), layout->blocks.data(), common.bytes);
+  } else {
+    api.extract(
+        numeric.get(), symbolic, starts(L), indices(L), real[L].data(), starts(U), indices(U),
+        real[U].data(), starts(F), indices(F), real[F].data(), layout->rows.data(),
+        layout->columns.data(), scales.data(), layout->blocks.data(), common.bytes);
   }
+  for (int32_t k = 0; k < a.size(); ++k) layout->places[layout->rows[k]] = k;
 
-  std::unique_ptr<KluFactors<T>> extract() {
-    if (!layout_) allocate();
-    auto factors = std::make_unique<KluFactors<T>>();
-    factors->scales.resize(a_.size());
-    auto& [parts, rows, columns, blocks] = scratch_;
-    const auto starts = [&](Part part) { return parts[part].starts.data(); };
-    const auto indices = [&](Part part) { return parts[part].rows.data(); };
-    if constexpr (kIsComplex<T>) {
-      api_.z_extract(
-          numeric_, symbolic_, starts(L), indices(L), real_[L].data(), imaginary_[L].data(),
-          starts(U), indices(U), real_[U].data(), imaginary_[U].data(), starts(F), indices(F),
-          real_[F].data(), imaginary_[F].data(), rows.data(), columns.data(),
-          factors->scales.data(), blocks.data(), common_.bytes);
-    } else {
-      api_.extract(
-          numeric_, symbolic_, starts(L), indices(L), real_[L].data(), starts(U), indices(U),
-          real_[U].data(), starts(F), indices(F), real_[F].data(), rows.data(), columns.data(),
-          factors->scales.data(), blocks.data(), common_.bytes);
+  auto factors = std::make_unique<KluFactors<T>>(layout);
+  factors->scales = std::move(scales);
+  for (Part part : {L, U, F}) {
+    for (int32_t p = 0; p < parts[part].entries(); ++p) {
+      factors->values[part][p] = real[part][p];
+      if constexpr (kIsComplex<T>) factors->values[part][p].imag(imaginary[part][p]);
     }
-    if (!layout_) layout_ = std::make_shared<Layout>(scratch_);
-    factors->layout = layout_;
-    for (Part part : {L, U, F}) {
-      const int32_t count = parts[part].entries();
-      factors->values[part].reset(new T[count]);
-      T* to = factors->values[part].get();
-      if constexpr (kIsComplex<T>) {
-        for (int32_t p = 0; p < count; ++p) to[p] = {real_[part][p], imaginary_[part][p]};
-      } else {
-        std::copy_n(real_[part].data(), count, to);
-      }
-    }
-    return factors;
   }
-
- private:
-  void allocate() {
-    const int32_t counts[] = {numeric_->lower_entries, numeric_->upper_entries, a_.entries()};
-    for (Part part : {L, U, F}) {
-      scratch_.parts[part] = {Indices(a_.size() + 1), Indices(counts[part])};
-      real_[part].resize(counts[part]);
-      if (kIsComplex<T>) imaginary_[part].resize(counts[part]);
-    }
-    scratch_.rows = scratch_.columns = Indices(a_.size());
-    scratch_.blocks.resize(numeric_->blocks + 1);
-  }
-
-  const Api& api_;
-  const Columns& a_;
-  SymbolicHead* symbolic_;
-  Common common_;
-  NumericHead* numeric_;
-  std::shared_ptr<const Layout> layout_;
-  Layout scratch_;
-  std::vector<double> real_[3], imaginary_[3];
-};
+  return factors;
+}
 
 class Klu : public SymbolicOf<Klu> {
  public:
@@ -236,20 +252,23 @@ class Klu : public SymbolicOf<Klu> {
   template <class T>
   FactorsPtr<T> numeric(const T* values, Leader<T>& leader) const {
     if (leader.values != nullptr) {
+      using Shared = std::shared_ptr<const Layout>;
       if (!leader.workspace) {
-        leader.workspace = std::make_shared<Numeric<T>>(api_, a_, symbolic_, leader.values);
+        const auto first = factor_afresh(api_, a_, symbolic_, leader.values);
+        leader.workspace = std::make_shared<Shared>(first ? first->layout : nullptr);
       }
-      auto& shared = *static_cast<Numeric<T>*>(leader.workspace.get());
-      if (shared.ok() && shared.refactor(values)) {
-        if (auto factors = shared.extract(); factors->has_good_pivots()) {
+      if (const Shared& layout = *static_cast<Shared*>(leader.workspace.get())) {
+        auto factors = std::make_unique<KluFactors<T>>(layout);
+        factors->refactor(a_, values);
+        if (factors->has_good_pivots()) {
           ++leader.reuses;
           return factors;
         }
       }
     }
-    Numeric<T> fresh(api_, a_, symbolic_, values);
-    if (!fresh.ok()) throw Failure{Status::singular};
-    return fresh.extract();
+    auto factors = factor_afresh(api_, a_, symbolic_, values);
+    if (!factors) throw Failure{Status::singular};
+    return factors;
   }
 
  private:
@@ -270,7 +289,6 @@ Analyzer bind_klu(const Library& library) {
   for (int complex : {0, 1}) {
     const std::string prefix = complex ? "klu_z_" : "klu_";
     library.bind(api.factor[complex], prefix + "factor");
-    library.bind(api.refactor[complex], prefix + "refactor");
     library.bind(api.free_numeric[complex], prefix + "free_numeric");
   }
   return [api](const Columns& a) { return std::make_unique<Klu>(api, a); };
