@@ -58,6 +58,16 @@ def test_compress_on_any_threads(source, assert_same_bits_on_any_threads):
     assert_same_bits_on_any_threads(compute)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 2**31 - 1), (3, 70_000), (2**22, 2**31 - 1)])
+@pytest.mark.parametrize("size", [47, 48, 3000, 70_000])
+def test_compress_with_skewed_rows_and_wide_columns(shape, size, rng):
+    row, col = (rng.random(size) ** 8 * shape[0]).astype(int), rng.integers(0, shape[1], size)
+    pattern, order = Pattern.coo(row, col, shape).compress("csr")
+    expected = np.lexsort((col, row))
+    np.testing.assert_array_equal(order, expected)
+    np.testing.assert_array_equal((pattern.row, pattern.col), (row[expected], col[expected]))
+
+
 def test_the_same_arrays_find_the_same_pattern():
     indices, indptr, shape = example()
     pattern = Pattern.csr(indices, indptr, shape)

@@ -42,6 +42,7 @@ class RowRuns {
 
 inline Compressed slice_rows(Compressed pattern, int32_t begin, int32_t end) {
   pattern.indptr += begin;
+  if (pattern.kin) pattern.kin += begin;
   pattern.rows = end - begin;
   return pattern;
 }
@@ -49,5 +50,17 @@ inline Compressed slice_rows(Compressed pattern, int32_t begin, int32_t end) {
 // The rows of `count` used entries from `first` on. They are written to `buffer` unless the pattern
 // stores them.
 const int32_t* rows_of(const Entries& entries, int64_t first, int64_t count, int32_t* buffer);
+
+constexpr int64_t kEntryBlock = 2048;
+
+// Calls body(first, count, rows, columns) on blocks of the used entries from `begin` to `end`.
+template <class Body>
+void for_entry_blocks(const Entries& entries, int64_t begin, int64_t end, Body body) {
+  int32_t buffer[kEntryBlock];
+  for (int64_t first = begin; first < end; first += kEntryBlock) {
+    const int64_t count = std::min(kEntryBlock, end - first);
+    body(first, count, rows_of(entries, first, count, buffer), entries.column + first);
+  }
+}
 
 }  // namespace sparse::cpu

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <optional>
 
 #include "cpu/partition.h"
 #include "cpu/small_sort.h"
@@ -52,6 +53,19 @@ struct PackedRows {
   int32_t *words, *stops;
 };
 
+// A row of a product repeats the one before if the left row does, and is that one shifted if the
+// left row and all the right rows that it picks are shifted.
+Kin product_kin(const Compressed& left, const Compressed& right, int32_t row) {
+  if (left.kin == nullptr) return Kin::unrelated;
+  if (left.kin[row] != Kin::shifted) return left.kin[row];
+  if (right.kin == nullptr) return Kin::unrelated;
+  bool shifted = true;
+  for (int32_t p = left.indptr[row]; p < left.indptr[row + 1]; ++p) {
+    shifted &= right.kin[left.indices[p]] == Kin::shifted;
+  }
+  return shifted ? Kin::shifted : Kin::unrelated;
+}
+
 // The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
 // order then takes a sort of those words alone.
 class ColumnSet {
@@ -60,16 +74,29 @@ class ColumnSet {
       : bits_(reinterpret_cast<uint64_t*>(scratch)),
         used_(reinterpret_cast<int32_t*>(bits_ + words_for(columns))) {}
 
-  void fill(const Compressed& left, const PackedRows& right, int32_t row) {
+  // `packed` is the right factor again, or null.
+  void fill(
+      const Compressed& left, const Compressed& right, const PackedRows* packed, int32_t row) {
     int64_t size = 0;
+    const auto insert = [&](int32_t word, uint64_t bits) {
+      const uint64_t before = bits_[word];
+      bits_[word] = before | bits;
+      used_[size] = word;
+      size += before == 0;
+    };
+    int32_t previous = -2;
     for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
-      const int32_t stop = right.stops[left.indices[p]];
-      for (int32_t q = right.starts[left.indices[p]]; q < stop; ++q) {
-        const int32_t word = right.words[q];
-        const uint64_t before = bits_[word];
-        bits_[word] = before | right.bits[q];
-        used_[size] = word;
-        size += before == 0;
+      const int32_t k = left.indices[p];
+      if (right.kin && std::exchange(previous, k) == k - 1 && right.kin[k] == Kin::same) continue;
+      if (packed) {
+        for (int32_t q = right.indptr[k], stop = packed->stops[k]; q < stop; ++q) {
+          insert(packed->words[q], packed->bits[q]);
+        }
+      } else {
+        for (int32_t q = right.indptr[k], stop = right.indptr[k + 1]; q < stop; ++q) {
+          const uint32_t column = right.indices[q];
+          insert(column / 64, uint64_t{1} << column % 64);
+        }
       }
     }
     size_ = size;
@@ -102,12 +129,21 @@ class ColumnSet {
   int64_t size_ = 0;
 };
 
-// Calls body(begin, end, packed right factor, set) on runs of the left factor's rows.
+// Whether the right factor's rows are read often enough to repay packing them.
+bool repays_packing(const Compressed& left, const Compressed& right) {
+  const int64_t related =
+      left.kin && right.kin ? left.rows - std::count(left.kin, left.kin + left.rows, Kin::unrelated)
+                            : 0;
+  return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows;
+}
+
+// Calls body(begin, end, packed right factor or null, set) on runs of the left factor's rows.
 template <class Body>
 void for_product_rows(
     const Compressed& left, const Compressed& right, int threads, char* scratch, Body body) {
   const int64_t bytes = set_bytes(right.columns), units = RowRuns::units(left);
-  const PackedRows packed(right, scratch + threads * bytes);
+  std::optional<PackedRows> packed;
+  if (repays_packing(left, right)) packed.emplace(right, scratch + threads * bytes);
   threads =
       std::min(threads, threads_for(1.0 * units * RowRuns::units(right) / (right.rows + 1.0)));
   for (int i = 0; i < threads; ++i)
@@ -116,7 +152,7 @@ void for_product_rows(
   parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
     ColumnSet set(scratch + worker * bytes, right.columns);
     const auto [begin, end] = runs[run];
-    body(begin, end, packed, set);
+    body(begin, end, packed ? &*packed : nullptr, set);
   });
 }
 
@@ -164,10 +200,14 @@ void count_product(
   std::atomic<int64_t> total{0};
   for_product_rows(
       left, right, threads, scratch,
-      [&](int32_t begin, int32_t end, const PackedRows& packed, ColumnSet& set) {
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
         int64_t found = 0;
         for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
-          set.fill(left, packed, row);
+          if (row > begin && product_kin(left, right, row) != Kin::unrelated) {
+            found += indptr[row + 1] = indptr[row];
+            continue;
+          }
+          set.fill(left, right, packed, row);
           found += indptr[row + 1] = set.take_count();
         }
         total += found;
@@ -185,10 +225,17 @@ void list_product(
     char* scratch, int32_t* indices) {
   for_product_rows(
       left, right, threads, scratch,
-      [&](int32_t begin, int32_t end, const PackedRows& packed, ColumnSet& set) {
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
         for (int32_t row = begin; row < end; ++row) {
-          set.fill(left, packed, row);
-          set.take_sorted(indices + indptr[row]);
+          int32_t* out = indices + indptr[row];
+          if (const Kin kin = row > begin ? product_kin(left, right, row) : Kin::unrelated;
+              kin != Kin::unrelated) {
+            const int32_t length = indptr[row + 1] - indptr[row], step = kin == Kin::shifted;
+            for (int32_t i = 0; i < length; ++i) out[i] = out[i - length] + step;
+            continue;
+          }
+          set.fill(left, right, packed, row);
+          set.take_sorted(out);
         }
       });
 }

@@ -4,13 +4,11 @@
 #include <numeric>
 
 #include "cpu/partition.h"
-#include "cpu/small_sort.h"
 #include "cpu/thread_pool.h"
 
 namespace sparse::cpu {
 namespace {
 
-constexpr int64_t kBlock = 2048;
 constexpr int32_t kAhead = 16;
 
 // Copies the values for which is_faulty(position) is false and zeroes the rest.
@@ -32,28 +30,18 @@ int32_t checked_copy(const Index* from, int64_t size, int32_t* out, Test is_faul
   return static_cast<int32_t>(std::min<int64_t>(first, INT32_MAX));
 }
 
-// Calls body(first, count, rows, columns) on blocks of the used entries.
-template <class Body>
-void for_blocks(const Entries& entries, Body body) {
-  int32_t buffer[kBlock];
-  const int64_t used = used_entries(entries);
-  for (int64_t first = 0; first < used; first += kBlock) {
-    const int64_t count = std::min(kBlock, used - first);
-    body(first, count, rows_of(entries, first, count, buffer), entries.column + first);
-  }
-}
-
 // Calls visit(entry, key, other index) for the entries whose key is in [low, high), in order.
 // foresee(soon, later) sees two keys that are still to come, so that it can prefetch.
 template <class Foresee, class Visit>
 void for_keys(
     const Entries& entries, bool by_column, int32_t low, int32_t high, Foresee foresee,
     Visit visit) {
-  for_blocks(
-      entries, [&](int64_t first, int64_t count, const int32_t* keys, const int32_t* others) {
+  for_entry_blocks(
+      entries, 0, used_entries(entries),
+      [&](int64_t first, int64_t count, const int32_t* keys, const int32_t* others) {
         if (by_column) std::swap(keys, others);
         // Listed without a branch, which shuffled keys would make unpredictable.
-        int32_t chosen[kBlock], size = 0;
+        int32_t chosen[kEntryBlock], size = 0;
         for (int32_t i = 0; i < count; ++i) {
           chosen[size] = i;
           size += static_cast<uint32_t>(keys[i] - low) < static_cast<uint32_t>(high - low);
@@ -101,14 +89,16 @@ void expand_rows(const Entries& entries, int32_t* out) {
 Ordering ordering_of(const Entries& entries) {
   int64_t previous = -1;
   bool falls = false, repeats = false;
-  for_blocks(entries, [&](int64_t, int64_t count, const int32_t* rows, const int32_t* columns) {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t position = int64_t{rows[i]} << 32 | columns[i];
-      falls |= position < previous;
-      repeats |= position == previous;
-      previous = position;
-    }
-  });
+  for_entry_blocks(
+      entries, 0, used_entries(entries),
+      [&](int64_t, int64_t count, const int32_t* rows, const int32_t* columns) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t position = int64_t{rows[i]} << 32 | columns[i];
+          falls |= position < previous;
+          repeats |= position == previous;
+          previous = position;
+        }
+      });
   return falls ? kUnsorted : repeats ? kSorted : kSortedAndUnique;
 }
 
@@ -139,32 +129,13 @@ void group_entries(const Entries& entries, bool by_column, const Grouping& out) 
     out.indices[at] = other;
     out.order[at] = static_cast<int32_t>(entry);
   });
-  std::fill(out.indices + used, out.indices + entries.size, 0);
-  std::iota(out.order + used, out.order + entries.size, static_cast<int32_t>(used));
+  pad_grouping(entries, out);
 }
 
-void sort_groups(const Grouping& grouping, int32_t groups, uint64_t* scratch) {
-  const Compressed pattern{.indptr = grouping.indptr, .rows = groups};
-  const RowRuns runs(pattern, 16384);
-  parallel_for(runs.size(), threads_for(8.0 * RowRuns::units(pattern)), [&](int64_t run, int) {
-    const auto [first, last] = runs[run];
-    uint64_t* keys = scratch + grouping.indptr[first];
-    for (int32_t group = first; group < last; ++group) {
-      int32_t* indices = grouping.indices + grouping.indptr[group];
-      int32_t* order = grouping.order + grouping.indptr[group];
-      const int32_t size = grouping.indptr[group + 1] - grouping.indptr[group];
-      if (std::is_sorted(indices, indices + size)) continue;
-      for (int32_t i = 0; i < size; ++i) keys[i] = uint64_t(indices[i]) << 32 | uint32_t(order[i]);
-      int32_t ranks[kMostRanked];
-      const bool ranked = size <= kMostRanked;
-      ranked ? rank_keys(indices, size, ranks) : std::sort(keys, keys + size);
-      for (int32_t i = 0; i < size; ++i) {
-        const int32_t place = ranked ? ranks[i] : i;
-        indices[place] = static_cast<int32_t>(keys[i] >> 32);
-        order[place] = static_cast<int32_t>(keys[i]);
-      }
-    }
-  });
+void pad_grouping(const Entries& entries, const Grouping& out) {
+  const int32_t used = used_entries(entries);
+  std::fill(out.indices + used, out.indices + entries.size, 0);
+  std::iota(out.order + used, out.order + entries.size, used);
 }
 
 }  // namespace sparse::cpu

@@ -33,8 +33,7 @@ struct Grouping {
 // Groups the entries by row or by column, keeping their order within a group.
 void group_entries(const Entries&, bool by_column, const Grouping& out);
 
-// Sorts each group by index, keeping the order of equal ones. The scratch has a word for each
-// entry.
-void sort_groups(const Grouping&, int32_t groups, uint64_t* scratch);
+// Fills the places of the entries that belong to no row.
+void pad_grouping(const Entries&, const Grouping&);
 
 }  // namespace sparse::cpu

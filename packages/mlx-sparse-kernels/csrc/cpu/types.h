@@ -24,6 +24,9 @@ struct Rows {
   int64_t stride;
 };
 
+// How a row's columns follow from those of the row before: they are the same, or each is one more.
+enum class Kin : uint8_t { unrelated, same, shifted };
+
 // Stored entries grouped by row. Entries from indptr[rows] on belong to no row.
 struct Compressed {
   const int32_t* indptr;
@@ -31,6 +34,7 @@ struct Compressed {
   const int32_t* order;  // where each entry's value is stored; null if in this same order
   int32_t rows;
   int32_t columns;
+  const Kin* kin;  // for each row; null if unknown
 };
 
 // Stored entries in the order of their values. Exactly one of `indptr` and `row` is set.

@@ -40,8 +40,10 @@ class Spmm : public RowReduction {
  protected:
   Kernel kernel() const override {
     if (reads_rows()) {
-      return [](const Launch& in, const cpu::Result& out) {
-        cpu::spmm(in.by_row.pattern, in[0], in[1], out);
+      return [kin = sparsity().kinship()](const Launch& in, const cpu::Result& out) {
+        cpu::Compressed pattern = in.by_row.pattern;
+        pattern.kin = kin.get();
+        cpu::spmm(pattern, in[0], in[1], out);
       };
     }
     return [](const Launch& in, const cpu::Result& out) {

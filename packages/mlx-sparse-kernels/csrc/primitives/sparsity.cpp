@@ -1,5 +1,6 @@
 #include "primitives/sparsity.h"
 
+#include "cpu/kinship.h"
 #include "primitives/structure.h"
 #include "primitives/tracing.h"
 
@@ -36,6 +37,26 @@ int32_t Pattern::longest(bool by_column) const {
     longest_[by_column] = most;
   }
   return *longest_[by_column];
+}
+
+std::shared_ptr<const cpu::Kin> Pattern::kinship(bool by_column) const {
+  // Shorter rows, as in a plan that moves values, have nothing to share.
+  if (layout_.size < 2 * int64_t{by_column ? layout_.columns : layout_.rows}) return nullptr;
+  const Arrays rows =
+      layout_.compressed && !by_column ? Arrays{outer_, inner_} : grouped(by_column);
+  for (const array& part : rows) {
+    if (part.status() != array::Status::available) return nullptr;
+  }
+  std::lock_guard lock(mutex_);
+  if (!kinship_[by_column]) {
+    const int32_t count = rows[0].size() - 1;
+    const auto kin = std::make_shared<std::vector<cpu::Kin>>(count);
+    const bool useful = cpu::find_kinship(
+        {data_of<const int32_t>(rows[0]), data_of<const int32_t>(rows[1]), nullptr, count},
+        kin->data());
+    kinship_[by_column] = useful ? std::shared_ptr<const cpu::Kin>(kin, kin->data()) : nullptr;
+  }
+  return *kinship_[by_column];
 }
 
 Arrays Sparsity::arrays() const {

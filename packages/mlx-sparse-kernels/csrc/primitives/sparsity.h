@@ -36,12 +36,16 @@ class Pattern {
   // The most entries in one row or column; if that cannot be read, the number of entries.
   int32_t longest(bool by_column) const;
 
+  // The kin of each row or column. Null if the indices cannot be read, or if few are related.
+  std::shared_ptr<const cpu::Kin> kinship(bool by_column) const;
+
  private:
   array outer_, inner_;
   Layout layout_;
   mutable std::mutex mutex_;
   mutable Arrays groupings_[2][2];
   mutable std::optional<int32_t> longest_[2];
+  mutable std::optional<std::shared_ptr<const cpu::Kin>> kinship_[2];
 };
 
 // A pattern or its transpose, with a tap for each entry if it is a relation.
@@ -59,6 +63,10 @@ struct Sparsity {
   int32_t size() const { return layout().size; }
   bool stored_by_row() const { return layout().compressed && !transposed && !sorted; }
   int32_t longest_row() const { return pattern->longest(transposed); }
+  // Of the rows that `by_row` gives.
+  std::shared_ptr<const cpu::Kin> kinship() const {
+    return sorted ? nullptr : pattern->kinship(transposed);
+  }
 
   Sparsity transpose() const { return {pattern, !transposed, taps, tap_count}; }
 

@@ -3,6 +3,7 @@
 #include "cpu/coordinates.h"
 #include "cpu/pattern_algebra.h"
 #include "cpu/patterns.h"
+#include "cpu/sorting.h"
 #include "cpu/thread_pool.h"
 #include "metal/coordinates.h"
 #include "primitives/builder.h"
@@ -55,6 +56,7 @@ array build_product(
   inputs.insert(inputs.end(), extra.begin(), extra.end());
   const int32_t rows = left.rows(), inner = right.rows(), columns = right.columns();
   const int threads = cpu::thread_count();
+  const auto left_kin = left.kinship(), right_kin = right.kinship();
   return build(
       {.name = name,
        .parameters = {columns},
@@ -63,8 +65,9 @@ array build_product(
        .kernel =
            [=](const Buffers& in) {
              kernel(
-                 cpu::Compressed{in.in(0), in.in(1), nullptr, rows, inner},
-                 cpu::Compressed{in.in(2), in.in(3), nullptr, inner, columns}, threads, in);
+                 cpu::Compressed{in.in(0), in.in(1), nullptr, rows, inner, left_kin.get()},
+                 cpu::Compressed{in.in(2), in.in(3), nullptr, inner, columns, right_kin.get()},
+                 threads, in);
            }},
       inputs, stream)[0];
 }
@@ -112,16 +115,19 @@ Arrays group_entries(const Pattern& pattern, bool by_column, bool sort, mx::Stre
   const int offsets = axis_length("compress", "the row offsets", groups + int64_t{1});
   // Entries that arrive row by row are sorted within each column already.
   sort = sort && !(layout.compressed && by_column);
+  const int32_t indices = by_column ? layout.rows : layout.columns;
+  const int threads = cpu::thread_count();
   return build_from(
       pattern,
       {.name = "group_entries",
        .parameters = {by_column, sort},
        .shapes = {{offsets}, {layout.size}, {layout.size}},
-       .scratch_bytes = sort ? layout.size * int64_t{sizeof(uint64_t)} : 0},
+       .scratch_bytes =
+           sort ? cpu::sorting_scratch_bytes(groups, indices, layout.size, threads) : 0},
       [=](const cpu::Entries& entries, const Buffers& b) {
         const cpu::Grouping grouping{b.out(0), b.out(1), b.out(2)};
-        cpu::group_entries(entries, by_column, grouping);
-        if (sort) cpu::sort_groups(grouping, groups, static_cast<uint64_t*>(b.scratch));
+        if (!sort) return cpu::group_entries(entries, by_column, grouping);
+        cpu::sort_entries(entries, by_column, threads, static_cast<char*>(b.scratch), grouping);
       },
       stream);
 }

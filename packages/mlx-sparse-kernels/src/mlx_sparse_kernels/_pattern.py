@@ -202,7 +202,9 @@ class Pattern(Structure):
         self.require_usable()
         if self._shown is None:
             # Copies, since a NumPy view could write to them and the kernels trust their own.
-            self._show(*(a.astype(self._index_dtype) + 0 for a in (self._outer, self._inner)))
+            most = max(self.nnz, *self._shape)
+            copies = (_ext.check_indices(a, 0, most)[0] for a in (self._outer, self._inner))
+            self._show(*(copy.astype(self._index_dtype) for copy in copies))
         assert self._shown is not None
         return self._shown[0].array, self._shown[1].array
 

@@ -166,6 +166,13 @@ ALWAYS_INLINE void store(S* to, Vec<Real<S>, N> value) {
   }
 }
 
+// Stores sums at element `at` of `out`, which holds values or else reals that are not yet rounded.
+template <int N, class T>
+ALWAYS_INLINE void store_sums(void* out, bool out_is_real, int64_t at, Vec<Real<T>, N> sums) {
+  if (kIsHalf<T> && out_is_real) return store<N>(static_cast<Real<T>*>(out) + at, sums);
+  store<N>(static_cast<Part<T>*>(out) + at, sums);
+}
+
 template <int N>
 using Count = std::integral_constant<int, N>;
 
@@ -231,6 +238,14 @@ ALWAYS_INLINE Vec<float, N> times_i(Vec<float, N> vector) {
     return __builtin_shufflevector(vector, vector, (I ^ 1)...) *
            Vec<float, N>{(I % 2 ? 1.0f : -1.0f)...};
   }(std::make_integer_sequence<int, N>{});
+}
+
+// Keeps the compiler from loading a vector again for each instruction that uses it.
+template <class Vector>
+ALWAYS_INLINE void keep_in_register([[maybe_unused]] Vector& vector) {
+#if defined(__x86_64__)
+  asm("" : "+v"(vector));
+#endif
 }
 
 // The rows of a matrix of T, read as reals.
