@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _ext
 from ._arrays import INT32_MAX, StreamOrDevice
+from ._checks import require_list
 from ._operations import _sparsity
 from ._pattern import Format, Pattern, trusted
 
@@ -34,6 +35,7 @@ def union_pattern(
     For a single pattern this merges its repeated entries. The result is kept until one of the
     patterns is freed. As "coo" it needs memory for the entries alone, whatever the shape.
     """
+    require_list(patterns, "union_pattern", "patterns")
     _require_readable("union_pattern", patterns)
     if len({pattern.shape for pattern in patterns}) != 1:
         shapes = ", ".join(str(pattern.shape) for pattern in patterns) or "none"

@@ -10,14 +10,12 @@ import mlx.core as mx
 
 from . import _ext
 from ._arrays import StreamOrDevice
+from ._checks import require_arrays, require_list
 
 
 def _require_arrays(operation: str, x: object, **optional: object) -> None:
-    for name, operand in {"x": x, **optional}.items():
-        if not (isinstance(operand, mx.array) or (operand is None and name in optional)):
-            raise TypeError(
-                f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
-            )
+    given = {name: operand for name, operand in optional.items() if operand is not None}
+    require_arrays(operation, x=x, **given)
 
 
 def channel_affine(
@@ -71,6 +69,7 @@ def channel_sums(
 
 def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -> mx.array:
     """`mx.concatenate(parts, axis=1)` for matrices, which on the CPU copies whole rows at once."""
+    require_list(parts, "join_channels", "parts")
     for part in parts:
-        _require_arrays("join_channels", part)
+        require_arrays("join_channels", part=part)
     return _ext.join_channels(list(parts), stream)

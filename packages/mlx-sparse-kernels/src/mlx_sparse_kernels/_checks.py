@@ -1,6 +1,7 @@
 """Checked, private copies of index arrays: the only integers that a kernel ever follows."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -35,6 +36,19 @@ def as_shape(shape: Any, operation: str) -> tuple[int, int]:
     if len(shape) != 2:
         raise ValueError(f"[{operation}] shape must have two axes but is {tuple(shape)}.")
     return as_size(shape[0], operation, "shape[0]"), as_size(shape[1], operation, "shape[1]")
+
+
+def require_arrays(operation: str, **operands: object) -> None:
+    for name, operand in operands.items():
+        if not isinstance(operand, mx.array):
+            raise TypeError(
+                f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
+            )
+
+
+def require_list(value: object, operation: str, name: str) -> None:
+    if not isinstance(value, Sequence):
+        raise TypeError(f"[{operation}] {name} must be a list but is {type(value).__name__}.")
 
 
 def require_vector(array: mx.array, operation: str, name: str, length: int | None = None) -> None:

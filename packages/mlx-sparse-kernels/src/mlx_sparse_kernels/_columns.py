@@ -4,6 +4,7 @@ import mlx.core as mx
 
 from . import _ext
 from ._arrays import StreamOrDevice
+from ._checks import require_arrays
 
 
 def _on_cpu(stream: StreamOrDevice) -> bool:
@@ -21,6 +22,7 @@ def column_inner(a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> 
     Returns:
         (..., 1, k), in at least float32.
     """
+    require_arrays("column_inner", a=a, b=b)
     if _on_cpu(stream):
         return _ext.column_inner(a, b, stream)
     wide = a.astype(mx.result_type(a.dtype, mx.float32), stream=stream)
@@ -42,6 +44,7 @@ def column_combine(
     Returns:
         (..., n, k), in at least float32.
     """
+    require_arrays("column_combine", alpha=alpha, x=x, beta=beta, y=y)
     if _on_cpu(stream):
         return _ext.column_combine(alpha, x, beta, y, stream)
     with mx.stream(stream or mx.default_device()):

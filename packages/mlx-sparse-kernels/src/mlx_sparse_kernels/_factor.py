@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _ext
 from ._arrays import StreamOrDevice
+from ._checks import require_arrays
 from ._operations import _sparsity, spmm
 from ._pattern import Pattern
 from ._suitesparse import INSTALL_ADVICE, libraries
@@ -206,11 +207,10 @@ class Factorization:
             b: (..., rows, k), whose leading axes broadcast with the batch.
         """
         rows, columns = self.shape[::-1] if transpose else self.shape
-        if not isinstance(b, mx.array):
-            raise TypeError(f"[solve] b must be an mx.array but is {type(b).__name__}.")
+        require_arrays("solve", b=b)
         if b.shape[-2:-1] != (rows,):
             raise ValueError(f"[solve] b must have {rows} rows but has shape {b.shape}.")
-        stream, parts = self._stream, self._parts()
+        stream, parts, transpose = self._stream, self._parts(), bool(transpose)
         if self.method != "qr":
             return _ext.solve(*parts, b, transpose, stream)
         # The system is Hermitian, so transposing it conjugates B. That is wanted for A^T, which is

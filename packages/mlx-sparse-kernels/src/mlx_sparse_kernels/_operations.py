@@ -68,7 +68,8 @@ def sddmm(pattern: Pattern, a: mx.array, b: mx.array, *, stream: StreamOrDevice 
     Returns:
         (..., nnz).
     """
-    return pattern.guard(_ext.sddmm(_sparsity("sddmm", Pattern, pattern, a=a, b=b), a, b, stream))
+    sparsity = _sparsity("sddmm", Pattern, pattern, a=a, b=b)
+    return pattern.guard(_ext.sddmm(sparsity, a, b, stream))
 
 
 def segment_argmax(

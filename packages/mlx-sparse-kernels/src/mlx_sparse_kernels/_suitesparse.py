@@ -95,6 +95,8 @@ def set_suitesparse(location: str | os.PathLike[str] | None) -> None:
             MLX_SPARSE_SUITESPARSE and otherwise "auto".
     """
     global _location
+    if not isinstance(location, str | os.PathLike | None):
+        raise TypeError(f"[set_suitesparse] location must be a name or a path but is {location!r}.")
     chosen = None if location is None else os.fspath(location)
     if chosen is not None:
         _at(chosen)
