@@ -138,3 +138,8 @@ def test_a_float64_vector_keeps_every_digit(tmp_path):
 def test_an_npz_file_of_the_first_release_loads():
     a = ms.load_npz(Path(__file__).with_name("stored") / "matrix.npz")
     assert (a.format, a.todense().tolist()) == ("csc", [[0, 1.5, -2], [0.25, 0, 0]])
+
+
+def test_a_list_is_written_with_every_digit(tmp_path):
+    ms.mmwrite(tmp_path / "a.mtx", [[1 / 3, 1e300]])
+    assert scipy.io.mmread(tmp_path / "a.mtx").tolist() == [[1 / 3, 1e300]]

@@ -305,3 +305,10 @@ def test_mapping_over_masks_alone():
     x, masks = line([0, 1, 2], [1, 2, 4]).pad_to(4), mx.array([[1, 0, 1, 0], [0, 1, 0, 1]]) > 0
     sums = mx.vmap(lambda mask: ops.global_sum_pool(ops.prune_mask(x, mask)))(masks)
     assert sums.flatten().tolist() == [5, 2]
+
+
+def test_a_fill_that_is_an_array_has_a_gradient_even_at_zero():
+    x = SparseTensor([[0, 0, 0, 0]], [[1.0, 2.0]])
+    target = SparseTensor([[0, i, 0, 0] for i in range(4)], mx.ones((4, 1)))
+    gradient = mx.grad(lambda fill: ops.reindex_sparse(x, target, fill=fill).feats.sum())
+    assert gradient(mx.array(0.0)).item() == 3 * 2

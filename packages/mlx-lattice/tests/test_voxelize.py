@@ -4,7 +4,7 @@ import pytest
 from lattice_reference import fixed_cloud, line, tensor
 from twins import SINGLES, assert_close, check_twins, name_of, random_array
 
-from mlx_lattice import ops
+from mlx_lattice import SparseTensor, ops
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
@@ -139,3 +139,37 @@ def test_survey_points_read_back_their_own_voxels():
     points = [[770_500.05, 6_277_500.05, 0], [770_500.05, 6_277_500.15, 0]]
     x = ops.voxelize(points, [[1.0], [2.0]], 0.1)
     assert ops.devoxelize(points, x, 0.1, interpolation="nearest").tolist() == [[1], [2]]
+
+
+def ramp():
+    """Eight voxels that hold x + 10 y + 100 z, which linear interpolation reproduces."""
+    cells = np.argwhere(np.ones((1, 2, 2, 2)))
+    return SparseTensor(cells, cells[:, 1:] @ np.array([[1.0], [10.0], [100.0]]))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, mx.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("points", [mx.array([[1.5, 1.0, 0.5]]), np.array([[1.5, 1.0, 0.5]])])
+def test_the_grid_of_devoxelize_has_a_gradient(transform, points):
+    voxels = ramp()
+
+    def read(size, origin):
+        return ops.devoxelize(points, voxels, size, origin=origin).sum()
+
+    d_size, d_origin = transform(mx.grad(read, (0, 1)))(mx.array(2.0), mx.zeros(3))
+    assert d_size.item() == -(1.5 + 10 + 50) / 4
+    assert d_origin.tolist() == [-0.5, -5, -50]
+
+
+def test_a_bad_voxel_size_in_an_array_raises_or_is_nan_if_traced():
+    def read(size):
+        return ops.devoxelize(mx.array([[-0.5, -0.5, -0.5]]), ramp(), size)
+
+    for size in -1.0, np.inf:
+        with pytest.raises(ValueError, match="voxel_size must be one positive number"):
+            read(mx.array(size))
+        assert mx.isnan(mx.compile(read)(mx.array(size))).all()
+
+
+def test_a_point_given_as_a_list_with_an_array_in_it_has_a_gradient():
+    gradient = mx.grad(lambda y: ops.devoxelize([[0.5, y, 0.5]], ramp()).sum())(mx.array(0.25))
+    assert gradient.item() == 10

@@ -88,3 +88,7 @@ def test_a_lenient_load_refuses_the_same_indices_in_another_format(format):
     weights = tree_flatten(SparseParameter(a.asformat(format)).parameters())
     with pytest.raises(ValueError, match="another sparse pattern"):
         SparseParameter(a).load_weights(weights, strict=False)
+
+
+def test_a_bias_may_be_a_list():
+    assert SparseLinear.from_array(ms.eye(2), [3.0, 4.0])(mx.ones(2)).tolist() == [4, 5]

@@ -151,7 +151,9 @@ def _to_host(matrix: Any, operation: str) -> Any:
     if issparse(matrix):
         require_single(matrix, operation)
         return matrix.to_scipy()
-    dense = matrix if isinstance(matrix, np.ndarray) else as_values(matrix, operation, "a")
+    dense = (
+        matrix if isinstance(matrix, np.ndarray) else as_values(matrix, operation, "a", double=True)
+    )
     if dense.ndim not in (1, 2):
         raise ValueError(f"[{operation}] needs a matrix or a vector but got shape {dense.shape}.")
     if isinstance(dense, mx.array) and dense.dtype in (mx.float16, mx.bfloat16):

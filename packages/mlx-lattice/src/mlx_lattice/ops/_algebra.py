@@ -54,7 +54,9 @@ def _joined(operation: str, lhs: Support, rhs: Support, join: str) -> Support:
 
 def _filled(plan: kernels.Pattern, feats: mx.array, fill: float) -> mx.array:
     gathered = gather(plan, feats)
-    return gathered if fill == 0 else mx.where(row_counts(plan) > 0, gathered, fill)
+    if not isinstance(fill, mx.array) and fill == 0:  # an array needs its gradient even there
+        return gathered
+    return mx.where(row_counts(plan) > 0, gathered, fill)
 
 
 def _features_on(map: CoordinateMap, x: SparseTensor, fill: float = 0.0) -> mx.array:

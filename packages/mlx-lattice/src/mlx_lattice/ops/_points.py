@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import mlx.core as mx
-import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
@@ -29,7 +28,7 @@ from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._coordinates import REDUCTIONS
 from ._pooling import reduce_rows
 
-PerAxis: TypeAlias = float | Sequence[float]
+PerAxis: TypeAlias = float | Sequence[float] | mx.array
 
 INTERPOLATIONS = ("linear", "nearest")
 
@@ -45,30 +44,36 @@ class _Located(NamedTuple):
 
 
 def _as_points(points: Any, operation: str) -> mx.array:
-    array = as_values(points, operation, "points")
+    array = as_values(points, operation, "points", double=True)
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype == mx.complex64:
         raise ValueError(
             f"[{operation}] points must be real with shape (N, 3) but are {array.dtype} "
             f"{array.shape}."
         )
-    if not isinstance(points, mx.array) and np.asarray(points).itemsize >= 8:
-        return mx.array(np.asarray(points, np.float64), dtype=mx.float64)
     return array
 
 
-def _per_axis(value: Any, name: str, dtype: mx.Dtype, *, positive: bool = False) -> mx.array:
-    numbers = np.asarray(value, np.float64)
-    lowest = 0 if positive else -np.inf
-    if numbers.shape not in ((), (3,)) or not np.all((lowest < numbers) & (numbers < np.inf)):
+def _per_axis(
+    value: Any, operation: str, name: str, dtype: mx.Dtype, *, positive: bool = False
+) -> mx.array:
+    """One number or three, with their gradient. A bad one that is traced becomes NaN."""
+    numbers, lowest = as_values(value, operation, name, double=True), 0 if positive else -mx.inf
+    fits = numbers.shape in ((), (3,)) and numbers.dtype != mx.complex64
+    if fits and is_traced(numbers):
+        return mx.where(both(numbers > lowest, numbers < mx.inf), numbers.astype(dtype), mx.nan)
+    if not (fits and all(lowest < number < mx.inf for number in on_host(numbers).flat)):
         kind = "positive" if positive else "finite"
-        raise ValueError(f"{name} must be one {kind} number or three but is {value!r}.")
-    return mx.array(numbers, dtype=dtype)
+        raise ValueError(
+            f"[{operation}] {name} must be one {kind} number or three but is {value!r}."
+        )
+    return numbers.astype(dtype)
 
 
 def _locate(
     operation: str, points: Any, voxel_size: Any, origin: Any, batch_indices: Any, active_rows: Any
 ) -> _Located:
-    points = _as_points(points, operation)
+    with mx.stream(mx.Device(mx.cpu)):
+        points = _as_points(points, operation)
     count = points.shape[0]
     if batch_indices is None:
         batch_indices = mx.zeros(count, mx.int32)
@@ -80,10 +85,10 @@ def _locate(
     is_active = leading_mask(count, active_rows, operation)
     narrow = points.dtype in (mx.float32, mx.float16, mx.bfloat16)
     dtype = mx.float32 if narrow else mx.float64
-    size = _per_axis(voxel_size, f"[{operation}] voxel_size", dtype, positive=True)
     # Only the CPU has float64, and only its division is sure to round as NumPy's does.
     with mx.stream(mx.Device(mx.cpu)):
-        places = (points.astype(dtype) - _per_axis(origin, f"[{operation}] origin", dtype)) / size
+        size = _per_axis(voxel_size, operation, "voxel_size", dtype, positive=True)
+        places = (points.astype(dtype) - _per_axis(origin, operation, "origin", dtype)) / size
         cells = mx.floor(mx.stop_gradient(places))
         fits = both(cells >= -(2.0**31), cells < 2.0**31)  # which no NaN or infinity does
         fractions = mx.where(fits, places - cells, 0).astype(mx.float32)
@@ -300,7 +305,8 @@ def devoxelize(
 
     Args:
         interpolation: "linear" weighs the corners floor(u) + {0, 1}, without renormalizing, and is
-            differentiable in the points too. "nearest" reads floor(u), where `voxelize` put it.
+            differentiable in the points, `voxel_size` and `origin` too. "nearest" reads floor(u),
+            where `voxelize` put the point.
         point_voxel_map: From `build_point_voxel_map`; it replaces the other arguments.
     """
     map = support_of(voxels).map

@@ -7,7 +7,7 @@ from .._array import SparseArray
 from .._core import require_single, require_sparse
 from .._plans import row_totals, spread_rows
 from .._products import matmul
-from .._values import as_integer
+from .._values import as_integer, as_operand
 from ..random import random_array
 from ._parameter import SparseParameter
 
@@ -39,7 +39,8 @@ class SparseLinear(Module):
         outputs, inputs = weight.shape
         layer = cls(inputs, outputs, bias=False, density=0)
         layer.weight = SparseParameter(weight)
-        if isinstance(bias, mx.array):
+        if bias is not None and not isinstance(bias, int):
+            bias = as_operand(bias, weight.dtype, "SparseLinear", "bias")
             if bias.shape != (outputs,):
                 raise ValueError(
                     f"[SparseLinear] bias must have shape ({outputs},) but has {bias.shape}."
