@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 import torch
-from timing import THREADS, median_seconds, print_header, print_row, rounded, start
+from timing import THREADS, least_seconds, median_seconds, print_header, print_row, rounded, start
 
 import mlx_sparse_kernels as kernels
 
@@ -33,12 +33,12 @@ class Case:
 
 
 def measure_rates() -> Work:
-    """The bytes that the machine reads from memory in a second, and the flops of its sgemm."""
+    """At best, the bytes that the machine reads in a second, and the flops of its sgemm."""
     side = 2048
     large, square = torch.ones(128 << 20), torch.ones(side, side)
     out = torch.empty_like(square)
-    times = median_seconds({"read": large.sum, "sgemm": lambda: torch.mm(square, square, out=out)})
-    return Work(large.nbytes / times["read"], 2 * side**3 / times["sgemm"])
+    read, sgemm = least_seconds(large.sum), least_seconds(lambda: torch.mm(square, square, out=out))
+    return Work(large.nbytes / read, 2 * side**3 / sgemm)
 
 
 def _share(work: Work | None, rates: Work, seconds: float) -> str:

@@ -54,6 +54,13 @@ def _round(run: Callable[[], Any]) -> list[float]:
     return times
 
 
+def least_seconds(run: Callable[[], Any], total: float = 2) -> float:
+    deadline, least = time.perf_counter() + total, _seconds(run)
+    while time.perf_counter() < deadline:
+        least = min(least, _seconds(run))
+    return least
+
+
 def median_seconds(sides: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
     """The sides take turns, so that drift falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in sides}

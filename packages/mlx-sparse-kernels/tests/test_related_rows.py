@@ -12,7 +12,7 @@ SIZE = 240
 
 
 def families(rng, kinds, lengths):
-    """A square pattern of runs of rows that are each the last plus 0 or 1, unsorted with repeats."""
+    """Runs of rows that are each the last plus 0 or 1, unsorted and with repeats."""
     rows = []
     while len(rows) < SIZE:
         step = rng.choice(kinds)

@@ -23,9 +23,8 @@ def tiny_product() -> None:
     )
     ours = times.pop("ours")
     built_in = ", ".join(f"{name} {rounded(1e6 * seconds)} µs" for name, seconds in times.items())
-    print(
-        f"Tiny product: {rounded(1e6 * ours)} µs; {built_in}; {ours / min(times.values()):.2f} times"
-    )
+    factor = ours / min(times.values())
+    print(f"Tiny product: {rounded(1e6 * ours)} µs; {built_in}; {factor:.2f} times the faster")
 
 
 def idle_workers() -> None:

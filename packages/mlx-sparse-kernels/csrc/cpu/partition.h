@@ -21,17 +21,31 @@ class RowRuns {
 
   int64_t size() const { return ceil_div(units(pattern_), grain_); }
 
+  int32_t begin_of(int64_t run) const { return first_row_from(run * grain_, 0, pattern_.rows); }
+
+  int32_t end_of(int64_t run, int32_t begin) const {
+    // Where rows are alike, the end is within a cache line of where their average puts it.
+    const int64_t unit = (run + 1) * grain_,
+                  limit = std::min<int64_t>(pattern_.rows, begin + grain_);
+    const int64_t guess = begin + 1.0 * grain_ * pattern_.rows / units(pattern_);
+    const int64_t low = std::clamp<int64_t>(guess - 8, begin, limit),
+                  high = std::min(guess + 8, limit);
+    return first_row_from(
+        unit, starts_before(low, unit) ? low : begin, starts_before(high, unit) ? limit : high);
+  }
+
   std::pair<int32_t, int32_t> operator[](int64_t run) const {
-    const int32_t begin = first_row_from(run * grain_, 0, pattern_.rows);
-    const int64_t limit = std::min<int64_t>(pattern_.rows, begin + grain_);
-    return {begin, first_row_from((run + 1) * grain_, begin, limit)};
+    const int32_t begin = begin_of(run);
+    return {begin, end_of(run, begin)};
   }
 
  private:
+  bool starts_before(int64_t row, int64_t unit) const { return pattern_.indptr[row] + row < unit; }
+
   int32_t first_row_from(int64_t unit, int64_t low, int64_t high) const {
     while (low < high) {
       const int64_t middle = (low + high) / 2;
-      pattern_.indptr[middle] + middle < unit ? low = middle + 1 : high = middle;
+      starts_before(middle, unit) ? low = middle + 1 : high = middle;
     }
     return static_cast<int32_t>(low);
   }

@@ -81,9 +81,17 @@ void for_row_runs(const Compressed& pattern, int64_t width, const Result& result
   const RowRuns runs(pattern, grain_for(width, kMaxPiece - kLongRow));
   const int64_t members = count_of(result.batch);
   const int threads = threads_for(1.0 * members * RowRuns::units(pattern) * width);
-  parallel_for(members * runs.size(), threads, [&](int64_t task, int) {
-    const auto [begin, end] = runs[task % runs.size()];
-    if (begin < end) body(task / runs.size(), begin, end);
+  // Finding a run from nothing costs a tenth of a narrow product, so a task takes several in a row.
+  const int64_t span = std::clamp<int64_t>(runs.size() / (32 * threads), 1, 32);
+  const int64_t spans = ceil_div(runs.size(), span);
+  parallel_for(members * spans, threads, [&](int64_t task, int) {
+    const int64_t first = task % spans * span, last = std::min(runs.size(), first + span);
+    int32_t begin = runs.begin_of(first);
+    for (int64_t run = first; run < last; ++run) {
+      const int32_t end = runs.end_of(run, begin);
+      if (begin < end) body(task / spans, begin, end);
+      begin = end;
+    }
   });
 }
 
