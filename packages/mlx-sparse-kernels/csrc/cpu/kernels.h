@@ -16,6 +16,9 @@ constexpr int kMaxPiece = 4096;
 // The most pairs that `relation_outer` copies to its scratch at a time.
 constexpr int kOuterPairs = 64;
 
+// It leaves this many reals between them, as rows a power of two apart would share cache sets.
+constexpr int kOuterSkew = 16;
+
 // The most pairs that `relation_matmul` widens in its scratch at a time.
 constexpr int kMatmulPairs = 8;
 
@@ -101,7 +104,7 @@ struct Kernels {
       const TapPairs&, Rows x, const void* panels, const void* bias, const Channels&, int32_t rows,
       void* scratch, void* out);
   // Adds one tap's outer products to its (in, padded_out) sums. The scratch holds
-  // kOuterPairs * (padded_out + in) reals.
+  // kOuterPairs * (padded_out + in + 2 * kOuterSkew) reals.
   void (*relation_outer)(
       const int32_t* sources, const int32_t* targets, int32_t count, Rows a, Rows b,
       const Channels&, void* scratch, void* sums);

@@ -163,7 +163,7 @@ void relation_outer(
   const int threads = threads_for(work_of(units, groups));
   const int64_t shares = threads == 1 ? 1 : std::min(taps, ceil_div(4 * threads, wanted));
   const int64_t scratch_bytes =
-      kOuterPairs * (channels.padded_out + channels.in) * kernels.real_size;
+      kOuterPairs * (channels.padded_out + channels.in + 2 * kOuterSkew) * kernels.real_size;
   std::vector<Worker> workers(threads);
 
   for (int64_t member = 0; member < count_of(result.batch); ++member) {

@@ -68,7 +68,7 @@ template <class R, int M, int V>
 __attribute__((noinline)) void outer_tile(
     const R* left, int64_t left_stride, const R* right, int64_t pairs, R* sums, int64_t stride) {
   multiply_tile<R, M, V>(
-      pairs, [&](int m, int64_t i) { return left[i * left_stride + m]; }, right, stride,
+      pairs, [&](int m, int64_t i) { return left[i * left_stride + m]; }, right, stride + kOuterSkew,
       [&](int m) { return sums + m * stride; });
 }
 
@@ -178,21 +178,23 @@ void relation_outer(
     return;
   }
   R* right = static_cast<R*>(scratch);
-  R* left = right + kOuterPairs * stride;
+  const int64_t right_stride = stride + kOuterSkew, left_stride = channels.in + kOuterSkew;
+  R* left = right + kOuterPairs * right_stride;
 
   for (int32_t first = 0, pairs; first < count; first += pairs) {
     pairs = lesser(kOuterPairs, count - first);
     for (int32_t p = 0; p < pairs; ++p) {
-      copy_reals(a[sources[first + p]], channels.in, left + p * channels.in);
-      store<kLanes<R>>(right + (p + 1) * stride - kLanes<R>, Vec<R, kLanes<R>>{});
-      copy_reals(b[targets[first + p]], channels.out, right + p * stride);
+      if (const int32_t next = first + p + 4; next < count) prefetch_row(a[sources[next]], channels.in);
+      copy_reals(a[sources[first + p]], channels.in, left + p * left_stride);
+      store<kLanes<R>>(right + p * right_stride + stride - kLanes<R>, Vec<R, kLanes<R>>{});
+      copy_reals(b[targets[first + p]], channels.out, right + p * right_stride);
     }
     for_each_panel<R>(stride, [&]<int V>(Count<V>, int64_t column) {
       for (int64_t i = 0; i < channels.in; i += kTileRows<V>) {
         const int64_t height = lesser<int64_t>(kTileRows<V>, channels.in - i);
         with_count<kTileRows<V>>(height, [&]<int M>(Count<M>) {
           outer_tile<R, M, V>(
-              left + i, channels.in, right + column, pairs,
+              left + i, left_stride, right + column, pairs,
               static_cast<R*>(sums) + i * stride + column, stride);
         });
       }
