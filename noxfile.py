@@ -14,7 +14,7 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
 SIMULATOR = ROOT / "shared-metal" / "simulator"
 SUITES = [f"packages/{package}/tests" for package in PACKAGES]
-PEERS = ["klujax==0.5.3", "torch==2.13.0"]
+PEERS = ["klujax==0.5.3", "spconv==2.3.8", "torch==2.13.0"]
 PYTEST = ["pytest", "-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 
 nox.options.default_venv_backend = "uv"

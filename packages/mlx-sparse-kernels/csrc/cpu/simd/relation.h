@@ -68,8 +68,8 @@ template <class R, int M, int V>
 __attribute__((noinline)) void outer_tile(
     const R* left, int64_t left_stride, const R* right, int64_t pairs, R* sums, int64_t stride) {
   multiply_tile<R, M, V>(
-      pairs, [&](int m, int64_t i) { return left[i * left_stride + m]; }, right, stride + kOuterSkew,
-      [&](int m) { return sums + m * stride; });
+      pairs, [&](int m, int64_t i) { return left[i * left_stride + m]; }, right,
+      stride + kOuterSkew, [&](int m) { return sums + m * stride; });
 }
 
 // sums += a * b, channel by channel: all that a depthwise pair takes.
@@ -184,7 +184,8 @@ void relation_outer(
   for (int32_t first = 0, pairs; first < count; first += pairs) {
     pairs = lesser(kOuterPairs, count - first);
     for (int32_t p = 0; p < pairs; ++p) {
-      if (const int32_t next = first + p + 4; next < count) prefetch_row(a[sources[next]], channels.in);
+      if (const int32_t next = first + p + 4; next < count)
+        prefetch_row(a[sources[next]], channels.in);
       copy_reals(a[sources[first + p]], channels.in, left + p * left_stride);
       store<kLanes<R>>(right + p * right_stride + stride - kLanes<R>, Vec<R, kLanes<R>>{});
       copy_reals(b[targets[first + p]], channels.out, right + p * right_stride);
