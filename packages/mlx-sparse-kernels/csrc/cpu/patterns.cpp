@@ -16,11 +16,14 @@ template <class Index, class Test>
 int32_t checked_copy(const Index* from, int64_t size, int32_t* out, Test is_faulty) {
   std::atomic<bool> any{false};
   parallel_ranges(size, 0.25, [&](int64_t begin, int64_t end) {
-    int faults = 0;
+    // Copies that no store can alias, or the loop is not vectorized.
+    const Test test = is_faulty;
+    const Index* source = from;
+    int32_t *to = out, faults = 0;
     for (int64_t i = begin; i < end; ++i) {
-      const bool faulty = is_faulty(i);
+      const int32_t faulty = test(i);
       faults |= faulty;
-      out[i] = faulty ? 0 : static_cast<int32_t>(from[i]);
+      to[i] = static_cast<int32_t>(source[i]) & (faulty - 1);
     }
     if (faults) any = true;
   });

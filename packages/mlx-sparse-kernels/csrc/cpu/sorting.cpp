@@ -27,11 +27,13 @@ struct Plan {
     buckets = ceil_div(groups, int64_t{1} << group_bits);
     chunks = std::clamp<int64_t>(size / (8 * buckets + kBucketEntries), 1, kMostChunks);
     chunks = std::min<int64_t>(chunks, threads);
+    cursors_apart = buckets + 2 * kCacheLine / sizeof(int32_t);
   }
 
   int entry_bits, index_bits, group_bits;
   int64_t buckets;
-  int64_t chunks;  // of the entries, each dealt by one thread with cursors of its own
+  int64_t chunks;         // of the entries, each dealt by one thread with cursors of its own
+  int64_t cursors_apart;  // so that no two chunks count in one cache line
 };
 
 // Sorts by `bits` bits from `low` on, keeping ties in order. Returns the buffer that has the
@@ -62,7 +64,7 @@ const int32_t* deal(
   const int64_t used = used_entries(entries);
   const auto for_entries = [&](auto visit) {
     parallel_for(plan.chunks, plan.chunks, [&](int64_t chunk, int) {
-      int32_t* mine = cursors + chunk * plan.buckets;
+      int32_t* mine = cursors + chunk * plan.cursors_apart;
       for_entry_blocks(
           entries, used * chunk / plan.chunks, used * (chunk + 1) / plan.chunks,
           [=](int64_t first, int64_t count, const int32_t* groups, const int32_t* indices) {
@@ -75,11 +77,11 @@ const int32_t* deal(
     });
   };
 
-  std::fill_n(cursors, plan.chunks * plan.buckets, 0);
+  std::fill_n(cursors, plan.chunks * plan.cursors_apart, 0);
   for_entries([](const Plan&, int32_t& count, auto...) { ++count; });
   for (int64_t bucket = 0, total = 0; bucket < plan.buckets; ++bucket) {
     for (int64_t chunk = 0; chunk < plan.chunks; ++chunk) {
-      total += std::exchange(cursors[chunk * plan.buckets + bucket], total);
+      total += std::exchange(cursors[chunk * plan.cursors_apart + bucket], total);
     }
   }
   for_entries(
@@ -88,7 +90,7 @@ const int32_t* deal(
         __builtin_prefetch(words + at + kCacheLine / 8, 1);
         words[at++] = (group << plan.index_bits | index) << plan.entry_bits | entry;
       });
-  return cursors + (plan.chunks - 1) * plan.buckets;
+  return cursors + (plan.chunks - 1) * plan.cursors_apart;
 }
 
 // Writes out a sorted bucket that starts at `begin`, and where each of its groups ends.
@@ -111,7 +113,7 @@ void unpack(
 
 int64_t sorting_scratch_bytes(int32_t groups, int32_t indices, int32_t size, int threads) {
   const Plan plan(groups, indices, size, threads);
-  return 16 * int64_t{size} + 4 * plan.chunks * plan.buckets;
+  return 16 * int64_t{size} + 4 * plan.chunks * plan.cursors_apart;
 }
 
 void sort_entries(

@@ -22,18 +22,21 @@ int64_t grain_for(int64_t width, int64_t most) {
   return std::clamp<int64_t>(131072 / std::max<int64_t>(width, 1), 16, most);
 }
 
-// The processor foresees reads that stay in cache or that advance with the rows, as a stencil's do.
-// For the rest it pays to ask ahead. A few pairs of neighbouring rows tell which kind this is.
+// The processor foresees reads that stay in cache or that advance with the rows, as a stencil's and
+// a well-numbered mesh's do. For the rest it pays to ask ahead. A few pairs of neighbouring rows
+// tell which kind this is.
 bool reads_at_random(
     const int32_t* indptr, const int32_t* indices, int32_t rows, const Operand& dense) {
-  constexpr int64_t kCacheBytes = 1 << 20, kSamples = 16, kNearby = 8;
-  if (dense.extent(-2) * std::abs(dense.stride(-2)) * dense.value_size <= kCacheBytes) return false;
+  constexpr int64_t kCacheBytes = 1 << 20, kSamples = 16;
+  const int64_t row_bytes = std::abs(dense.stride(-2)) * dense.value_size;
+  if (dense.extent(-2) * row_bytes <= kCacheBytes) return false;
+  const int64_t nearby = std::max<int64_t>(8, kCacheBytes / 16 / row_bytes);
   if (indptr == nullptr || rows < 2) return true;
   int jumps = 0;
   for (int64_t sample = 0; sample < kSamples; ++sample) {
     const int32_t* at = indptr + (2 * sample + 1) * (rows - 1) / (2 * kSamples);
     const bool comparable = at[0] < at[1] && at[1] < at[2];
-    jumps += !comparable || std::abs(indices[at[2] - 1] - indices[at[1] - 1]) > kNearby;
+    jumps += !comparable || std::abs(indices[at[2] - 1] - indices[at[1] - 1]) > nearby;
   }
   return jumps > kSamples / 2;
 }
