@@ -13,7 +13,7 @@ WIDTH = 64
 
 
 def jobs(scale: int) -> Iterator[Job]:
-    voxels = sphere(600_000 * scale)
+    voxels = sphere(400_000 * scale)
     coords, rows = np.array(voxels.coords), voxels.capacity
     x, weights = mx.random.normal((rows, WIDTH)), mx.random.normal((27, WIDTH, WIDTH))
     ones = voxels.replace(feats=mx.ones((rows, 1)))

@@ -27,6 +27,8 @@ def peak_bytes(run: Callable[[], Any]) -> int:
 def compare_sizes(jobs: Callable[[int], Iterable[Job]]) -> None:
     """`jobs(scale)` gives the same operations at scales 1 and 10."""
     only = start()
+    # On Linux MLX reuses only 32 MB, so the large size alone would pay for fresh pages.
+    mx.set_cache_limit(4 << 30)
     print_header("Operation", "Work", "Time", "Peak memory", "Large (ms)", "Large (MB)")
     for small, large in zip(jobs(1), jobs(10), strict=True):
         if only not in small.operation:

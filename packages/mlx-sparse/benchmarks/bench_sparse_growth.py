@@ -13,7 +13,6 @@ WIDTH = 16
 
 
 def jobs(scale: int) -> Iterator[Job]:
-    # Both sizes are well beyond any cache, whose help would pass for growth.
     matrix = narrow(poisson(100, 100, 100 * scale))
     A, (rows, _), entries = ms.from_scipy(matrix), matrix.shape, matrix.nnz
     vector, x = mx.random.normal((rows,)), mx.random.normal((rows, WIDTH))

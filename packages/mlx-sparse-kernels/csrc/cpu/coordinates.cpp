@@ -15,6 +15,10 @@ namespace {
 // Wide enough for any coordinate times a stride plus an offset.
 using Position = std::array<int64_t, 4>;
 
+Position widened(const Coordinate& cell) {
+  return {cell[0], cell[1], cell[2], cell[3]};
+}
+
 // Linear, so that a neighbour's digest is its centre's plus its offset's.
 uint64_t digest(const Position& position) {
   return position[0] * 0x9e3779b97f4a7c15u + position[1] * 0xd1b54a32d192ed03u +
@@ -49,6 +53,11 @@ class Table {
     }
   }
 
+  // The row that `slot_of` will compare first.
+  void prefetch_row(uint64_t bit) const {
+    __builtin_prefetch(rows_ + std::max(words_[bit / 8], 0));
+  }
+
   uint64_t slots() const { return slots_; }
 
  private:
@@ -72,24 +81,34 @@ int64_t table_size(int32_t capacity) {
 int32_t hash_coordinates(
     const Coordinates& coordinates, const Triple& stride, int32_t* words, Coordinate* distinct,
     int32_t* inverse) {
-  const int64_t size = table_size(coordinates.capacity);
-  const Table table({words, size, distinct});
+  const int64_t length = table_size(coordinates.capacity);
+  const Table table({words, length, distinct});
   std::fill(words, words + table.slots(), kAbsent);
-  std::fill(words + table.slots(), words + size, 0);
+  std::fill(words + table.slots(), words + length, 0);
 
+  // A block's slots are asked for before any is read, so their misses overlap.
+  constexpr int64_t kBlock = 32;
   int32_t count = 0;
-  for (int32_t i = 0; i < coordinates.active; ++i) {
-    Coordinate cell = coordinates.rows[i];
-    for (int axis = 0; axis < 3; ++axis)
-      cell[axis + 1] = floor_divide(cell[axis + 1], stride[axis]);
-    const Position position{cell[0], cell[1], cell[2], cell[3]};
-    const uint64_t bit = table.bit_of(digest(position));
-    int32_t& row = words[table.slot_of(bit, position)];
-    if (row == kAbsent) {
-      distinct[row = count++] = cell;
-      words[table.filter_word(bit)] |= 1u << bit % 32;
+  for (int64_t first = 0; first < coordinates.active; first += kBlock) {
+    const int64_t size = std::min(kBlock, coordinates.active - first);
+    Coordinate cells[kBlock];
+    uint64_t bits[kBlock];
+    for (int64_t i = 0; i < size; ++i) {
+      Coordinate& cell = cells[i] = coordinates.rows[first + i];
+      for (int axis = 0; axis < 3; ++axis)
+        cell[axis + 1] = floor_divide(cell[axis + 1], stride[axis]);
+      bits[i] = table.bit_of(digest(widened(cell)));
+      __builtin_prefetch(words + bits[i] / 8, 1);
+      __builtin_prefetch(words + table.filter_word(bits[i]), 1);
     }
-    inverse[i] = row;
+    for (int64_t i = 0; i < size; ++i) {
+      int32_t& row = words[table.slot_of(bits[i], widened(cells[i]))];
+      if (row == kAbsent) {
+        distinct[row = count++] = cells[i];
+        words[table.filter_word(bits[i])] |= 1u << bits[i] % 32;
+      }
+      inverse[first + i] = row;
+    }
   }
   std::fill(distinct + count, distinct + coordinates.capacity, Coordinate{});
   std::fill(inverse + coordinates.active, inverse + coordinates.capacity, kAbsent);
@@ -137,6 +156,7 @@ void find_neighbors(
         }
         for (int64_t i = 0; i < count; ++i)
           __builtin_prefetch(inputs.table + candidates[i].bit / 8);
+        for (int64_t i = 0; i < count; ++i) table.prefetch_row(candidates[i].bit);
         for (int64_t i = 0; i < count; ++i) {
           const auto [bit, row, t] = candidates[i];
           neighbors[int64_t{row} * taps + first_tap + t] =
