@@ -56,14 +56,9 @@ const size_t former_cache_limit = mx::set_cache_limit(0);
 
 Reservation::Reservation(const char* operation, double bytes) {
   if (bytes > 0x1p62) refuse(operation, bytes);
-  const auto map = [&] {
-    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  };
-  void* start = map();
-  if (start == MAP_FAILED) {
-    mx::clear_cache();
-    if ((start = map()) == MAP_FAILED) refuse(operation, bytes);
-  }
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  // No second try after mx::clear_cache, which waits for the streams and so would hang a kernel.
+  if (start == MAP_FAILED) refuse(operation, bytes);
   start_ = start;
   bytes_ = bytes;
 }
