@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "cpu/coordinates.h"
 #include "cpu/kernels.h"
 #include "cpu/thread_pool.h"
 #include "metal/placement.h"
@@ -70,6 +71,7 @@ void bind_structure(nb::module_& m) {
   m.def("check_indptr", &check_indptr, "indptr"_a, "entries"_a, stream);
   m.def("count_product", &count_product, "left"_a, "right"_a, stream);
   m.def("list_product", &list_product, "left"_a, "right"_a, "indptr"_a, "size"_a, stream);
+  m.attr("MAX_COORDINATES") = cpu::kMaxCoordinates;
   m.def("hash_coordinates", &hash_coordinates, "coords"_a, "active"_a, "stride"_a, stream);
   m.def(
       "find_neighbors", &find_neighbors, "table"_a, "hashed"_a, "outputs"_a, "active"_a, "stride"_a,

@@ -163,11 +163,6 @@ array list_product(
 Arrays hash_coordinates(
     const array& coords, const array& active, Triple stride, mx::StreamOrDevice stream) {
   const int32_t capacity = coords.shape(0);
-  if (capacity > cpu::kMaxCoordinates) {
-    fail<std::overflow_error>(
-        "hash_coordinates", "takes at most ", cpu::kMaxCoordinates, " rows but got ", capacity,
-        ".");
-  }
   return build(
       {.name = "hash_coordinates",
        .parameters = {stride[0], stride[1], stride[2]},

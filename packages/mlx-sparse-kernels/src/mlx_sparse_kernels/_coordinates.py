@@ -13,6 +13,9 @@ from ._relation import Relation, trusted_relation
 from ._structure import Structure, all_of
 from ._tracing import FrozenArray, is_traced
 
+#: The most rows that `hash_coordinates` takes.
+MAX_COORDINATES: int = _ext.MAX_COORDINATES
+
 
 def _as_stride(stride: int | Sequence[int], operation: str) -> tuple[int, ...]:
     steps = tuple(stride) if isinstance(stride, Sequence) else (stride,) * 3
@@ -121,6 +124,10 @@ def hash_coordinates(
     coords = _as_rows(coords, 4, operation, "coords")
     steps = _as_stride(stride, operation)
     capacity = coords.shape[0]
+    if capacity > MAX_COORDINATES:
+        raise OverflowError(
+            f"[{operation}] takes at most {MAX_COORDINATES} rows but got {capacity}."
+        )
     active = Checked(mx.array([capacity], mx.int32), None)
     if active_rows is not None:
         active_rows = as_indices(active_rows, operation, "active_rows")

@@ -4,6 +4,7 @@ from mlx.core import Dtype, array
 
 from ._arrays import StreamOrDevice
 
+MAX_COORDINATES: int
 MAX_THREADS: int
 
 class Sparsity:

@@ -5,5 +5,6 @@
 
 from ._arrays import INT32_MAX, as_indices, as_values
 from ._checks import as_shape
+from ._coordinates import MAX_COORDINATES
 
-__all__ = ["INT32_MAX", "as_indices", "as_shape", "as_values"]
+__all__ = ["INT32_MAX", "MAX_COORDINATES", "as_indices", "as_shape", "as_values"]

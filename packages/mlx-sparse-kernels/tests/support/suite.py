@@ -122,7 +122,7 @@ def run_capped(run_python):
         program = _CAPPED.format(prelude=prelude, calls=list(calls), megabytes=megabytes)
         finished = run_python(program, MLX_SPARSE_NUM_THREADS="2")
         outcomes = finished.stdout.splitlines()
-        assert finished.returncode == 0, (calls[len(outcomes) :][:1], finished.stderr)
+        assert finished.returncode == 0, (list(calls)[len(outcomes) :][:1], finished.stderr)
         return outcomes
 
     return run

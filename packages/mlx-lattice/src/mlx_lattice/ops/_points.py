@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values
 from mlx_sparse_kernels.tracing import is_traced
 
 from ..core._arguments import as_features, as_integers, require_choice
@@ -49,6 +49,10 @@ def _as_points(points: Any, operation: str) -> mx.array:
         raise ValueError(
             f"[{operation}] points must be real with shape (N, 3) but are {array.dtype} "
             f"{array.shape}."
+        )
+    if len(array) > MAX_COORDINATES:
+        raise OverflowError(
+            f"[{operation}] takes at most {MAX_COORDINATES} points but got {len(array)}."
         )
     return array
 
