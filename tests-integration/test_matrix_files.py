@@ -99,6 +99,8 @@ def test_bad_npz_files_are_named(tmp_path):
     refused("1073741824")
     np.savez(path, **good | {"data": np.array([{}])})
     refused("pickled")
+    np.savez(path, format=b"dia", shape=(2**49, 2), data=[[1.0]], offsets=[0])
+    refused("must fit in int32")
     np.savez(path, format=b"csr")
     refused("not a complete")
     with zipfile.ZipFile(path, "a") as archive, archive.open("data.npy", "w") as member:

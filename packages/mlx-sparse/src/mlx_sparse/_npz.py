@@ -9,12 +9,19 @@ from typing import IO
 import mlx.core as mx
 
 from mlx_sparse_kernels import files
+from mlx_sparse_kernels.arguments import INT32_MAX
 from mlx_sparse_kernels.files import FilePath
 
 from ._array import SparseArray
 from ._core import require_single, require_sparse
 from ._files import contents_of, file_name, narrowed, writing
 from ._interop import from_scipy
+
+# What the archive's reader raises, and what SciPy does for arrays that do not fit together.
+_SIGNS_OF_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError),
+)
 
 
 def save_npz(file: FilePath | IO[bytes], matrix: SparseArray, compressed: bool = True) -> None:
@@ -48,8 +55,10 @@ def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> Sp
                     with archive.open(member) as stream:
                         files.check_npy_size(stream, member.file_size)
             host = scipy_sparse.load_npz(io.BytesIO(data))
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, RuntimeError) as e:
+        except _SIGNS_OF_DAMAGE as e:
             raise ValueError(f"it is not a complete .npz file of a sparse matrix: {e}") from e
+        if max(host.shape) > INT32_MAX:
+            raise ValueError(f"dimensions must fit in int32 but are {host.shape}.")
         if host.format == "bsr":
             host.check_format(full_check=True)  # SciPy's conversion follows indices unchecked
         if host.format not in ("coo", "csr", "csc"):
