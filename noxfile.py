@@ -1,8 +1,10 @@
 """Checks and benchmarks. `uv run nox` runs every check; `uv run nox -l` lists the sessions."""
 
+import platform
 import re
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -192,6 +194,42 @@ def cross(session: nox.Session) -> None:
     script = package / "tests" / "cross" / "cross_build.py"
     session.run("python", script, "macos", target)
     session.run("python", script, "neon")
+
+
+@nox.session(default=False)
+def sanitize(session: nox.Session) -> None:
+    """The kernels' tests under AddressSanitizer and UBSan, and the pool under ThreadSanitizer."""
+    clang = shutil.which("clang++-19") or shutil.which("clang++")
+    if sys.platform != "linux" or clang is None:
+        session.error("needs Linux, with clang and its sanitizer runtimes (libclang-rt-dev)")
+    flags = [
+        *("-O0", "-gline-tables-only", "-DNDEBUG", "-D_GLIBCXX_ASSERTIONS"),
+        *("-DSPARSE_ADDRESS_SANITIZER", "-fsanitize=address,undefined", "-shared-libasan"),
+        # These two need type information that MLX and Python do not export.
+        *("-fno-sanitize=vptr,function", "-fno-sanitize-recover=all"),
+    ]
+    folder = ROOT / "dist" / "sanitize"
+    session.run_install(
+        *("uv", "build", "--quiet", "--wheel", "--clear", "--package", PACKAGES[0]),
+        *("--no-build-isolation", "--python", sys.executable, "--out-dir", str(folder)),
+        *("-Cbuild-dir=build/sanitize", "-Ccmake.build-type=Sanitize", "-Cinstall.strip=false"),
+        f"-Ccmake.define.CMAKE_CXX_FLAGS={' '.join(flags)}",
+        env={"CXX": clang},
+        external=True,
+    )
+    tools = nox.project.dependency_groups(PROJECT, "test", "extras")
+    session.install("--reinstall-package", PACKAGES[0], *folder.glob("*.whl"), *tools)
+    runtime = f"-print-file-name=libclang_rt.asan-{platform.machine()}.so"
+    environment = {
+        "CXX": clang,
+        "LD_PRELOAD": subprocess.check_output([clang, runtime], text=True).strip(),
+        # Python frees little at exit.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "UBSAN_OPTIONS": "print_stacktrace=1:print_summary=1",
+    }
+    arguments = session.posargs or [f"packages/{PACKAGES[0]}/tests"]
+    # A report goes to the file descriptor, and ends the process before pytest could show it.
+    session.run(*PYTEST, "--capture=sys", *arguments, env=environment)
 
 
 # With pip, whose configuration can point at a CPU build of PyTorch, and kept between runs.
