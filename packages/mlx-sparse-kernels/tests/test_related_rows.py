@@ -105,3 +105,20 @@ def test_same_bits_for_any_thread_count(step, width, rng, assert_same_bits_on_an
     assert_same_bits_on_any_threads(compute)
     terms = to_numpy(values)[:, None] * to_numpy(x)[indices]
     assert_close(compute()[0], terms.reshape(rows, length, width).sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda a: kernels.product_pattern(a, a),
+        lambda a: kernels.union_pattern([a, a])[0],
+        lambda a: Pattern.coo(a.row, a.col, a.shape).compress()[0],
+    ],
+    ids=["product", "union", "compress"],
+)
+def test_same_bits_however_the_pattern_was_built(build):
+    built = build(banded([-20, -4, -1, 0, 1, 4, 20]))
+    values, x = mx.random.normal((built.nnz,)), mx.random.normal((SIZE,))
+    first = np.array(kernels.spmm(built, values, x))
+    given = Pattern.csr(np.array(built.indices), np.array(built.indptr), built.shape)
+    np.testing.assert_array_equal(first, kernels.spmm(given, values, x))

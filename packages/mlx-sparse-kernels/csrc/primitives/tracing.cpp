@@ -42,6 +42,8 @@ void evaluate_keeping_graph(const Arrays& arrays) {
 void settle(const Arrays& arrays) {
   evaluate_keeping_graph(arrays);
   for (array settled : arrays) {
+    // mx::eval leaves what it computed marked as in flight, and only available indices are read.
+    settled.wait();
     for (array output : settled.outputs()) output.set_tracer(false);
     if (settled.has_primitive()) settled.detach();
   }
