@@ -97,6 +97,12 @@ def as_lzf_unpacks(cloud, data):
     as_in_bytes(cloud, lzf.decompress(body[8 : 8 + packed], unpacked))
 
 
+def as_numpy_reads(cloud, data):
+    with np.errstate(all="ignore"):
+        points = np.load(io.BytesIO(data))[:, :3].astype(np.float64)
+    np.testing.assert_array_equal(cloud.points, points[np.isfinite(points).all(1)])
+
+
 def as_laspy_reads(cloud, data):
     with np.errstate(all="ignore"):
         points = laspy.read(io.BytesIO(data), laz_backend=laspy.LazBackend.Lazrs).xyz
@@ -117,7 +123,7 @@ CLOUDS = {
     "european.csv": (b'"X";"Y";"Z";"I"\r\n' + table(b";").replace(b".", b","), as_in_text),
     "counted.pts": (b"4\n" + table(b"\t"), as_in_text),
     "sweep.bin": (RECORDS.tobytes(), as_in_bytes),
-    "array.npy": (written(np.save, RECORDS), as_in_bytes),
+    "array.npy": (written(np.save, RECORDS), as_numpy_reads),
     "old.las": (las("1.2", 1, False), as_laspy_reads),
     "new.las": (las("1.4", 6, False), as_laspy_reads),
     "old.laz": (las("1.2", 1, True), as_laspy_reads),
@@ -150,6 +156,16 @@ def test_point_clouds(name, tmp_path):
     (tmp_path / name).write_bytes(data)
     np.testing.assert_array_equal(ml.io.read_points(tmp_path / name).points, POINTS)
     fuzz(tmp_path / name, ml.io.read_points, lambda rng: damage(rng, data), check)
+
+
+def test_a_laz_layer_longer_than_the_file(tmp_path):
+    data = bytearray(CLOUDS["new.laz"][0])
+    header = laspy.LasHeader.read_from(io.BytesIO(data))
+    first_length = header.offset_to_point_data + 8 + header.point_format.size + 4
+    struct.pack_into("<I", data, first_length, 2**32 - 1)
+    (tmp_path / "a.laz").write_bytes(data)
+    with pytest.raises(ValueError, match="compressed layers"):
+        ml.io.read_points(tmp_path / "a.laz")
 
 
 def entries_of(matrix):

@@ -16,6 +16,8 @@ _POINTS_AT_ONCE = 1_000_000
 _VARIABLE_CHUNKS = 2**32 - 1
 _LONGEST_PADDING = 4096
 _CODER_SLACK = 8  # bytes that may end a compressed chunk unread
+# The layers of each type of item in formats 6 to 10. Extra bytes have one for each byte.
+_LAYERS = {10: 9, 11: 1, 12: 2, 13: 1, 14: None}
 
 
 def _unpack(file: IO[bytes], layout: str, position: int) -> tuple[Any, ...]:
@@ -73,6 +75,23 @@ def _holds_more_compressed(file: IO[bytes], size: int, header: Any, settings: by
     return True
 
 
+def _check_layers(file: IO[bytes], size: int, header: Any, settings: bytes) -> None:
+    """lazrs allocates each layer of a chunk by its stated length, and aborts if that fails."""
+    (count,) = struct.unpack_from("<H", settings, 32)
+    items = list(struct.iter_unpack("<HH2x", settings[34 : 34 + 6 * count]))
+    if not (layers := sum(_LAYERS[kind] or length for kind, length in items if kind in _LAYERS)):
+        return
+    (chunk_size,) = struct.unpack_from("<I", settings, 12)
+    # A chunk begins with one whole point, its number of points and the lengths of its layers.
+    head = f"<{sum(length for _, length in items)}x{1 + layers}I"
+    position, left = header.offset_to_point_data + 8, header.point_count
+    while left > 0:
+        points, *lengths = _unpack(file, head, position)
+        position += struct.calcsize(head) + sum(lengths)
+        require_bytes(position, size, "compressed layers")
+        left -= points if chunk_size == _VARIABLE_CHUNKS else chunk_size
+
+
 def _check_points(file: IO[bytes], size: int, header: Any) -> None:
     count, start = header.point_count, header.offset_to_point_data
     if not header.are_points_compressed:
@@ -107,6 +126,7 @@ def _check_points(file: IO[bytes], size: int, header: Any) -> None:
                     f"the header promises {count} points, but the compressed data holds at most "
                     f"{chunks * chunk_size}."
                 )
+            _check_layers(file, size, header, record.record_data)
 
 
 def _read_records(laspy: Any, file: IO[bytes], size: int) -> tuple[Any, list[Any]]:
