@@ -64,8 +64,10 @@ cpu::ValueType to_cpu(mx::Dtype dtype) {
 }
 
 cpu::Operand to_cpu(const array& a, int core_rank) {
+  // Kernels compute the addresses of empty rows too, which is undefined from null.
+  alignas(cpu::kCacheLine) static const char kEmpty = 0;
   return {
-      data_of<char>(a),
+      a.size() == 0 ? &kEmpty : a.data<char>(),
       static_cast<int>(a.itemsize()),
       {a.shape().begin(), a.shape().end()},
       {a.strides().begin(), a.strides().end()},
