@@ -13,8 +13,11 @@ from sphinx.application import Sphinx
 
 DOCS = Path(__file__).parent
 PACKAGES = ["mlx_sparse", "mlx_lattice", "mlx_sparse_kernels"]
-CLASS_OPTIONS = """\
+# Members come from private bases too, up to the first of these.
+BASES = "SparseArray, Container, Structure, Module, BaseException, tuple, object"
+CLASS_OPTIONS = f"""\
    :members:
+   :inherited-members: {BASES}
    :undoc-members:
    :special-members: __call__
    :show-inheritance:
@@ -24,6 +27,7 @@ project = html_title = "Sparse arrays for MLX"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
+smartquotes = False
 myst_heading_anchors = 3
 # Docstrings mark code as Markdown does.
 default_role = "literal"
