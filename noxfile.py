@@ -163,7 +163,8 @@ def lowest(session: nox.Session) -> None:
     pins = Path(session.create_tmp()) / "lowest.txt"
     pins.write_text("".join(f"{name}=={version}\n" for name, version in floors.items()))
     kernels, sparse, lattice = sdists(session)
-    session.install("cmake==3.27.*")
+    # The oldest CMake that we accept, and a pyparsing in which old matplotlib raises no warning.
+    session.install("cmake==3.27.*", "pyparsing<3.3")
     session.install(
         *(kernels, f"{sparse}[scipy,plot,suitesparse]", f"{lattice}[io,plot]", "tqdm"),
         *nox.project.dependency_groups(PROJECT, "test", "readers"),

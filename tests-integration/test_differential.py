@@ -102,7 +102,7 @@ def test_every_real_matrix(data_folder, rng):
     paths = sorted((data_folder / "matrices").glob("*.mtx.gz"))
     assert paths
     for path in paths:
-        theirs = sp.coo_array(scipy.io.mmread(path, spmatrix=False))
+        theirs = sp.coo_array(scipy.io.mmread(path))
         dtype = mx.complex64 if theirs.dtype.kind == "c" else mx.float64
         listed = ms.coo_array(theirs, dtype=dtype)
         x, y = (rng.standard_normal((size, 5)) for size in theirs.shape[::-1])

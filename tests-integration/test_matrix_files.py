@@ -29,7 +29,7 @@ def test_every_real_file_reads_as_in_scipy_and_writes_back(data_folder, tmp_path
     paths = [*data_folder.glob("formats/*.mtx"), *data_folder.glob("matrices/*.mtx.gz")]
     assert len(paths) > 20
     for path in paths:
-        theirs = scipy.io.mmread(path, spmatrix=False)
+        theirs = scipy.io.mmread(path)
         ours = ms.mmread(path, dtype=None if theirs.dtype.kind == "c" else mx.float64)
         assert_same(ours, theirs)
         if path.stat().st_size < 100_000:
@@ -37,11 +37,11 @@ def test_every_real_file_reads_as_in_scipy_and_writes_back(data_folder, tmp_path
             copy = tmp_path / f"{path.name}.gz"
             ms.mmwrite(copy, ours, field=field, symmetry=symmetry)
             assert scipy.io.mminfo(copy) == scipy.io.mminfo(path)
-            assert_same(ours, scipy.io.mmread(copy, spmatrix=False))
+            assert_same(ours, scipy.io.mmread(copy))
 
 
 def sample(format, dtype=np.float32):
-    matrix = scipy.sparse.random_array((6, 8), density=0.3, dtype=dtype, rng=0)
+    matrix = scipy.sparse.random_array((6, 8), density=0.3, dtype=dtype, random_state=0)
     return matrix.asformat(format)
 
 

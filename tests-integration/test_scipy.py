@@ -10,7 +10,7 @@ import mlx_sparse as ms
 @pytest.mark.parametrize("source", ["coo", "csr", "csc", "lil", "dia", "bsr"])
 @pytest.mark.parametrize("format", ["coo", "CSR", "csc"])
 def test_from_scipy(source, format, rng):
-    matrix = sp.random_array((9, 7), density=0.3, rng=rng).asformat(source)
+    matrix = sp.random_array((9, 7), density=0.3, random_state=rng).asformat(source)
     a = ms.from_scipy(matrix, format=format)
     assert (a.format, a.dtype, a.index_dtype) == (format.lower(), mx.float32, mx.int32)
     assert a.has_canonical_format

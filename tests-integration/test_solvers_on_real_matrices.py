@@ -39,7 +39,7 @@ def to_mlx(b):
 
 
 def backward_error(matrix, x, b):
-    scale = reference.norm(matrix, np.inf) * np.abs(x).max() + np.abs(b).max()
+    scale = abs(matrix).sum(axis=1).max() * np.abs(x).max() + np.abs(b).max()
     return np.abs(b - matrix @ x).max() / scale
 
 

@@ -57,7 +57,7 @@ def check_products(matrix, heights, format, dtype, columns=()):
 
 
 def random(shape, dtype=np.float64):
-    return scipy.sparse.random_array(shape, density=0.2, dtype=dtype, rng=rng)
+    return scipy.sparse.random_array(shape, density=0.2, dtype=dtype, random_state=rng)
 
 
 def laplacian(n):

@@ -13,7 +13,7 @@ rank, size = world.rank(), world.size()
 rng = np.random.default_rng(0)  # the same on every rank
 
 n = 11
-half = scipy.sparse.random_array((n, n), density=0.2, rng=rng)
+half = scipy.sparse.random_array((n, n), density=0.2, random_state=rng)
 matrix = (half @ half.T + scipy.sparse.diags_array(np.arange(1.0, n + 1) ** 2)).tocsr()
 whole = ms.from_scipy(matrix, dtype=mx.float64)
 b = random_array(rng, (n, 2), mx.float64)

@@ -150,7 +150,7 @@ def test_klu_reuses_pivots_until_they_are_poor(libraries):
     pattern, _ = stored(np.ones((2, 2)), mx.float32)
     values = as_mlx(dense[:, np.array(pattern.row), np.array(pattern.col)], mx.float32)
     x = kernels.factor(pattern, values, "klu").solve(mx.array([[0.3], [0.7]]))
-    assert_close(x, np.linalg.solve(dense, [[0.3], [0.7]]))
+    assert_close(x, np.linalg.solve(dense, [[[0.3], [0.7]]]))
     assert _analysis(pattern).counts() == [1, 4, 2]
 
 

@@ -209,7 +209,7 @@ def test_batches_broadcast_in_every_format(rng, method):
     b = random_array(rng, (2, 4, 5)).swapaxes(1, 2)
     for pattern, order in [(coo.pattern, slice(None)), *map(coo.pattern.compress, ["csr", "csc"])]:
         A = ms.from_pattern(pattern, mx.array(scales) * coo.data[order])
-        expected = np.linalg.solve(scales[..., None] * dense, to_numpy(b))
+        expected = np.linalg.solve(scales[..., None] * dense, to_numpy(b)[None])
         assert_close(linalg.spsolve(A, b, method=method), expected)
     assert linalg.spsolve(A, b[:, :, :0], method=method).shape == (3, 2, 5, 0)
     assert linalg.spsolve(A.with_data(A.data[:0]), b, method=method).shape == (0, 2, 5, 4)

@@ -61,7 +61,7 @@ def test_pivot_growth_spoils_no_gradient_in_a_batch(libraries, method):
         def loss(b, A=A):
             return (linalg.spsolve(A, b, method=method)[..., 0] * as_mlx(g, mx.float32)).sum()
 
-        expected = np.linalg.solve(dense.transpose(0, 2, 1), g[:, None])
+        expected = np.linalg.solve(dense.transpose(0, 2, 1), g[None, :, None])
         assert_close(mx.grad(loss)(mx.ones((2, 100, 1))), expected)
 
 
