@@ -65,7 +65,7 @@ def install(request, user):
         if request.param == "wheels":
             return wheel(package)
         url = request.getfixturevalue("clone").as_uri()
-        return f"{package} @ git+{url}#subdirectory=packages/{package}"
+        return f"git+{url}#subdirectory=packages/{package}"
 
     def install(packages, *others):
         user.run("uv", "pip", "install", *map(source, packages), *others)
