@@ -1,6 +1,6 @@
 """Direct and iterative solves, against klujax and SciPy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import klujax
@@ -36,26 +36,39 @@ def circuit_batch() -> Iterator[Case]:
     row, col = (jax.numpy.asarray(np.array(a)) for a in (A.pattern.row, A.pattern.col))
     arguments = jax.numpy.asarray(values), jax.numpy.asarray(b)
 
-    def theirs(values: jax.Array, b: jax.Array) -> jax.Array:
-        return klujax.solve(row, col, values, b)
+    # Ours keeps its analysis from call to call, so klujax may keep that and its pivots.
+    symbolic = klujax.analyze(row, col, matrix.shape[0])
+    numeric = klujax.factor(row, col, arguments[0], symbolic)
+    solvers = {
+        "klujax": lambda *given: klujax.solve(row, col, *given),
+        "klujax analysed": lambda *given: klujax.solve_with_symbol(row, col, *given, symbolic),
+    }
+
+    def refactor(*given: jax.Array) -> jax.Array:
+        return klujax.refactor_and_solve(row, col, *given, numeric, symbolic)[0]
+
+    def timed(function: Callable[..., object]) -> Callable[[], object]:
+        compiled = jax.jit(function)
+        return lambda: jax.block_until_ready(compiled(*arguments))
+
+    def their_gradients(solve: Callable[..., jax.Array]) -> Callable[..., object]:
+        return jax.grad(lambda *given: (solve(*given) ** 2).sum(), (0, 1))
 
     def ours(values: mx.array, b: mx.array) -> mx.array:
         return ms.linalg.spsolve(A.with_data(values), b)
 
-    forward = jax.jit(theirs)
-    backward = jax.jit(jax.grad(lambda *given: (theirs(*given) ** 2).sum(), (0, 1)))
     gradients = mx.grad(lambda *given: mx.square(ours(*given)).sum(), (0, 1))
     yield Case(
         f"{BATCH} solves on one pattern",
         "add20, float64",
         lambda: ours(A.data, right),
-        {"klujax": lambda: jax.block_until_ready(forward(*arguments))},
+        {name: timed(solve) for name, solve in (solvers | {"klujax refactor": refactor}).items()},
     )
     yield Case(
         f"{BATCH} solves with gradients",
         "add20, float64",
         lambda: gradients(A.data, right),
-        {"klujax": lambda: jax.block_until_ready(backward(*arguments))},
+        {name: timed(their_gradients(solve)) for name, solve in solvers.items()},
     )
 
 
