@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -82,16 +83,22 @@ class Sides:
         return Case("Shuffled COO to canonical CSR", self.name, ours, {"SciPy": peer}, work)
 
     def square(self, *, new_patterns: bool) -> Case:
-        """The peers do not sort their rows, so results are compared through a product."""
-        a, probe = self.ours, self.dense()[0]
+        a = self.ours
         buffers = a.data, mx.array(np.array(a.indices)), mx.array(np.array(a.indptr))
 
         def ours() -> ms.SparseArray:
             factor = ms.csr_array(buffers, a.shape) if new_patterns else a
             return factor @ factor
 
-        def summary(result: object) -> object:
-            return result @ (torch.tensor(probe) if isinstance(result, torch.Tensor) else probe)
+        def summary(result: Any) -> list[np.ndarray]:
+            """The peers do not sort their rows, so each is read at our positions, and totalled."""
+            if isinstance(result, torch.Tensor):
+                parts = result.values(), result.col_indices(), result.crow_indices()
+                result = sp.csr_array(tuple(part.numpy() for part in parts), a.shape)
+            elif ms.issparse(result):
+                result = result.to_scipy()
+            pattern = (a @ a).pattern
+            return [result[np.array(pattern.row), np.array(pattern.col)], abs(result).sum(axis=1)]
 
         operation = f"CSR @ CSR, {'new patterns' if new_patterns else 'same patterns'}"
         peers = {
