@@ -36,7 +36,7 @@ def circuit_batch() -> Iterator[Case]:
     row, col = (jax.numpy.asarray(np.array(a)) for a in (A.pattern.row, A.pattern.col))
     arguments = jax.numpy.asarray(values), jax.numpy.asarray(b)
 
-    # Ours keeps its analysis from call to call, so klujax may keep that and its pivots.
+    # Ours keeps its analysis from call to call, so klujax may too. Ours chooses pivots each time.
     symbolic = klujax.analyze(row, col, matrix.shape[0])
     numeric = klujax.factor(row, col, arguments[0], symbolic)
     solvers = {
@@ -62,7 +62,13 @@ def circuit_batch() -> Iterator[Case]:
         f"{BATCH} solves on one pattern",
         "add20, float64",
         lambda: ours(A.data, right),
-        {name: timed(solve) for name, solve in (solvers | {"klujax refactor": refactor}).items()},
+        {name: timed(solve) for name, solve in solvers.items()},
+    )
+    yield Case(
+        f"{BATCH} solves, the peer given its pivots",
+        "add20, float64",
+        lambda: ours(A.data, right),
+        {"klujax refactor": timed(refactor)},
     )
     yield Case(
         f"{BATCH} solves with gradients",
