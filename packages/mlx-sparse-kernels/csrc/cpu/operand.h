@@ -10,7 +10,7 @@ namespace sparse::cpu {
 using Extents = std::vector<int64_t>;
 
 struct Operand {
-  const char* data = nullptr;  // null for an operand that was left out, or is empty
+  const char* data = nullptr;  // null for an operand that was left out
   int value_size = 0;
   Extents shape;
   Extents strides;  // in elements
