@@ -31,6 +31,9 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v6
+        with:
+          # uv cannot install from the git URL of a shallow clone.
+          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: |
@@ -59,6 +62,10 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v6
+      # The image's own Python may be newer than any that we test.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
       - run: pipx install uv==0.13.15
       - name: Require a GPU, so that the tests cannot pass without one
         run: uv run python -c "import mlx.core as mx; assert mx.metal.is_available()"
