@@ -160,6 +160,20 @@ def test_the_grid_of_devoxelize_has_a_gradient(transform, points):
     assert d_origin.tolist() == [-0.5, -5, -50]
 
 
+def test_padding_points_reach_no_gradient_of_the_grid():
+    points = mx.array([[1.5, 1.0, 0.5], [mx.nan, mx.inf, 0]])
+
+    def read(size):
+        return ops.devoxelize(points, ramp(), size, point_active_rows=mx.array([1])).sum()
+
+    assert mx.grad(read)(mx.array(2.0)).item() == -(1.5 + 10 + 50) / 4
+
+
+def test_the_voxel_size_may_be_bfloat16():
+    x = ops.voxelize(mx.ones((1, 3)), mx.ones((1, 1)), mx.array(0.5, mx.bfloat16))
+    assert x.coords.tolist() == [[0, 2, 2, 2]]
+
+
 def test_a_bad_voxel_size_in_an_array_raises_or_is_nan_if_traced():
     def read(size):
         return ops.devoxelize(mx.array([[-0.5, -0.5, -0.5]]), ramp(), size)

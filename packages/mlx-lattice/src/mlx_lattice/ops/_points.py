@@ -63,14 +63,15 @@ def _per_axis(
     """One number or three, with their gradient. A bad one that is traced becomes NaN."""
     numbers, lowest = as_values(value, operation, name, double=True), 0 if positive else -mx.inf
     fits = numbers.shape in ((), (3,)) and numbers.dtype != mx.complex64
+    numbers = numbers.astype(dtype)
     if fits and is_traced(numbers):
-        return mx.where(both(numbers > lowest, numbers < mx.inf), numbers.astype(dtype), mx.nan)
+        return mx.where(both(numbers > lowest, numbers < mx.inf), numbers, mx.nan)
     if not (fits and all(lowest < number < mx.inf for number in on_host(numbers).flat)):
         kind = "positive" if positive else "finite"
         raise ValueError(
             f"[{operation}] {name} must be one {kind} number or three but is {value!r}."
         )
-    return numbers.astype(dtype)
+    return numbers
 
 
 def _locate(
@@ -91,6 +92,9 @@ def _locate(
     dtype = mx.float32 if narrow else mx.float64
     # Only the CPU has float64, and only its division is sure to round as NumPy's does.
     with mx.stream(mx.Device(mx.cpu)):
+        if active_rows is not None:
+            # NaN in padding would reach the gradient of the size, even times zero.
+            points = mx.where(is_active[:, None], points, 0)
         size = _per_axis(voxel_size, operation, "voxel_size", dtype, positive=True)
         places = (points.astype(dtype) - _per_axis(origin, operation, "origin", dtype)) / size
         cells = mx.floor(mx.stop_gradient(places))
