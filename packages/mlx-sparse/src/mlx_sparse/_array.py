@@ -65,7 +65,7 @@ class SparseArray(Stored):
 
     __add__ = __radd__ = _elementwise.add
     __sub__ = _elementwise.subtract
-    multiply = __mul__ = __rmul__ = _elementwise.multiply
+    __mul__ = __rmul__ = _elementwise.multiply
     __truediv__ = _elementwise.divide
     power = __pow__ = _elementwise.power
     maximum = _elementwise.maximum
@@ -96,6 +96,10 @@ class SparseArray(Stored):
     def imag(self) -> Self:
         """The imaginary parts, on the same pattern."""
         return self.with_data(self.data.imag)
+
+    def multiply(self, other: Any) -> "SparseArray":
+        """The elementwise product; see `mlx_sparse.multiply`."""
+        return _elementwise.multiply(self, other)
 
     def dot(self, other: Any) -> Any:
         """The matrix product, as in SciPy. `vdot` is the inner product."""
