@@ -19,10 +19,12 @@ def test_the_code_in_the_manual_runs(page, run_python, tmp_path, monkeypatch):
 
 def test_the_pictures_can_be_drawn(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    script = shutil.copy(ROOT / "docs/images/draw_geometry.py", tmp_path)
-    subprocess.run([sys.executable, script], check=True)
-    drawn = {path.name for path in tmp_path.glob("*.png")}
-    assert drawn == {path.name for path in ROOT.glob("docs/images/lattice-*.png")}
+    shutil.copy(ROOT / "docs/performance.md", tmp_path)
+    (images := tmp_path / "images").mkdir()
+    for script in ROOT.glob("docs/images/draw_*.py"):
+        subprocess.run([sys.executable, shutil.copy(script, images)], check=True)
+    drawn = {path.name for path in images.glob("*.png")}
+    assert drawn == {path.name for path in ROOT.glob("docs/images/*.png")}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
