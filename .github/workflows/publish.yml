@@ -15,6 +15,10 @@ jobs:
       package: ${{ steps.read.outputs.package }}
     steps:
       - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+      - name: Require a commit of main
+        run: git merge-base --is-ancestor HEAD origin/main
       - id: read
         name: Require the package's own version
         run: |
