@@ -58,7 +58,10 @@ def install(session: nox.Session, package: str, *groups: str) -> None:
 
 def test_package(session: nox.Session, package: str) -> None:
     install(session, package, "test")
-    session.run(*PYTEST, f"packages/{package}/tests", *session.posargs)
+    # On Linux, MLX runs a C++ compiler for each chain of its own operations that it fuses, which
+    # doubles the time. The integration, pythons and lowest sessions leave fusion on.
+    quick = ["--no-fusion"] if sys.platform == "linux" else []
+    session.run(*PYTEST, *quick, f"packages/{package}/tests", *session.posargs)
 
 
 @nox.session(venv_backend="none")

@@ -43,6 +43,13 @@ include(embed_metal.cmake)
 target_sources(_ext PRIVATE ${METAL_LAUNCHERS})
 target_include_directories(_ext PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
+# Most of a small file's time goes to MLX's headers, so each of these folders compiles as one.
+set_target_properties(_ext PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(folder bindings metal primitives)
+  file(GLOB members csrc/${folder}/*.cpp)
+  set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+
 # Eigen is headers only. Its wheel is found by name, as an isolated build does not set up its prefix.
 ask_python(EIGEN_HEADERS -c "from importlib.metadata import distribution
 print(distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))")

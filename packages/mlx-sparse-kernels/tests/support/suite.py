@@ -27,12 +27,15 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cpu", action="store_true", help="test the CPU kernels even with a GPU")
+    parser.addoption("--no-fusion", action="store_true", help="let mx.compile trace but not fuse")
 
 
 def pytest_configure(config):
     # The references are in float64, which only the CPU has. Our kernels go to the GPU regardless.
     mx.set_default_device(mx.cpu)
     _ext.prefer_gpu(mx.metal.is_available() and not config.getoption("--cpu"))
+    if config.getoption("--no-fusion"):
+        _ext.disable_fusion()
 
 
 @pytest.fixture
