@@ -138,7 +138,7 @@ def metal(session: nox.Session) -> None:
     except LookupError as reason:
         session.skip(str(reason))
     install(session, PACKAGES[-1], "test")
-    session.run("pytest", "-q", SIMULATOR)
+    session.run(*PYTEST, SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *SUITES]
     session.run(*PYTEST, "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
 
