@@ -138,7 +138,8 @@ def metal(session: nox.Session) -> None:
     except LookupError as reason:
         session.skip(str(reason))
     install(session, PACKAGES[-1], "test")
-    session.run(*PYTEST, SIMULATOR)
+    # In one process: a planted race shows only under some of the seeded orders of threads.
+    session.run("pytest", "-q", SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *SUITES]
     session.run(*PYTEST, "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
 
