@@ -31,8 +31,9 @@ set_target_properties(mlx PROPERTIES INTERFACE_LINK_LIBRARIES "")
 include_directories(csrc)
 set(WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 
-file(GLOB SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/cpu/*.cpp csrc/primitives/*.cpp)
-file(GLOB METAL_LAUNCHERS CONFIGURE_DEPENDS csrc/metal/*.cpp)
+file(GLOB SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/ops/*.cpp csrc/backend/cpu/*.cpp
+     csrc/backend/cpu/runtime/*.cpp csrc/backend/cpu/structure/*.cpp)
+file(GLOB METAL_LAUNCHERS CONFIGURE_DEPENDS csrc/backend/metal/*.cpp)
 # No STABLE_ABI: MLX's wheels lack it, and arrays cross between modules only if both agree.
 nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${SOURCES})
 target_compile_options(_ext PRIVATE ${WARNINGS})
@@ -45,27 +46,28 @@ target_include_directories(_ext PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 # Most of a small file's time goes to MLX's headers, so each of these folders compiles as one.
 set_target_properties(_ext PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(folder bindings metal primitives)
+foreach(folder bindings backend/metal ops)
   file(GLOB members csrc/${folder}/*.cpp)
-  set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${folder})
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
 # Eigen is headers only. Its wheel is found by name, as an isolated build does not set up its prefix.
 ask_python(EIGEN_HEADERS -c "from importlib.metadata import distribution
 print(distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))")
-file(GLOB SOLVER_SOURCES CONFIGURE_DEPENDS csrc/solvers/*.cpp)
+file(GLOB_RECURSE SOLVER_SOURCES CONFIGURE_DEPENDS csrc/direct/*.cpp)
 add_library(solvers OBJECT ${SOLVER_SOURCES})
 target_include_directories(solvers SYSTEM PRIVATE "${EIGEN_HEADERS}")
 target_compile_definitions(solvers PRIVATE EIGEN_MPL2_ONLY)
 target_compile_options(solvers PRIVATE ${WARNINGS})
 # Builds faster than -O3, and its loops are either indirect or vectorized by hand.
 set_source_files_properties(
-  csrc/solvers/eigen.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  csrc/direct/eigen.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_link_libraries(_ext PRIVATE solvers ${CMAKE_DL_LIBS})
 
 # Compiles the vector kernels once more, for one instruction set.
 function(add_instruction_set name)
-  add_library(simd_${name} OBJECT csrc/cpu/simd/kernels.cpp)
+  add_library(simd_${name} OBJECT csrc/backend/cpu/simd/kernels.cpp)
   target_compile_definitions(simd_${name} PRIVATE KERNELS_FOR=${name}_kernels)
   target_compile_options(simd_${name} PRIVATE ${WARNINGS} -ffp-contract=fast ${ARGN})
   target_link_libraries(_ext PRIVATE simd_${name})

@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "metal/simulator_api.h"
+#include "backend/metal/simulator_api.h"
 
 using sparse::metal::SimulatedBuffer;
 using sparse::metal::SimulatedLaunch;

@@ -39,7 +39,7 @@ _installed: list[_Simulator] = []
 
 @functools.cache
 def _runtime() -> ctypes.CDLL:
-    sources = [HERE / "runtime.cpp", _CSRC / "metal" / "simulator_api.h"]
+    sources = [HERE / "runtime.cpp", _CSRC / "backend/metal/simulator_api.h"]
     library = BUILD / f"runtime-{digest(*(path.read_text() for path in sources))}.so"
     if not library.exists():
         BUILD.mkdir(parents=True, exist_ok=True)

@@ -7,16 +7,16 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "cpu/coordinates.h"
-#include "cpu/kernels.h"
-#include "cpu/thread_pool.h"
-#include "metal/placement.h"
+#include "backend/cpu/runtime/kernels.h"
+#include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/coordinates.h"
+#include "backend/metal/placement.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/compile.h"
-#include "primitives/channels.h"
-#include "primitives/operations.h"
-#include "primitives/structure.h"
-#include "primitives/tracing.h"
+#include "ops/channels.h"
+#include "ops/operations.h"
+#include "ops/structure.h"
+#include "ops/tracing.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

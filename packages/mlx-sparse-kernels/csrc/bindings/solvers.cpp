@@ -1,4 +1,4 @@
-#include "primitives/solvers.h"
+#include "ops/solvers.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>

@@ -62,7 +62,10 @@ def macos(mlx_folder):
 
 def neon():
     folder, compiler = BUILD / "neon", "aarch64-linux-gnu-g++"
-    sources = [*sorted((CSRC / "cpu").rglob("*.cpp")), Path(__file__).with_name("neon_check.cpp")]
+    sources = [
+        *sorted((CSRC / "backend/cpu").rglob("*.cpp")),
+        Path(__file__).with_name("neon_check.cpp"),
+    ]
     # Arm's char is signed on macOS.
     objects = compile_all([compiler, *FLAGS, "-O3", "-fsigned-char"], sources, folder)
     run(compiler, "-static", "-pthread", *objects, "-o", folder / "neon_check")

@@ -7,10 +7,10 @@
 #include <cstring>
 #include <random>
 
-#include "cpu/channels.h"
-#include "cpu/products.h"
-#include "cpu/scratch.h"
-#include "cpu/thread_pool.h"
+#include "backend/cpu/channels.h"
+#include "backend/cpu/products.h"
+#include "backend/cpu/runtime/scratch.h"
+#include "backend/cpu/runtime/thread_pool.h"
 
 using namespace sparse::cpu;
 

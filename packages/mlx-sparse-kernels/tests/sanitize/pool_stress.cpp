@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/thread_pool.h"
+#include "backend/cpu/runtime/thread_pool.h"
 
 using namespace sparse::cpu;
 

@@ -18,7 +18,7 @@ def stress_the_pool(tmp_path_factory):
     # AddressSanitizer's runtime cannot share a process with this one.
     environment = {**os.environ, "LD_PRELOAD": "", "TSAN_OPTIONS": "halt_on_error=1"}
     flags = ["-std=c++20", "-O1", "-g", "-fsanitize=thread", f"-I{CSRC}", "-o", program]
-    sources = [HERE / "pool_stress.cpp", CSRC / "cpu" / "thread_pool.cpp"]
+    sources = [HERE / "pool_stress.cpp", CSRC / "backend/cpu/runtime/thread_pool.cpp"]
     subprocess.run([os.environ["CXX"], *flags, *sources], env=environment, check=True)
     return lambda *arguments: subprocess.run(
         [program, *arguments], env=environment, capture_output=True, text=True, timeout=600

@@ -1,0 +1,52 @@
+// Hashing rows of (batch, x, y, z), and finding the neighbours that a kernel covers.
+#pragma once
+
+#include <array>
+
+#include "backend/cpu/runtime/types.h"
+
+namespace sparse::cpu {
+
+using Coordinate = std::array<int32_t, 4>;
+using Triple = std::array<int32_t, 3>;
+
+constexpr int32_t kAbsent = -1;
+constexpr int64_t kMaxCoordinates = int64_t{1} << 29;
+
+// Rows from `active` on are padding.
+struct Coordinates {
+  const Coordinate* rows;
+  int32_t capacity;
+  int32_t active;
+};
+
+// The words in the table for this many rows.
+int64_t table_size(int32_t capacity);
+
+// Distinct coordinates, and the table that holds their row numbers.
+struct HashedCoordinates {
+  const int32_t* table;
+  int64_t table_size;
+  const Coordinate* rows;
+};
+
+// Lists the distinct values of floor(coordinate / stride) by first appearance, followed by zeros,
+// and each input row's place in that list. Returns how many there are.
+int32_t hash_coordinates(
+    const Coordinates&, const Triple& stride, int32_t* table, Coordinate* distinct,
+    int32_t* inverse);
+
+// For each output row and offset, the input row at output * stride + offset.
+void find_neighbors(
+    const HashedCoordinates& inputs, const Coordinates& outputs, const Triple& stride,
+    const Triple* offsets, int32_t taps, int32_t* neighbors);
+
+// Row offsets for the neighbours that are present.
+void count_neighbors(const int32_t* neighbors, int32_t rows, int32_t taps, int32_t* indptr);
+
+// Lists them by row and then tap, followed by zeros up to `capacity`.
+void list_neighbors(
+    const int32_t* neighbors, const int32_t* indptr, int32_t rows, int32_t taps, int32_t capacity,
+    int32_t* sources, int32_t* tap_of_pair);
+
+}  // namespace sparse::cpu

@@ -1,0 +1,144 @@
+#include "backend/cpu/structure/patterns.h"
+
+#include <atomic>
+#include <numeric>
+
+#include "backend/cpu/runtime/partition.h"
+#include "backend/cpu/runtime/thread_pool.h"
+
+namespace sparse::cpu {
+namespace {
+
+constexpr int32_t kAhead = 16;
+
+// Copies the values for which is_faulty(position) is false and zeroes the rest.
+template <class Index, class Test>
+int32_t checked_copy(const Index* from, int64_t size, int32_t* out, Test is_faulty) {
+  std::atomic<bool> any{false};
+  parallel_ranges(size, 0.25, [&](int64_t begin, int64_t end) {
+    // Copies that no store can alias, or the loop is not vectorized.
+    const Test test = is_faulty;
+    const Index* source = from;
+    int32_t *to = out, faults = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      const int32_t faulty = test(i);
+      faults |= faulty;
+      to[i] = static_cast<int32_t>(source[i]) & (faulty - 1);
+    }
+    if (faults) any = true;
+  });
+  if (!any) return kNoFault;
+  int64_t first = 0;
+  while (first < size - 1 && !is_faulty(first)) ++first;
+  return static_cast<int32_t>(std::min<int64_t>(first, INT32_MAX));
+}
+
+// Calls visit(entry, key, other index) for the entries whose key is in [low, high), in order.
+// foresee(soon, later) sees two keys that are still to come, so that it can prefetch.
+template <class Foresee, class Visit>
+void for_keys(
+    const Entries& entries, bool by_column, int32_t low, int32_t high, Foresee foresee,
+    Visit visit) {
+  for_entry_blocks(
+      entries, 0, used_entries(entries),
+      [&](int64_t first, int64_t count, const int32_t* keys, const int32_t* others) {
+        if (by_column) std::swap(keys, others);
+        // Listed without a branch, which shuffled keys would make unpredictable.
+        int32_t chosen[kEntryBlock], size = 0;
+        for (int32_t i = 0; i < count; ++i) {
+          chosen[size] = i;
+          size += static_cast<uint32_t>(keys[i] - low) < static_cast<uint32_t>(high - low);
+        }
+        for (int32_t i = 0; i < size; ++i) {
+          if (i + 2 * kAhead < size)
+            foresee(keys[chosen[i + kAhead]], keys[chosen[i + 2 * kAhead]]);
+          visit(first + chosen[i], keys[chosen[i]], others[chosen[i]]);
+        }
+      });
+}
+
+}  // namespace
+
+template <class Index>
+int32_t check_indices(const Index* indices, int64_t size, int64_t low, int64_t high, int32_t* out) {
+  const Index least = low, most = high;
+  return checked_copy(
+      indices, size, out, [=](int64_t i) { return (indices[i] < least) | (indices[i] > most); });
+}
+
+template <class Index>
+int32_t check_indptr(const Index* indptr, int64_t size, int64_t entries, int32_t* out) {
+  const int32_t fault = checked_copy(indptr, size, out, [=](int64_t i) {
+    const bool starts_well = i == 0 ? indptr[0] == 0 : indptr[i] >= indptr[i - 1];
+    return !starts_well || (i == size - 1 ? indptr[i] != entries : indptr[i] > entries);
+  });
+  if (fault != kNoFault) std::fill_n(out, size, 0);
+  return fault;
+}
+
+template int32_t check_indices(const int32_t*, int64_t, int64_t, int64_t, int32_t*);
+template int32_t check_indices(const int64_t*, int64_t, int64_t, int64_t, int32_t*);
+template int32_t check_indptr(const int32_t*, int64_t, int64_t, int32_t*);
+template int32_t check_indptr(const int64_t*, int64_t, int64_t, int32_t*);
+
+void expand_rows(const Entries& entries, int32_t* out) {
+  const int64_t used = used_entries(entries);
+  parallel_ranges(used, 1, [&](int64_t begin, int64_t end) {
+    rows_of(entries, begin, end - begin, out + begin);
+  });
+  std::fill(out + used, out + entries.size, 0);
+}
+
+Ordering ordering_of(const Entries& entries) {
+  int64_t previous = -1;
+  bool falls = false, repeats = false;
+  for_entry_blocks(
+      entries, 0, used_entries(entries),
+      [&](int64_t, int64_t count, const int32_t* rows, const int32_t* columns) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t position = int64_t{rows[i]} << 32 | columns[i];
+          falls |= position < previous;
+          repeats |= position == previous;
+          previous = position;
+        }
+      });
+  return falls ? kUnsorted : repeats ? kSorted : kSortedAndUnique;
+}
+
+void group_entries(const Entries& entries, bool by_column, const Grouping& out) {
+  const int64_t groups = by_column ? entries.columns : entries.rows, used = used_entries(entries);
+  // Each thread reads every entry but places only its own range of keys, so more gain little.
+  const int threads = std::min(threads_for(used), 8);
+  const auto on_each_thread = [&](auto foresee, auto visit) {
+    parallel_for(threads, threads, [&](int64_t part, int) {
+      for_keys(
+          entries, by_column, groups * part / threads, groups * (part + 1) / threads, foresee,
+          visit);
+    });
+  };
+
+  // A group's cursor ends where the next group starts, so the cursors become the offsets.
+  int32_t* cursors = out.indptr + 1;
+  std::fill_n(out.indptr, groups + 1, 0);
+  on_each_thread([](int32_t, int32_t) {}, [&](int64_t, int32_t key, int32_t) { ++cursors[key]; });
+  std::exclusive_scan(cursors, cursors + groups, cursors, 0);
+  const auto foresee = [&](int32_t soon, int32_t later) {
+    __builtin_prefetch(cursors + later, 1);
+    __builtin_prefetch(out.indices + cursors[soon], 1);
+    __builtin_prefetch(out.order + cursors[soon], 1);
+  };
+  on_each_thread(foresee, [&](int64_t entry, int32_t key, int32_t other) {
+    const int32_t at = cursors[key]++;
+    out.indices[at] = other;
+    out.order[at] = static_cast<int32_t>(entry);
+  });
+  pad_grouping(entries, out);
+}
+
+void pad_grouping(const Entries& entries, const Grouping& out) {
+  const int32_t used = used_entries(entries);
+  std::fill(out.indices + used, out.indices + entries.size, 0);
+  std::iota(out.order + used, out.order + entries.size, used);
+}
+
+}  // namespace sparse::cpu

@@ -1,0 +1,243 @@
+#include "backend/cpu/structure/product_pattern.h"
+
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "backend/cpu/runtime/partition.h"
+#include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/small_sort.h"
+
+namespace sparse::cpu {
+namespace {
+
+int64_t words_for(int32_t columns) {
+  return ceil_div(columns, 64);
+}
+
+int64_t set_bytes(int32_t columns) {
+  return round_up(12 * words_for(columns) + 4, 2 * kCacheLine);
+}
+
+// A pattern whose neighbouring columns are packed into words of a bitmap. Each row starts where it
+// did, and for a mesh is several times shorter.
+struct PackedRows {
+  PackedRows(const Compressed& pattern, char* scratch)
+      : starts(pattern.indptr),
+        bits(reinterpret_cast<uint64_t*>(scratch)),
+        words(reinterpret_cast<int32_t*>(bits + starts[pattern.rows])),
+        stops(words + starts[pattern.rows]) {
+    const double cost = RowRuns::units(pattern) / (pattern.rows + 1.0);
+    parallel_ranges(pattern.rows, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) pack(pattern.indices, row);
+    });
+  }
+
+  void pack(const int32_t* indices, int64_t row) {
+    int32_t at = starts[row] - 1, word = -1;
+    uint64_t held = 0;
+    for (int32_t p = starts[row], stop = starts[row + 1]; p < stop; ++p) {
+      const uint32_t column = indices[p];
+      const bool fresh = std::exchange(word, column / 64) != static_cast<int32_t>(column / 64);
+      at += fresh;
+      bits[at] = held = (fresh ? 0 : held) | uint64_t{1} << column % 64;
+      words[at] = word;
+    }
+    stops[row] = at + 1;
+  }
+
+  const int32_t* starts;
+  uint64_t* bits;
+  int32_t *words, *stops;
+};
+
+// A row of a product repeats the one before if the left row does, and is that one shifted if the
+// left row and all the right rows that it picks are shifted.
+Kin product_kin(const Compressed& left, const Compressed& right, int32_t row) {
+  if (left.kin == nullptr) return Kin::unrelated;
+  if (left.kin[row] != Kin::shifted) return left.kin[row];
+  if (right.kin == nullptr) return Kin::unrelated;
+  bool shifted = true;
+  for (int32_t p = left.indptr[row]; p < left.indptr[row + 1]; ++p) {
+    shifted &= right.kin[left.indices[p]] == Kin::shifted;
+  }
+  return shifted ? Kin::shifted : Kin::unrelated;
+}
+
+// The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
+// order then takes a sort of those words alone.
+class ColumnSet {
+ public:
+  ColumnSet(char* scratch, int32_t columns)
+      : bits_(reinterpret_cast<uint64_t*>(scratch)),
+        used_(reinterpret_cast<int32_t*>(bits_ + words_for(columns))) {}
+
+  // `packed` is the right factor again, or null.
+  void fill(
+      const Compressed& left, const Compressed& right, const PackedRows* packed, int32_t row) {
+    int64_t size = 0;
+    const auto insert = [&](int32_t word, uint64_t bits) {
+      const uint64_t before = bits_[word];
+      bits_[word] = before | bits;
+      used_[size] = word;
+      size += before == 0;
+    };
+    int32_t previous = -2;
+    for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
+      const int32_t k = left.indices[p];
+      if (right.kin && std::exchange(previous, k) == k - 1 && right.kin[k] == Kin::same) continue;
+      if (packed) {
+        for (int32_t q = right.indptr[k], stop = packed->stops[k]; q < stop; ++q) {
+          insert(packed->words[q], packed->bits[q]);
+        }
+      } else {
+        for (int32_t q = right.indptr[k], stop = right.indptr[k + 1]; q < stop; ++q) {
+          const uint32_t column = right.indices[q];
+          insert(column / 64, uint64_t{1} << column % 64);
+        }
+      }
+    }
+    size_ = size;
+  }
+
+  // Both of these leave the set empty.
+  int32_t take_count() {
+    int32_t count = 0;
+    for (int64_t i = 0; i < size_; ++i) count += std::popcount(std::exchange(bits_[used_[i]], 0));
+    return count;
+  }
+
+  void take_sorted(int32_t* out) {
+    int32_t ranks[kMostRanked], sorted[kMostRanked];
+    const bool ranked = size_ <= kMostRanked;
+    ranked ? rank_keys(used_, size_, ranks) : std::sort(used_, used_ + size_);
+    for (int64_t i = 0; ranked && i < size_; ++i) sorted[ranks[i]] = used_[i];
+    const int32_t* words = ranked ? sorted : used_;
+    for (int64_t i = 0; i < size_; ++i) {
+      const int32_t first = words[i] * 64;
+      for (uint64_t word = std::exchange(bits_[words[i]], 0); word != 0; word &= word - 1) {
+        *out++ = first + std::countr_zero(word);
+      }
+    }
+  }
+
+ private:
+  uint64_t* bits_;
+  int32_t* used_;
+  int64_t size_ = 0;
+};
+
+// Whether the right factor's rows are read often enough to repay packing them.
+bool repays_packing(const Compressed& left, const Compressed& right) {
+  const int64_t related =
+      left.kin && right.kin ? left.rows - std::count(left.kin, left.kin + left.rows, Kin::unrelated)
+                            : 0;
+  return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows;
+}
+
+// Calls body(begin, end, packed right factor or null, set) on runs of the left factor's rows.
+template <class Body>
+void for_product_rows(
+    const Compressed& left, const Compressed& right, int threads, char* scratch, Body body) {
+  const int64_t bytes = set_bytes(right.columns), units = RowRuns::units(left);
+  std::optional<PackedRows> packed;
+  if (repays_packing(left, right)) packed.emplace(right, scratch + threads * bytes);
+  threads =
+      std::min(threads, threads_for(1.0 * units * RowRuns::units(right) / (right.rows + 1.0)));
+  for (int i = 0; i < threads; ++i)
+    std::memset(scratch + i * bytes, 0, 8 * words_for(right.columns));
+  const RowRuns runs(left, std::min<int64_t>(4096, units / (16 * threads)));
+  parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
+    ColumnSet set(scratch + worker * bytes, right.columns);
+    const auto [begin, end] = runs[run];
+    body(begin, end, packed ? &*packed : nullptr, set);
+  });
+}
+
+}  // namespace
+
+void merge_repeats(
+    const Compressed& sorted, int32_t size, int32_t* indptr, int32_t* indices, int32_t* runs) {
+  // Calls keep(entry) for the first entry of each run in a row.
+  const auto for_runs = [&](int64_t row, auto keep) {
+    int32_t previous = -1;
+    for (int32_t p = sorted.indptr[row]; p < sorted.indptr[row + 1]; ++p) {
+      if (std::exchange(previous, sorted.indices[p]) != sorted.indices[p]) keep(p);
+    }
+  };
+  const double cost = 1 + size / (sorted.rows + 1.0);
+  indptr[0] = 0;
+  parallel_ranges(sorted.rows, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      int32_t count = 0;
+      for_runs(row, [&](int32_t) { ++count; });
+      indptr[row + 1] = count;
+    }
+  });
+  std::partial_sum(indptr, indptr + sorted.rows + 1, indptr);
+  parallel_ranges(sorted.rows, cost, [&](int64_t begin, int64_t end) {
+    int32_t at = indptr[begin];
+    for (int64_t row = begin; row < end; ++row) {
+      for_runs(row, [&](int32_t p) {
+        indices[at] = sorted.indices[p];
+        runs[at++] = p;
+      });
+    }
+  });
+  const int32_t count = indptr[sorted.rows];
+  std::fill(indices + count, indices + size, 0);
+  std::fill(runs + count, runs + size + 1, sorted.indptr[sorted.rows]);
+}
+
+int64_t product_scratch_bytes(int32_t rows, int32_t columns, int32_t entries, int threads) {
+  return threads * set_bytes(columns) + 12 * int64_t{entries} + 4 * int64_t{rows};
+}
+
+void count_product(
+    const Compressed& left, const Compressed& right, int threads, char* scratch, int32_t* indptr) {
+  std::atomic<int64_t> total{0};
+  for_product_rows(
+      left, right, threads, scratch,
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
+        int64_t found = 0;
+        for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
+          if (row > begin && product_kin(left, right, row) != Kin::unrelated) {
+            found += indptr[row + 1] = indptr[row];
+            continue;
+          }
+          set.fill(left, right, packed, row);
+          found += indptr[row + 1] = set.take_count();
+        }
+        total += found;
+      });
+  indptr[0] = 0;
+  if (total > INT32_MAX) {
+    indptr[left.rows] = -1;
+  } else {
+    std::partial_sum(indptr, indptr + left.rows + 1, indptr);
+  }
+}
+
+void list_product(
+    const Compressed& left, const Compressed& right, const int32_t* indptr, int threads,
+    char* scratch, int32_t* indices) {
+  for_product_rows(
+      left, right, threads, scratch,
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
+        for (int32_t row = begin; row < end; ++row) {
+          int32_t* out = indices + indptr[row];
+          if (const Kin kin = row > begin ? product_kin(left, right, row) : Kin::unrelated;
+              kin != Kin::unrelated) {
+            const int32_t length = indptr[row + 1] - indptr[row], step = kin == Kin::shifted;
+            for (int32_t i = 0; i < length; ++i) out[i] = out[i - length] + step;
+            continue;
+          }
+          set.fill(left, right, packed, row);
+          set.take_sorted(out);
+        }
+      });
+}
+
+}  // namespace sparse::cpu

@@ -1,0 +1,44 @@
+// The factors of a batch of matrices on one pattern, made and used on the thread pool.
+#pragma once
+
+#include "backend/cpu/runtime/operand.h"
+#include "direct/analysis.h"
+
+namespace sparse::solvers {
+
+// Status, back end and number of entries in the factors.
+constexpr int kReportFields = 3;
+
+// Right-hand sides that go to a back end together.
+constexpr int64_t kBlock = 8;
+
+// A member that failed gives NaN. `factor` never throws, and the others only std::bad_alloc.
+// `Stored` is float, double or complex<float>.
+class Batch {
+ public:
+  Batch(std::shared_ptr<const Analysis> analysis, int64_t count, bool complex);
+
+  // `values` has a contiguous last axis and `batch` as its leading axes.
+  template <class Stored>
+  void factor(Method, const cpu::Operand& values, const cpu::Extents& batch, int64_t* report);
+
+  // `members` picks the factors for each member of `batch`. `b` may have any strides.
+  template <class Stored>
+  void solve(
+      const cpu::Operand& members, const cpu::Operand& b, const cpu::Extents& batch,
+      bool transposed, Stored* out) const;
+
+  // The sign, or the logarithm: that of the modulus for real values, and the complex one otherwise.
+  template <class Stored>
+  void determinant(
+      const cpu::Operand& members, const cpu::Extents& batch, bool give_sign, Stored* out) const;
+
+ private:
+  template <class T>
+  const Factored<T>& member(const cpu::Operand& members, const cpu::Extents&, int64_t index) const;
+
+  std::shared_ptr<const Analysis> analysis_;
+  std::tuple<std::vector<Factored<double>>, std::vector<Factored<Complex>>> members_;
+};
+
+}  // namespace sparse::solvers

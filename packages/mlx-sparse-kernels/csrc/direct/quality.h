@@ -1,0 +1,125 @@
+// Whether factors can be trusted, and whether the matrix behind them is singular.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <utility>
+
+#include "direct/backend.h"
+
+namespace sparse::solvers {
+
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+// Calls body(i, term) for each term of entry i of A x, or of A^T x.
+template <class T, class Body>
+void each_term(const Columns& a, const T* values, const T* x, bool transposed, Body body) {
+  for (int32_t j = 0; j < a.size(); ++j) {
+    for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
+      body(transposed ? j : a.rows[p], values[p] * x[transposed ? a.rows[p] : j]);
+    }
+  }
+}
+
+// Judges factors of one matrix with its rows and then its columns scaled to one, so that units do
+// not matter.
+template <class T>
+class Judge {
+ public:
+  Judge(const Columns& a, const T* values)
+      : a_(a), values_(values), rows_(a.size()), columns_(a.size()) {
+    for (int32_t p = 0; p < a.entries(); ++p) {
+      rows_[a.rows[p]] = std::max(rows_[a.rows[p]], magnitude(values[p]));
+    }
+    if (std::ranges::min(rows_) == 0) throw Failure{Status::singular};
+    for (int32_t j = 0; j < a.size(); ++j) {
+      double size = 0;
+      for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
+        size = std::max(size, magnitude(values[p]) / rows_[a.rows[p]]);
+      }
+      if (size == 0) throw Failure{Status::singular};
+      columns_[j] = size;
+    }
+  }
+
+  const std::vector<double>& column_sizes() const { return columns_; }
+
+  // The smallest share that a pivot has of its row and column.
+  double smallest_share(const Pivots<T>& pivots) const {
+    double share = INFINITY;
+    for (int32_t k = 0; k < a_.size(); ++k) {
+      const double pivot = magnitude(pivots.values[k]) / rows_[pivots.rows[k]];
+      share = std::min(share, pivot / columns_[pivots.columns[k]]);
+    }
+    return share;
+  }
+
+  // The larger backward error of two trial solves, one of them transposed. Infinite on overflow.
+  double backward_error(const Factors<T>& factors) const {
+    double worst = 0;
+    for (bool transposed : {false, true}) {
+      std::vector<T> x = trial(transposed ? rows_ : columns_), residual(x.size());
+      std::vector<double> bound(x.size());
+      each_term(a_, values_, x.data(), transposed, [&](int32_t i, T term) {
+        residual[i] += term;
+        bound[i] += magnitude(term);
+      });
+      x = residual;
+      factors.solve(x.data(), 1, transposed);
+      each_term(a_, values_, x.data(), transposed, [&](int32_t i, T term) {
+        residual[i] -= term;
+        bound[i] += magnitude(term);
+      });
+      for (size_t i = 0; i < x.size(); ++i) {
+        const double error = magnitude(residual[i]) / bound[i];
+        worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+      }
+    }
+    return worst;
+  }
+
+  // Whether rounding the entries could make the matrix singular. A pivot cannot tell, as it gathers
+  // the rounding of up to n rows. Inverse iteration finds the vectors u and v that A nearly
+  // annihilates from each side, and then u^T A v is compared with the rounding in its terms.
+  bool is_singular(const Factors<T>& factors) const {
+    std::vector<T> u = trial(std::vector<double>(a_.size(), 1)), v(u.size());
+    for (size_t j = 0; j < u.size(); ++j) u[j] *= columns_[j];
+    factors.solve(u.data(), 1, true);
+    std::vector<double> weights = rows_;
+    double product = 0, terms = 0;
+    for (int step = 0; step < 2; ++step) {
+      product = terms = 0;
+      for (size_t i = 0; i < u.size(); ++i) {
+        v[i] = weights[i] * (u[i] == T{} ? T{1} : conjugate(u[i]) / std::abs(u[i]));
+        product += std::abs(u[i]) * std::exchange(weights[i], 0);
+      }
+      factors.solve(v.data(), 1, false);
+      each_term(
+          a_, values_, v.data(), false, [&](int32_t i, T term) { weights[i] += std::abs(term); });
+      for (size_t i = 0; i < u.size(); ++i) terms += std::abs(u[i]) * weights[i];
+    }
+    return std::isfinite(terms) && product < 2 * kEpsilon * terms;
+  }
+
+ private:
+  // Irregular, so that no structure cancels it, but the same on every call.
+  static std::vector<T> trial(const std::vector<double>& sizes) {
+    // Leaves room for sums when a size is subnormal.
+    constexpr double kSmallestSize = 1e-290;
+    std::minstd_rand random;
+    std::vector<T> x;
+    x.reserve(sizes.size());
+    for (double size : sizes) {
+      x.push_back((1 + double(random()) / random.max()) / 16 / std::max(size, kSmallestSize));
+    }
+    return x;
+  }
+
+  const Columns& a_;
+  const T* values_;
+  std::vector<double> rows_, columns_;
+};
+
+}  // namespace sparse::solvers
