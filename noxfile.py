@@ -106,7 +106,7 @@ def integration(session: nox.Session) -> None:
     if not session.posargs:
         # The packages' own sessions lack the extra, and so skip these.
         solvers = [
-            "mlx-sparse-kernels/tests/test_factor.py",
+            "mlx-sparse-kernels/tests/ops/test_factor.py",
             "mlx-sparse/tests/test_direct_solves.py",
         ]
         session.run(*PYTEST, "-k", "suitesparse", *(f"packages/{path}" for path in solvers))

@@ -12,7 +12,7 @@ import simulator
 from checker import HERE
 
 from mlx_sparse_kernels import _ext, get_instruction_set
-from mlx_sparse_kernels._samples import OPERATIONS
+from mlx_sparse_kernels._runtime.gpu_samples import OPERATIONS
 
 # The launches of each instance that the first-use checks made, and those that tests made.
 _checked: Counter[str] = Counter()

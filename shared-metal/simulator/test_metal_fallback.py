@@ -104,7 +104,7 @@ def test_the_report_names_a_broken_kernel(run_with):
 
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_a_run_fails_if_a_kernel_is_never_launched(workers, run_python):
-    test = "packages/mlx-sparse-kernels/tests/test_products.py::test_vector_operand"
+    test = "packages/mlx-sparse-kernels/tests/ops/test_products.py::test_vector_operand"
     arguments = ["-p", "simulate", "--every-kernel", "-n", workers, str(HERE.parents[1] / test)]
     done = run_python(
         f"import pytest; raise SystemExit(pytest.main({arguments}))", PYTHONPATH=str(HERE)

@@ -3,19 +3,14 @@
 from importlib.metadata import version as _version
 
 from . import (
-    _mlx_check,  # noqa: F401  (must run before the extension loads)
+    _pickling,
+    _runtime,  # noqa: F401  (checks MLX's version, so it must come before the extension loads)
     arguments,
     files,
     tracing,
 )
-from ._algebra import masked_spgemm, product_pattern, union_pattern
-from ._channels import channel_affine, channel_sums, join_channels
-from ._columns import column_combine, column_inner
-from ._compile import compile
-from ._container import Container, pack, unpack
-from ._coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
-from ._derivatives import jvp, vjp
-from ._factor import (
+from ._ops.channels import channel_affine, channel_sums, join_channels
+from ._ops.factor import (
     Factorization,
     FactorizationError,
     NotPositiveDefiniteError,
@@ -23,9 +18,17 @@ from ._factor import (
     factor,
     incomplete_lu,
 )
-from ._operations import relation_matmul, relation_outer, sddmm, segment_argmax, segment_max, spmm
-from ._pattern import Pattern
-from ._relation import Relation
+from ._ops.krylov_vectors import column_combine, column_inner
+from ._ops.products import (
+    masked_spgemm,
+    relation_matmul,
+    relation_outer,
+    sddmm,
+    segment_argmax,
+    segment_max,
+    spmm,
+)
+from ._ops.suitesparse import get_suitesparse, set_suitesparse
 from ._runtime import (
     available_instruction_sets,
     get_instruction_set,
@@ -33,8 +36,14 @@ from ._runtime import (
     set_instruction_set,
     set_num_threads,
 )
-from ._structure import Parts, Structure
-from ._suitesparse import get_suitesparse, set_suitesparse
+from ._structure.base import Parts, Structure
+from ._structure.coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
+from ._structure.pattern import Pattern
+from ._structure.pattern_algebra import product_pattern, union_pattern
+from ._structure.relation import Relation
+from ._transforms.compile import compile
+from ._transforms.container import Container, pack, unpack
+from ._transforms.derivatives import jvp, vjp
 
 __version__ = _version("mlx-sparse-kernels")
 
@@ -84,3 +93,5 @@ __all__ = [
     "unpack",
     "vjp",
 ]
+
+_pickling.stabilize_names(__name__)

@@ -14,9 +14,9 @@ from . import (
     get_num_threads,
     get_suitesparse,
 )
-from ._arrays import StreamOrDevice
+from ._arguments import StreamOrDevice
 from ._gpu import describe_machine, gpu_stream, type_name
-from ._samples import OPERATIONS, Graph, Problem, find_fault
+from ._runtime.gpu_samples import OPERATIONS, Graph, Problem, find_fault
 
 _DEGREE, _WIDTH, _REPEATS = 8, 64, 5
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from mlx.core import Dtype, array
 
-from ._arrays import StreamOrDevice
+from ._arguments import StreamOrDevice
 
 MAX_COORDINATES: int
 MAX_THREADS: int

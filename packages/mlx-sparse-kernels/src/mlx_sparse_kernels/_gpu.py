@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 import mlx.core as mx
 
-from ._arrays import StreamOrDevice
-from ._samples import find_fault
+from ._arguments import StreamOrDevice
+from ._runtime.gpu_samples import find_fault
 
 # Why an operation runs on the CPU.
 faults: dict[str, str] = {}

@@ -3,8 +3,7 @@
 `INT32_MAX` is the largest dimension, number of entries or coordinate.
 """
 
-from ._arrays import INT32_MAX, as_indices, as_values
-from ._checks import as_shape
-from ._coordinates import MAX_COORDINATES
+from ._arguments import INT32_MAX, as_indices, as_shape, as_values
+from ._structure.coordinates import MAX_COORDINATES
 
 __all__ = ["INT32_MAX", "MAX_COORDINATES", "as_indices", "as_shape", "as_values"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlx.utils import tree_flatten
 
-from ._container import Container
+from .container import Container
 
 
 def is_container(node: object) -> bool:

@@ -13,12 +13,11 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _ext
-from ._arrays import StreamOrDevice
-from ._checks import require_arrays
-from ._operations import _sparsity, spmm
-from ._pattern import Pattern
-from ._suitesparse import INSTALL_ADVICE, libraries
+from .. import _ext
+from .._arguments import StreamOrDevice, require_arrays
+from .._structure.pattern import Pattern
+from .products import _sparsity, spmm
+from .suitesparse import INSTALL_ADVICE, libraries
 
 
 class FactorizationError(RuntimeError):

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import StreamOrDevice
-from ._checks import as_size
-from ._pattern import Pattern
-from ._relation import Relation
+from .. import _ext
+from .._arguments import StreamOrDevice, as_size
+from .._structure.base import require_kind
+from .._structure.pattern import Pattern
+from .._structure.relation import Relation
 
 _Sparse = TypeVar("_Sparse", Pattern, Relation)
 
@@ -19,16 +19,12 @@ _Sparse = TypeVar("_Sparse", Pattern, Relation)
 def _sparsity(
     operation: str, kind: type[_Sparse], structure: _Sparse, **operands: object
 ) -> _ext.Sparsity:
-    if not isinstance(structure, kind):
-        raise TypeError(
-            f"[{operation}] expected a {kind.__name__} but got {type(structure).__name__}."
-        )
+    require_kind(structure, kind, operation)
     for name, operand in operands.items():
         if not (isinstance(operand, mx.array) or (operand is None and name in ("values", "bias"))):
             raise TypeError(
                 f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
             )
-    structure.require_usable()
     return structure._sparsity
 
 
@@ -70,6 +66,32 @@ def sddmm(pattern: Pattern, a: mx.array, b: mx.array, *, stream: StreamOrDevice 
     """
     sparsity = _sparsity("sddmm", Pattern, pattern, a=a, b=b)
     return pattern.guard(_ext.sddmm(sparsity, a, b, stream))
+
+
+def masked_spgemm(
+    mask: Pattern,
+    left: Pattern,
+    a: mx.array,
+    right: Pattern,
+    b: mx.array,
+    *,
+    stream: StreamOrDevice = None,
+) -> mx.array:
+    """The entries of a product of two sparse matrices at the positions of `mask`.
+
+    Args:
+        mask: Of shape (m, n). `product_pattern` gives the one that holds the whole product.
+        left: Of shape (m, k), with values `a` of shape (..., left.nnz).
+        right: Of shape (k, n), with values `b` of shape (..., right.nnz).
+
+    Returns:
+        (..., mask.nnz).
+    """
+    mask_, left_, right_ = (
+        _sparsity("masked_spgemm", Pattern, p, a=a, b=b) for p in (mask, left, right)
+    )
+    values = _ext.masked_spgemm(mask_, left_, a, right_, b, stream)
+    return mask.guard(left.guard(right.guard(values)))
 
 
 def segment_argmax(

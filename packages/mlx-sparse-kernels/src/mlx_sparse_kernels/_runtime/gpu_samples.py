@@ -11,8 +11,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _ext
-from ._arrays import StreamOrDevice
+from .. import _ext
+from .._arguments import StreamOrDevice
 
 # More than the 32 that one pass of the tiled kernel covers.
 _TAPS = 35

@@ -1,5 +1,7 @@
-"""Taking arrays in."""
+"""Checks and conversions of the arguments that users pass."""
 
+import operator
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import mlx.core as mx
@@ -78,3 +80,43 @@ def as_values(value: Any, operation: str, name: str, *, double: bool = False) ->
         return mx.array(host)
     found = type(value).__name__ if host.dtype == object else f"an array of {host.dtype}"
     raise TypeError(f"[{operation}] {name} must be an array of numbers but is {found}.")
+
+
+def as_size(value: Any, operation: str, name: str, *, least: int = 0) -> int:
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(f"[{operation}] {name} must be an integer but is {value!r}.") from None
+    if size < least:
+        raise ValueError(f"[{operation}] {name} must be at least {least} but is {size}.")
+    if size > INT32_MAX:
+        raise OverflowError(f"[{operation}] {name} must be at most {INT32_MAX} but is {size}.")
+    return size
+
+
+def as_shape(shape: Any, operation: str) -> tuple[int, int]:
+    """The two sizes of a matrix, each from 0 to `INT32_MAX`. `operation` is for error messages."""
+    if not hasattr(shape, "__len__"):
+        raise TypeError(f"[{operation}] shape must be a pair of integers but is {shape!r}.")
+    if len(shape) != 2:
+        raise ValueError(f"[{operation}] shape must have two axes but is {tuple(shape)}.")
+    return as_size(shape[0], operation, "shape[0]"), as_size(shape[1], operation, "shape[1]")
+
+
+def require_arrays(operation: str, **operands: object) -> None:
+    for name, operand in operands.items():
+        if not isinstance(operand, mx.array):
+            raise TypeError(
+                f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
+            )
+
+
+def require_list(value: object, operation: str, name: str) -> None:
+    if not isinstance(value, Sequence):
+        raise TypeError(f"[{operation}] {name} must be a list but is {type(value).__name__}.")
+
+
+def require_vector(array: mx.array, operation: str, name: str, length: int | None = None) -> None:
+    if array.ndim != 1 or length not in (None, array.size):
+        wanted = "one axis" if length is None else f"shape ({length},)"
+        raise ValueError(f"[{operation}] {name} must have {wanted} but has shape {array.shape}.")

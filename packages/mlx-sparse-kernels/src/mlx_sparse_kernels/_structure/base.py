@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import mlx.core as mx
 
-from . import _ext
-from ._tracing import FrozenArray
+from .. import _ext
+from .._tracing import FrozenArray
 
 _T = TypeVar("_T")
 
@@ -136,3 +136,12 @@ class Structure:
             owner.derived.setdefault(key, result)
         kept: _T = owner.derived[key]
         return kept
+
+
+def require_kind(structure: object, kind: type[Structure], operation: str) -> None:
+    """Raise unless it is a usable structure of that class."""
+    if not isinstance(structure, kind):
+        raise TypeError(
+            f"[{operation}] expected a {kind.__name__} but got {type(structure).__name__}."
+        )
+    structure.require_usable()

@@ -7,10 +7,10 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from ._container import Container, pack, unpack
-from ._structure import Structure, all_of
-from ._tracing import array_id, is_traced
-from ._trees import is_container, tree_leaves
+from .._structure.base import Structure, all_of
+from .._tracing import array_id, is_traced
+from .container import Container, pack, unpack
+from .trees import is_container, tree_leaves
 
 
 def _map_containers(function: Callable[[Any], Any], tree: Any) -> Any:

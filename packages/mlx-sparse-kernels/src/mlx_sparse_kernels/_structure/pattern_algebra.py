@@ -1,20 +1,19 @@
-"""Sums and products of sparse matrices: their patterns, and the masked product."""
+"""The patterns of sums and products of sparse matrices."""
 
 from collections.abc import Sequence
 
 import mlx.core as mx
 import numpy as np
 
-from . import _ext
-from ._arrays import INT32_MAX, StreamOrDevice
-from ._checks import require_list
-from ._operations import _sparsity
-from ._pattern import Format, Pattern, trusted
+from .. import _ext
+from .._arguments import INT32_MAX, StreamOrDevice, require_list
+from .base import require_kind
+from .pattern import Format, Pattern, trusted
 
 
 def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
     for pattern in patterns:
-        _sparsity(operation, Pattern, pattern)
+        require_kind(pattern, Pattern, operation)
         pattern.require_readable(operation)
 
 
@@ -104,26 +103,3 @@ def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = N
         return trusted("csr", indptr, indices, shape, like=_widest([left, right]))
 
     return left.derived("product", build, right)
-
-
-def masked_spgemm(
-    mask: Pattern,
-    left: Pattern,
-    a: mx.array,
-    right: Pattern,
-    b: mx.array,
-    *,
-    stream: StreamOrDevice = None,
-) -> mx.array:
-    """The entries of a product of two sparse matrices at the positions of `mask`.
-
-    Args:
-        mask: Of shape (m, n). `product_pattern` gives the one that holds the whole product.
-        left: Of shape (m, k), with values `a` of shape (..., left.nnz).
-        right: Of shape (k, n), with values `b` of shape (..., right.nnz).
-
-    Returns:
-        (..., mask.nnz).
-    """
-    on, by, times = (_sparsity("masked_spgemm", Pattern, p, a=a, b=b) for p in (mask, left, right))
-    return mask.guard(left.guard(right.guard(_ext.masked_spgemm(on, by, a, times, b, stream))))

@@ -5,13 +5,13 @@ from typing import Any
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import INT32_MAX, StreamOrDevice, as_indices
-from ._checks import Checked, as_size, check_range
-from ._pattern import trusted
-from ._relation import Relation, trusted_relation
-from ._structure import Structure, all_of
-from ._tracing import FrozenArray, is_traced
+from .. import _ext
+from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size
+from .._tracing import FrozenArray, is_traced
+from .base import Structure, all_of
+from .index_checks import Checked, check_range
+from .pattern import trusted
+from .relation import Relation, trusted_relation
 
 #: The most rows that `hash_coordinates` takes.
 MAX_COORDINATES: int = _ext.MAX_COORDINATES

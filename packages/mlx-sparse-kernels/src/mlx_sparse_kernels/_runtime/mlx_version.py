@@ -7,7 +7,7 @@ import sys
 
 import mlx.core as mx
 
-from ._build_info import MLX_VERSION
+from .._build_info import MLX_VERSION
 
 _installed: str = getattr(mx, "__version__", "unknown")
 

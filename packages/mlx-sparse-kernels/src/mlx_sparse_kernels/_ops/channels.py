@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import StreamOrDevice
-from ._checks import require_arrays, require_list
+from .. import _ext
+from .._arguments import StreamOrDevice, require_arrays, require_list
 
 
 def _require_arrays(operation: str, x: object, **optional: object) -> None:

@@ -13,8 +13,9 @@ from problems import FORMATS, make_entries, random_entries
 from twins import assert_close, exact_array, name_of, to_numpy
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Relation, _columns
-from mlx_sparse_kernels._samples import OPERATIONS
+from mlx_sparse_kernels import Relation
+from mlx_sparse_kernels._ops import krylov_vectors
+from mlx_sparse_kernels._runtime.gpu_samples import OPERATIONS
 
 each_format = pytest.mark.parametrize("format", FORMATS)
 
@@ -104,7 +105,7 @@ def test_the_column_operations_as_a_gpu_does_them(dtype, rng, monkeypatch):
         return kernels.column_inner(x, y), kernels.column_combine(alpha, x, beta, poisoned)
 
     expected = results()
-    monkeypatch.setattr(_columns, "_on_cpu", lambda stream: False)
+    monkeypatch.setattr(krylov_vectors, "_on_cpu", lambda stream: False)
     for actual, wanted in zip(results(), expected, strict=True):
         assert actual.dtype == wanted.dtype
         assert_close(actual, wanted)

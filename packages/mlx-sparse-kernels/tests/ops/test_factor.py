@@ -17,7 +17,7 @@ from systems import (
 from twins import SINGLES, STACKS, assert_close, check_twins, name_of, random_array, to_numpy
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels._factor import _analysis
+from mlx_sparse_kernels._ops.factor import _analysis
 
 
 def mirrored(matrix):
@@ -257,6 +257,6 @@ def test_column_operations_on_other_devices_use_the_same_formulas(rng, monkeypat
         return kernels.column_inner(x, y), kernels.column_combine(beta + 1, x, beta, spoiled)
 
     expected = results()
-    monkeypatch.setattr("mlx_sparse_kernels._columns._on_cpu", lambda _: False)
+    monkeypatch.setattr("mlx_sparse_kernels._ops.krylov_vectors._on_cpu", lambda _: False)
     for ours, theirs in zip(results(), expected, strict=True):
         assert_close(ours, theirs)

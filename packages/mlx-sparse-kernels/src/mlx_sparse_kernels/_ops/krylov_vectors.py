@@ -2,9 +2,8 @@
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import StreamOrDevice
-from ._checks import require_arrays
+from .. import _ext
+from .._arguments import StreamOrDevice, require_arrays
 
 
 def _on_cpu(stream: StreamOrDevice) -> bool:

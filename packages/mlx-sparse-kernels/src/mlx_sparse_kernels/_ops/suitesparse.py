@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import _ext
+from .. import _ext
 
 _VARIABLE = "MLX_SPARSE_SUITESPARSE"
 # The major versions in the file names of SuiteSparse 4.4 to 7, newest first.

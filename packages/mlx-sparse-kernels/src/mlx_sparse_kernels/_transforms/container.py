@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import mlx.core as mx
 
-from ._structure import Structure
+from .._structure.base import Structure
 
 _C = TypeVar("_C", bound="Container")
 

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import StreamOrDevice, as_indices
-from ._checks import Checked, as_shape, check_indptr, check_range, require_vector
-from ._structure import Identity, Parts, Structure, all_of
-from ._tracing import FrozenArray, array_id
+from .. import _ext
+from .._arguments import StreamOrDevice, as_indices, as_shape, require_vector
+from .._tracing import FrozenArray, array_id
+from .base import Identity, Parts, Structure, all_of
+from .index_checks import Checked, check_indptr, check_range
 
 Format = Literal["coo", "csr", "csc"]
 

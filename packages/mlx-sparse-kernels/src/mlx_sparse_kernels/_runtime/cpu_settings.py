@@ -5,7 +5,7 @@ from numbers import Integral
 
 import mlx.core as mx
 
-from . import _ext
+from .. import _ext
 
 _THREADS_VARIABLE = "MLX_SPARSE_NUM_THREADS"
 _INSTRUCTION_SET_VARIABLE = "MLX_SPARSE_INSTRUCTION_SET"

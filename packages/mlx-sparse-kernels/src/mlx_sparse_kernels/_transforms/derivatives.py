@@ -6,10 +6,10 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from ._container import unpack
-from ._structure import Structure
-from ._tracing import array_id
-from ._trees import is_container, tree_leaves
+from .._structure.base import Structure
+from .._tracing import array_id
+from .container import unpack
+from .trees import is_container, tree_leaves
 
 
 def _filled(template: Any, leaves: Sequence[mx.array]) -> Any:

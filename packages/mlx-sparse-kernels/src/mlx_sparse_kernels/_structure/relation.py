@@ -4,12 +4,12 @@ from typing import Any
 
 import mlx.core as mx
 
-from . import _ext
-from ._arrays import StreamOrDevice, as_indices
-from ._checks import as_size, check_range, require_vector
-from ._pattern import Pattern
-from ._structure import Structure
-from ._tracing import FrozenArray
+from .. import _ext
+from .._arguments import StreamOrDevice, as_indices, as_size, require_vector
+from .._tracing import FrozenArray
+from .base import Structure
+from .index_checks import check_range
+from .pattern import Pattern
 
 
 class Relation(Structure):

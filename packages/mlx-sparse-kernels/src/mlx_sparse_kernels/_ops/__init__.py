@@ -1,0 +1,1 @@
+"""Differentiable operations on the values of a structure."""

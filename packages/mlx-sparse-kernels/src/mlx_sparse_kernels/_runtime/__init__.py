@@ -1,0 +1,18 @@
+"""The version check of MLX, the settings of the CPU kernels and the check of the GPU's."""
+
+from . import mlx_version  # noqa: F401  (must run before the extension loads)
+from .cpu_settings import (
+    available_instruction_sets,
+    get_instruction_set,
+    get_num_threads,
+    set_instruction_set,
+    set_num_threads,
+)
+
+__all__ = [
+    "available_instruction_sets",
+    "get_instruction_set",
+    "get_num_threads",
+    "set_instruction_set",
+    "set_num_threads",
+]

@@ -1,0 +1,48 @@
+"""Checked, private copies of index arrays: the only integers that a kernel ever follows."""
+
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from .. import _ext
+from .._arguments import StreamOrDevice
+from .._tracing import is_traced
+
+
+class Checked(NamedTuple):
+    array: mx.array  # int32, and safe to follow even if the source was not
+    valid: mx.array | None  # set only where the source is traced, so that no error could be raised
+
+
+def check_range(
+    source: mx.array, low: int, high: int, operation: str, name: str, stream: StreamOrDevice = None
+) -> Checked:
+    """Require every value to lie in [low, high], a range that is empty or holds zero."""
+    if high < low and source.size:
+        raise ValueError(f"[{operation}] {name} must be empty, as it indexes an axis of length 0.")
+    copy, fault = _ext.check_indices(source, low, high, stream)
+    if is_traced(fault):
+        return Checked(copy, fault < 0)
+    _ext.settle([copy, fault])
+    if (flat := int(fault)) >= 0:
+        position = [int(i) for i in np.unravel_index(flat, source.shape)]
+        raise ValueError(
+            f"[{operation}] {name} must lie in [{low}, {high}], "
+            f"but {name}{position} is {source[tuple(position)].item()}."
+        )
+    return Checked(copy, None)
+
+
+def check_indptr(source: mx.array, entries: int, operation: str, stream: StreamOrDevice) -> Checked:
+    copy, fault = _ext.check_indptr(source, entries, stream)
+    if is_traced(fault):
+        return Checked(copy, fault < 0)
+    _ext.settle([copy, fault])
+    if (position := int(fault)) >= 0:
+        after = f" after {source[position - 1].item()}" if position else ""
+        raise ValueError(
+            f"[{operation}] indptr must start at 0, never fall and end at the number of entries, "
+            f"{entries}, but indptr[{position}] is {source[position].item()}{after}."
+        )
+    return Checked(copy, None)

@@ -1,0 +1,1 @@
+"""Sparse values under MLX's function transforms."""
