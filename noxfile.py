@@ -107,7 +107,7 @@ def integration(session: nox.Session) -> None:
         # The packages' own sessions lack the extra, and so skip these.
         solvers = [
             "mlx-sparse-kernels/tests/ops/test_factor.py",
-            "mlx-sparse/tests/test_direct_solves.py",
+            "mlx-sparse/tests/linalg/test_direct_solves.py",
         ]
         session.run(*PYTEST, "-k", "suitesparse", *(f"packages/{path}" for path in solvers))
 

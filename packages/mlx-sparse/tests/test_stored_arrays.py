@@ -1,6 +1,7 @@
 """Files of the first release, which every later one must read. Never write them again."""
 
 import pickle
+import pkgutil
 from pathlib import Path
 
 import mlx.core as mx
@@ -28,6 +29,24 @@ def test_pickles():
 def test_a_new_pickle_needs_no_other_names():
     stored = (STORED / "arrays.pickle").read_bytes()
     assert our_names_in(pickle.dumps(pickle.loads(stored))) == our_names_in(stored)
+
+
+def test_pickled_operators_results_errors_and_layers():
+    stored = pickle.loads((STORED / "objects.pickle").read_bytes())
+    for objects in stored, pickle.loads(pickle.dumps(stored)):
+        assert (objects["operator"] @ mx.ones(3)).tolist() == [5, 6, 5]
+        assert objects["layer"](mx.ones(3)).tolist() == [6, 7, 6]
+        assert objects["method"]().format == "csc"
+        info, error = objects["info"], objects["error"]
+        assert (type(info), info.converged, info.iterations) == (ms.linalg.SolverInfo, True, 2)
+        assert (type(error), error.values.tolist()) == (ms.linalg.ConvergenceError, [1, 2])
+
+
+def test_pickled_functions_and_classes():
+    """A pickled operator or `functools.partial` holds a function by the name of its module."""
+    stored = pickle.loads((STORED / "functions.pickle").read_bytes())
+    assert len(stored) > 150
+    assert [name for name in stored if stored[name] is not pkgutil.resolve_name(name)] == []
 
 
 @pytest.mark.parametrize("format", ["coo", "csr", "csc"])

@@ -6,17 +6,28 @@ from mlx_sparse_kernels import compile, jvp, vjp
 
 from . import distributed, linalg, nn, random
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
-from ._assemble import block_array, block_diag, bmat, hstack, kron, kronsum, tril, triu, vstack
-from ._construct import asarray, coo_array, csc_array, csr_array, fromdense
-from ._convert import todense
-from ._core import from_pattern, issparse
+from ._base.stored import from_pattern, issparse
+from ._creation.blocks import (
+    block_array,
+    block_diag,
+    bmat,
+    hstack,
+    kron,
+    kronsum,
+    tril,
+    triu,
+    vstack,
+)
+from ._creation.constructors import asarray, coo_array, csc_array, csr_array, fromdense
+from ._creation.diagonals import diags, diags_array, eye, eye_array, identity
 from ._devices import is_available, use_cpu, use_device, use_gpu
-from ._diagonals import diags, diags_array, eye, eye_array, identity
-from ._elementwise import add, multiply, subtract
-from ._interop import from_scipy
-from ._matrix_market import mmread, mmwrite
-from ._npz import load_npz, save_npz
-from ._per_format import (
+from ._io.matrix_market import mmread, mmwrite
+from ._io.npz import load_npz, save_npz
+from ._io.spy import spy
+from ._ops.convert import todense
+from ._ops.elementwise import add, multiply, subtract
+from ._ops.filter import find
+from ._ops.format_aliases import (
     coo_batched_matmul,
     coo_batched_matvec,
     coo_col_norms,
@@ -58,10 +69,13 @@ from ._per_format import (
     csr_row_sums,
     csr_trace,
 )
-from ._products import matmul, sampled_matmul, softmax
-from ._select import find
-from ._spy import spy
+from ._ops.matmul import matmul, sampled_matmul
+from ._ops.scipy import from_scipy
+from ._ops.softmax import softmax
+from ._pickle_names import register_former_modules as _register_former_modules
 from .random import rand, random_array
+
+_register_former_modules()
 
 from_dense = from_numpy = fromdense
 

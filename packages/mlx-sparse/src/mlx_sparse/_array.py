@@ -9,14 +9,14 @@ import mlx.core as mx
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
-from . import _complex, _convert, _elementwise, _indexing, _interop, _products, _reduce, _select
-from ._core import CLASSES, Stored, assemble, from_pattern
-from ._values import as_floating, name_of, to_numpy
+from ._base.dtypes import as_floating, name_of, to_numpy
+from ._base.stored import CLASSES, Stored, assemble, from_pattern
+from ._ops import complex_math, convert, elementwise, filter, index, matmul, reduce, scipy
 
 
 def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "SparseArray"]:
     def method(self: "SparseArray") -> "SparseArray":
-        return _elementwise.map_elements(self, function)
+        return elementwise.map_elements(self, function)
 
     method.__doc__ = f"The {function.__name__} of each element, after adding up repeated entries."
     return method
@@ -35,52 +35,52 @@ class SparseArray(Stored):
 
     __slots__ = ()
 
-    todense = toarray = _convert.todense
-    tocoo = _convert.tocoo
-    tocsr = _convert.tocsr
-    tocsc = _convert.tocsc
-    asformat = _convert.asformat
-    astype = _convert.astype
-    copy = _convert.copy
-    reshape = _convert.reshape
-    transpose = _convert.transpose
-    sort_indices = _convert.sort_indices
-    sum_duplicates = canonicalize = _convert.sum_duplicates
-    to_scipy = _interop.to_scipy
+    todense = toarray = convert.todense
+    tocoo = convert.tocoo
+    tocsr = convert.tocsr
+    tocsc = convert.tocsc
+    asformat = convert.asformat
+    astype = convert.astype
+    copy = convert.copy
+    reshape = convert.reshape
+    transpose = convert.transpose
+    sort_indices = convert.sort_indices
+    sum_duplicates = canonicalize = convert.sum_duplicates
+    to_scipy = scipy.to_scipy
 
-    eliminate_zeros = _select.eliminate_zeros
-    nonzero = _select.nonzero
-    count_nonzero = _select.count_nonzero
+    eliminate_zeros = filter.eliminate_zeros
+    nonzero = filter.nonzero
+    count_nonzero = filter.count_nonzero
 
-    sum = _reduce.sum
-    mean = _reduce.mean
-    max = _reduce.max
-    min = _reduce.min
-    row_sums = _reduce.row_sums
-    col_sums = column_sums = _reduce.col_sums
-    row_norms = _reduce.row_norms
-    col_norms = column_norms = _reduce.col_norms
-    diagonal = _reduce.diagonal
-    trace = _reduce.trace
+    sum = reduce.sum
+    mean = reduce.mean
+    max = reduce.max
+    min = reduce.min
+    row_sums = reduce.row_sums
+    col_sums = column_sums = reduce.col_sums
+    row_norms = reduce.row_norms
+    col_norms = column_norms = reduce.col_norms
+    diagonal = reduce.diagonal
+    trace = reduce.trace
 
-    __add__ = __radd__ = _elementwise.add
-    __sub__ = _elementwise.subtract
-    __mul__ = __rmul__ = _elementwise.multiply
-    __truediv__ = _elementwise.divide
-    power = __pow__ = _elementwise.power
-    maximum = _elementwise.maximum
-    minimum = _elementwise.minimum
-    conj = conjugate = _elementwise.conj
-    vdot = _elementwise.vdot
-    __abs__ = _of_elements(_complex.magnitude)
+    __add__ = __radd__ = elementwise.add
+    __sub__ = elementwise.subtract
+    __mul__ = __rmul__ = elementwise.multiply
+    __truediv__ = elementwise.divide
+    power = __pow__ = elementwise.power
+    maximum = elementwise.maximum
+    minimum = elementwise.minimum
+    conj = conjugate = elementwise.conj
+    vdot = elementwise.vdot
+    __abs__ = _of_elements(complex_math.magnitude)
     sqrt = _of_elements(mx.sqrt)
-    sign = _of_elements(_complex.sign)
+    sign = _of_elements(complex_math.sign)
     sin = _of_elements(mx.sin)
     tanh = _of_elements(mx.tanh)
-    expm1 = _of_elements(_complex.expm1)
+    expm1 = _of_elements(complex_math.expm1)
     log1p = _of_elements(mx.log1p)
 
-    __matmul__ = _products.matmul
+    __matmul__ = matmul.matmul
 
     @property
     def H(self) -> "SparseArray":
@@ -99,17 +99,17 @@ class SparseArray(Stored):
 
     def multiply(self, other: Any) -> "SparseArray":
         """The elementwise product; see `mlx_sparse.multiply`."""
-        return _elementwise.multiply(self, other)
+        return elementwise.multiply(self, other)
 
     def dot(self, other: Any) -> Any:
         """The matrix product, as in SciPy. `vdot` is the inner product."""
         return self * other if isinstance(other, Number) else self @ other
 
     def __rmatmul__(self, other: Any) -> Any:
-        return _products.matmul(other, self)
+        return matmul.matmul(other, self)
 
     def __rsub__(self, other: Any) -> Any:
-        return _elementwise.subtract(other, self)
+        return elementwise.subtract(other, self)
 
     def __neg__(self) -> Self:
         return self.with_data(-self.data)
@@ -125,7 +125,7 @@ class SparseArray(Stored):
         """
         if type(key) is int and key == 0:
             return super().__getitem__(0)
-        return _indexing.getitem(self, key)
+        return index.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TypeError(

@@ -3,7 +3,7 @@
 import sys as _sys
 import types as _types
 
-from ._random import rand, random, random_array
+from ._creation.random import rand, random, random_array
 
 __all__ = ["rand", "random", "random_array"]
 

@@ -9,8 +9,8 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 
 from .._array import SparseArray
-from .._core import from_pattern, require_single, require_sparse
-from .._values import as_operand, as_stored_values
+from .._base.dtypes import as_operand, as_stored_values
+from .._base.stored import from_pattern, require_single, require_sparse
 from ._exchange import Group, all_to_all, group_or_world, numbers_of_all
 
 

@@ -9,8 +9,8 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..linalg import LinearOperator
-from ..linalg._map import on_matrices
-from ..linalg._problem import Problem
+from ..linalg._iterative.problem import Problem
+from ..linalg._linear_map import on_matrices
 from ._array import DistributedArray
 from ._exchange import evaluated
 

@@ -20,13 +20,12 @@ from ._direct import (
     spsolve,
     spsolve_triangular,
 )
-from ._eigen import eigs, eigsh, svds
-from ._implicit import ConvergenceError
-from ._inner import dot, vdot
+from ._dot import dot, vdot
+from ._eigen import eigs, eigsh, lanczos, svds
 from ._iterative import bicgstab, cg, gmres, lsmr, minres
-from ._lanczos import lanczos
+from ._iterative.implicit_diff import ConvergenceError
+from ._iterative.problem import SolverInfo
 from ._operator import LinearOperator, aslinearoperator
-from ._problem import SolverInfo
 
 sparse_cholesky = cholesky
 sparse_lu = splu

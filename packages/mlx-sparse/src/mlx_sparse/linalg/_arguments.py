@@ -10,7 +10,7 @@ import numpy as np
 
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
-from .._values import as_integer, as_operand
+from .._base.dtypes import as_integer, as_operand
 
 
 def require_square(shape: tuple[int, int], operation: str) -> int:

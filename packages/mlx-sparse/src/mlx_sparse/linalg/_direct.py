@@ -9,7 +9,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from .._array import SparseArray
-from .._core import issparse, require_sparse
+from .._base.stored import issparse, require_sparse
 from ._arguments import as_columns, require_choice, require_square
 
 _METHODS = ("auto", "klu", "lu", "cholesky", "qr")

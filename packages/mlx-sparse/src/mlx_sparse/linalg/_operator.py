@@ -10,11 +10,11 @@ from mlx.utils import tree_map
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._array import SparseArray
-from .._core import issparse
-from .._interop import from_scipy, is_scipy
-from .._values import as_dtype, as_operand, to_numpy
+from .._base.dtypes import as_dtype, as_operand, to_numpy
+from .._base.stored import issparse
+from .._ops.scipy import from_scipy, is_scipy
 from ._arguments import as_columns, as_count, trial_columns
-from ._map import Arrays, Map, on_matrices, sparse_map
+from ._linear_map import Arrays, Map, on_matrices, sparse_map
 
 
 def _either(name: str, plain: Any, alias: Any) -> Any:

@@ -4,11 +4,11 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from .._array import SparseArray
-from .._core import require_single, require_sparse
-from .._plans import row_totals, spread_rows
-from .._products import matmul
-from .._values import as_integer, as_operand
-from ..random import random_array
+from .._base.dtypes import as_integer, as_operand
+from .._base.plans import row_totals, spread_rows
+from .._base.stored import require_single, require_sparse
+from .._creation.random import random_array
+from .._ops.matmul import matmul
 from ._parameter import SparseParameter
 
 

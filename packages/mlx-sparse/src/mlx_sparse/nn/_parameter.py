@@ -12,7 +12,7 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import SparseArray
-from .._core import from_pattern, require_sparse
+from .._base.stored import from_pattern, require_sparse
 
 
 def _index_names(format: str) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""Building arrays from buffers, diagonals, blocks and random numbers."""

@@ -1,0 +1,169 @@
+"""Arrays made from other arrays: blocks, Kronecker products and triangles.
+
+Each takes sparse or dense operands and gives COO by default, or canonical CSR or CSC.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_shape
+
+from .._array import SparseArray
+from .._base.dtypes import as_format, as_integer, require_countable
+from .._base.plans import apply_plan, coo_pattern, join_values, selection, widest_index
+from .._base.stored import from_pattern, issparse
+from .._ops.convert import canonical
+from .._ops.filter import triangle
+from .constructors import as_block, as_blocks
+from .diagonals import eye
+
+_Placed = tuple[SparseArray, int, int]
+
+
+def _in_format(a: SparseArray, format: str | None, operation: str) -> SparseArray:
+    wanted = as_format(format, "coo", operation)
+    return a.tocoo() if wanted == "coo" else canonical(a, wanted)
+
+
+def _place(
+    blocks: Sequence[_Placed], shape: Sequence[int], format: str | None, operation: str
+) -> SparseArray:
+    """The blocks, each with its corner at the given row and column, as one array."""
+    size = as_shape(shape, operation)
+    require_countable(sum(block.nnz for block, _, _ in blocks), operation)
+    patterns = [block.pattern for block, _, _ in blocks]
+    corners = tuple((top, left) for _, top, left in blocks)
+
+    def build() -> Pattern:
+        row = mx.concatenate([p.row + top for p, (top, _) in zip(patterns, corners, strict=True)])
+        col = mx.concatenate([p.col + left for p, (_, left) in zip(patterns, corners, strict=True)])
+        return coo_pattern(row, col, size, widest_index(patterns))
+
+    # Long lists are batches of graphs, which rarely come again, and would each leave a plan behind.
+    pattern = (
+        patterns[0].derived(("place", corners, size), build, *patterns[1:])
+        if len(patterns) <= 4
+        else build()
+    )
+    values = join_values([block.pattern.guard(block.data) for block, _, _ in blocks], operation)
+    return _in_format(from_pattern(pattern, values), format, operation)
+
+
+def _as_list(items: Any, operation: str) -> list[Any]:
+    if issparse(items) or isinstance(items, mx.array) or not isinstance(items, Iterable):
+        raise TypeError(f"[{operation}] needs a list of blocks but got {type(items).__name__}.")
+    if not (listed := list(items)):
+        raise ValueError(f"[{operation}] needs at least one block.")
+    return listed
+
+
+def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> SparseArray:
+    grid = [_as_list(row, operation) for row in _as_list(blocks, operation)]
+    if len({len(row) for row in grid}) > 1:
+        raise ValueError(f"[{operation}] every row of blocks must have the same length.")
+    given = {(i, j): b for i, row in enumerate(grid) for j, b in enumerate(row) if b is not None}
+    present = dict(zip(given, as_blocks(list(given.values()), operation, dtype), strict=True))
+    if not present:
+        raise ValueError(f"[{operation}] needs at least one block that is not None.")
+    sizes: tuple[dict[int, int], dict[int, int]] = {}, {}
+    for (place, block), axis in itertools.product(present.items(), (0, 1)):
+        if (expected := sizes[axis].setdefault(place[axis], block.shape[axis])) != block.shape[
+            axis
+        ]:
+            raise ValueError(
+                f"[{operation}] block {place} must have {expected} {('rows', 'columns')[axis]} "
+                f"but has shape {block.shape}."
+            )
+    tops, lefts = (
+        [0, *itertools.accumulate(known.get(i, 0) for i in range(count))]
+        for known, count in zip(sizes, (len(grid), len(grid[0])), strict=True)
+    )
+    placed = [(block, tops[i], lefts[j]) for (i, j), block in present.items()]
+    return _place(placed, (tops[-1], lefts[-1]), format, operation)
+
+
+def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> SparseArray:
+    """An array from a grid of blocks, where None is a block of zeros.
+
+    Args:
+        blocks: A list of rows, each a list of sparse or dense blocks. A dense MLX block keeps its
+            zeros, so that they have a gradient.
+        format: COO by default. CSR and CSC are canonical.
+        dtype: By default what the blocks' types promote to.
+    """
+    return _grid(blocks, format, dtype, "block_array")
+
+
+def bmat(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
+    """`block_array`, with SciPy's older signature."""
+    return _grid(blocks, format, dtype, "bmat")
+
+
+def _blocks(items: Any, dtype: Any, operation: str) -> list[SparseArray]:
+    return as_blocks(_as_list(items, operation), operation, dtype)
+
+
+def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
+    """The blocks one below another; see `block_array`."""
+    return _grid([[block] for block in _blocks(blocks, dtype, "vstack")], format, None, "vstack")
+
+
+def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
+    """The blocks side by side; see `block_array`."""
+    return _grid([_blocks(blocks, dtype, "hstack")], format, None, "hstack")
+
+
+def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
+    """The blocks along the diagonal; see `block_array`."""
+    blocks = _blocks(mats, dtype, "block_diag")
+    tops, lefts = ([0, *itertools.accumulate(b.shape[axis] for b in blocks)] for axis in (0, 1))
+    placed = list(zip(blocks, tops, lefts, strict=False))
+    return _place(placed, (tops[-1], lefts[-1]), format, "block_diag")
+
+
+def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
+    """The Kronecker product of sparse or dense operands. `format` is as in `block_array`."""
+    a, b = as_blocks([A, B], "kron")
+    shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]), "kron")
+    require_countable(a.nnz * b.nnz, "kron")
+    outer, inner = a.pattern, b.pattern
+
+    def build() -> tuple[Pattern, Pattern, Pattern]:
+        row = (outer.row[:, None] * inner.shape[0] + inner.row).flatten()
+        col = (outer.col[:, None] * inner.shape[1] + inner.col).flatten()
+        first, second = np.indices((outer.nnz, inner.nnz), np.int32).reshape(2, -1)
+        pattern = coo_pattern(row, col, shape, widest_index([outer, inner]))
+        return pattern, selection(first, outer.nnz), selection(second, inner.nnz)
+
+    pattern, from_a, from_b = outer.derived("kron", build, inner)
+    values = apply_plan(from_a, outer.guard(a.data)) * apply_plan(from_b, inner.guard(b.data))
+    return _in_format(from_pattern(pattern, values), format, "kron")
+
+
+def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
+    """`kron(I, A) + kron(B, I)` for square operands. It is canonical COO by default."""
+    a, b = as_blocks([A, B], "kronsum")
+    if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
+        raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
+    shape = as_shape((a.shape[0] * b.shape[0],) * 2, "kronsum")
+    require_countable(a.nnz * b.shape[0] + b.nnz * a.shape[0], "kronsum")
+    terms = kron(eye(b.shape[0], dtype=a.dtype), a), kron(b, eye(a.shape[0], dtype=b.dtype))
+    total = _place([(term, 0, 0) for term in terms], shape, None, "kronsum")
+    return canonical(total, as_format(format, "coo", "kronsum"))
+
+
+def tril(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
+    """The entries on and below diagonal k: COO by default, or canonical CSR or CSC."""
+    kept = triangle(as_block(A, "tril"), as_integer(k, "tril", "k"), lower=True)
+    return _in_format(kept, format, "tril")
+
+
+def triu(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
+    """The entries on and above diagonal k: COO by default, or canonical CSR or CSC."""
+    kept = triangle(as_block(A, "triu"), as_integer(k, "triu", "k"), lower=False)
+    return _in_format(kept, format, "triu")

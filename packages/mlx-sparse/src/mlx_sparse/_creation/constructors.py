@@ -1,0 +1,206 @@
+"""Building arrays from buffers, dense arrays, shapes and other sparse arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx.utils import tree_flatten
+
+from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_indices, as_values
+from mlx_sparse_kernels.tracing import is_traced
+
+from .._array import COOArray, CSCArray, CSRArray, SparseArray
+from .._base.dtypes import Format, as_floating, as_index_dtype, require_countable
+from .._base.plans import apply_plan, coo_pattern, selection
+from .._base.stored import from_pattern, issparse
+from .._ops.convert import canonical as make_canonical
+from .._ops.filter import read_mask
+from .._ops.scipy import as_stored_in_scipy, from_scipy, is_scipy
+
+
+def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
+    dense = as_floating(array, operation, "the dense array", dtype)
+    if dense.ndim < 2:
+        raise ValueError(f"[{operation}] a dense array needs two axes but has shape {dense.shape}.")
+    require_countable(dense.shape[-2] * dense.shape[-1], operation, "dense elements")
+    return dense
+
+
+def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray:
+    """The elements at these rising flat positions, as CSR."""
+    *batch, rows, columns = dense.shape
+    integer = np.int32 if index_dtype == mx.int32 else np.int64
+    indptr = np.searchsorted(cells, np.arange(rows + 1) * columns).astype(integer)
+    pattern = Pattern.csr((cells % max(columns, 1)).astype(integer), indptr, (rows, columns))
+    flat = dense.reshape(*batch, rows * columns)
+    return from_pattern(pattern, apply_plan(selection(cells, rows * columns), flat))
+
+
+def fromdense(
+    array: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
+) -> SparseArray:
+    """A canonical CSR array of the elements whose magnitude exceeds `threshold`, and any NaN.
+
+    Leading axes are a batch, which stores a position if any member needs it. The kept elements are
+    differentiable; a dropped one has no derivative.
+    """
+    if not threshold >= 0:
+        raise ValueError(f"[fromdense] threshold must be at least 0 but is {threshold}.")
+    dense = _as_matrix(array, dtype, "fromdense")
+    sizes = mx.abs(mx.stop_gradient(dense))
+    kept = mx.any(
+        ~(sizes.astype(mx.result_type(sizes.dtype, mx.float32)) <= threshold),
+        axis=tuple(range(dense.ndim - 2)),
+    )
+    cells = np.flatnonzero(read_mask(kept, "fromdense"))
+    return _at_cells(dense, cells, as_index_dtype(index_dtype, "fromdense"))
+
+
+def asarray(
+    x: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
+) -> SparseArray:
+    """CSR and CSC arrays as they are; COO, SciPy and dense arrays as canonical CSR."""
+    if is_scipy(x):
+        return from_scipy(x, dtype=dtype, index_dtype=index_dtype)
+    if not issparse(x):
+        return fromdense(x, threshold=threshold, dtype=dtype, index_dtype=index_dtype)
+    return _cast(x.tocsr(canonical=True) if x.format == "coo" else x, dtype)
+
+
+def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False) -> SparseArray:
+    """A sparse array for a sparse or dense operand of a constructor.
+
+    MLX values keep their zeros, because dropping them would silently zero their gradient.
+    """
+    if is_scipy(x):
+        return as_stored_in_scipy(x, dtype, operation, double=double)
+    if issparse(x):
+        return _cast(x, dtype)
+    values = x if dtype is not None else as_values(x, operation, "a block", double=double)
+    dense = mx.atleast_2d(as_floating(values, operation, "a block", dtype))
+    assert isinstance(dense, mx.array)
+    if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
+        return fromdense(dense)
+    require_countable(dense.shape[-2] * dense.shape[-1], operation)
+    return _at_cells(dense, np.arange(dense.shape[-2] * dense.shape[-1]), mx.int32)
+
+
+def as_blocks(items: Sequence[Any], operation: str, dtype: Any = None) -> list[SparseArray]:
+    """Host values stay float64 if any of the operands is."""
+    double = any((issparse(x) or isinstance(x, mx.array)) and x.dtype == mx.float64 for x in items)
+    return [as_block(item, operation, dtype, double=double) for item in items]
+
+
+def _cast(a: SparseArray, dtype: Any) -> SparseArray:
+    data = as_floating(a.data, "astype", "data", dtype)
+    return a if data.dtype == a.dtype else a.with_data(data)
+
+
+def _extent(indices: mx.array, operation: str) -> int:
+    if is_traced(indices) or indices.size == 0:
+        raise ValueError(f"[{operation}] shape must be given when the indices are traced or empty.")
+    return max(int(indices.max()) + 1, 1)
+
+
+def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) -> SparseArray:
+    operation = f"{format}_array"
+    if len(arg) == 2:
+        row, col = (as_indices(i, operation, "an index array") for i in (arg[1][0], arg[1][1]))
+        shape = (_extent(row, operation), _extent(col, operation)) if shape is None else shape
+        pattern = Pattern.coo(row, col, shape)
+    else:
+        indices, indptr = (as_indices(i, operation, "an index array") for i in arg[1:])
+        if shape is None:
+            shape = (indptr.size - 1, _extent(indices, operation))[:: 1 if format == "csr" else -1]
+        pattern = getattr(Pattern, format)(indices, indptr, shape)
+    a = from_pattern(pattern, as_floating(arg[0], operation, "data", dtype))
+    return a if a.format == format else make_canonical(a, format)
+
+
+def _construct(format: Format, arg: Any, shape: Any, dtype: Any, copy: bool, validate: Any) -> Any:
+    operation = f"{format}_array"
+    if validate not in ("metadata", "full", True, False):
+        raise ValueError(
+            f'[{operation}] validate must be "metadata", "full" or a bool but is {validate!r}.'
+        )
+    if type(arg) is tuple:
+        if len(arg) == 2 and all(isinstance(size, int | np.integer) for size in arg):
+            nothing = np.zeros(0, np.int32)
+            empty = coo_pattern(nothing, nothing, arg, mx.int32)
+            a = from_pattern(empty, as_floating(nothing, operation, "data", dtype)).asformat(format)
+        elif (len(arg) == 3 and format != "coo") or (len(arg) == 2 and _is_pair(arg[1])):
+            a = _from_buffers(format, arg, shape, dtype)
+        else:
+            forms = "(m, n) or (data, (row, col))" + (
+                "" if format == "coo" else " or (data, indices, indptr)"
+            )
+            raise TypeError(f"[{operation}] a tuple must be {forms}.")
+    elif issparse(arg) or is_scipy(arg):
+        a = as_block(arg, operation, dtype)
+        a = make_canonical(a, format) if a.format == "coo" != format else a.asformat(format)
+    else:
+        a = fromdense(arg, dtype=dtype).asformat(format)
+    if shape is not None and tuple(shape) != a.shape:
+        raise ValueError(f"[{operation}] shape is {tuple(shape)} but the array has {a.shape}.")
+    return a.copy() if copy else a
+
+
+def _is_pair(indices: Any) -> bool:
+    return hasattr(indices, "__len__") and len(indices) == 2
+
+
+def coo_array(
+    arg: Any,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
+    *,
+    validate: str | bool = "metadata",
+    canonical: bool | None = None,
+) -> COOArray:
+    """A COO array from `(data, (row, col))`, a shape, or a dense, sparse or SciPy array.
+
+    The structure is always checked in full, once for each pattern, and whether it is canonical is
+    read from it. So `validate` and `canonical` are accepted but change nothing.
+
+    Args:
+        shape: By default the smallest that holds the indices.
+        dtype: By default that of the data, with float32 for integers and for NumPy's float64.
+    """
+    array: COOArray = _construct("coo", arg, shape, dtype, copy, validate)
+    return array
+
+
+def csr_array(
+    arg: Any,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
+    *,
+    validate: str | bool = "metadata",
+    sorted_indices: bool = False,
+    canonical: bool | None = None,
+) -> CSRArray:
+    """A CSR array from `(data, indices, indptr)`, or from anything that `coo_array` takes.
+
+    From coordinates, repeated entries are added up.
+    """
+    array: CSRArray = _construct("csr", arg, shape, dtype, copy, validate)
+    return array
+
+
+def csc_array(
+    arg: Any,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    copy: bool = False,
+    *,
+    validate: str | bool = "metadata",
+    sorted_indices: bool = False,
+    canonical: bool | None = None,
+) -> CSCArray:
+    """A CSC array; see `csr_array`."""
+    array: CSCArray = _construct("csc", arg, shape, dtype, copy, validate)
+    return array

@@ -1,0 +1,122 @@
+"""Arrays given by their diagonals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_sparse_kernels.arguments import as_indices, as_shape
+
+from .._array import SparseArray
+from .._base.dtypes import as_floating, as_format, as_index_dtype, as_integer, require_countable
+from .._base.plans import coo_pattern, join_values
+from .._base.stored import from_pattern
+
+
+def _room(shape: tuple[int, int], offset: int) -> int:
+    return min(*shape, shape[0] + offset, shape[1] - offset)
+
+
+def _split_diagonals(diagonals: Any, lone_offset: bool) -> list[Any]:
+    if not isinstance(diagonals, list | tuple):
+        rank = diagonals.ndim if hasattr(diagonals, "ndim") else 0
+        return [diagonals] if rank == 0 or (rank == 1 and lone_offset) else list(diagonals)
+    if lone_offset and all(
+        len(getattr(d, "shape", ())) == 0 and not isinstance(d, list | tuple) for d in diagonals
+    ):
+        traced = any(isinstance(d, mx.array) for d in diagonals)
+        return [mx.stack([mx.array(d) for d in diagonals]) if traced else diagonals]
+    return list(diagonals)
+
+
+def diags(
+    diagonals: Any,
+    offsets: int | Sequence[int] = 0,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    dtype: Any = None,
+    *,
+    index_dtype: mx.Dtype = mx.int32,
+) -> SparseArray:
+    """An array with these diagonals, differentiable in them. It is canonical CSR by default.
+
+    Args:
+        diagonals: One for each offset. A scalar fills its diagonal, and a short vector its leading
+            positions. Zeros are stored.
+        offsets: 0 is the main diagonal, and positive ones lie above it.
+        shape: By default the smallest square that fits.
+    """
+    listed = np.atleast_1d(as_indices(offsets, "diags", "offsets"))
+    steps = [as_integer(offset, "diags", "an offset") for offset in listed]
+    parts = [
+        as_floating(d, "diags", "a diagonal", dtype)
+        for d in _split_diagonals(diagonals, len(steps) == 1)
+    ]
+    if len(parts) != len(steps) or not parts:
+        raise ValueError(f"[diags] there are {len(parts)} diagonals for {len(steps)} offsets.")
+    if len(set(steps)) < len(steps):
+        raise ValueError(f"[diags] the offsets must differ but are {steps}.")
+    if any(part.ndim > 1 for part in parts):
+        raise ValueError("[diags] each diagonal must be a scalar or a vector.")
+    if shape is None:
+        shape = (max(part.size + abs(step) for part, step in zip(parts, steps, strict=True)),) * 2
+    size = as_shape(shape, "diags")
+
+    lengths = [_room(size, k) if p.size == 1 else p.size for p, k in zip(parts, steps, strict=True)]
+    for length, step in zip(lengths, steps, strict=True):
+        if not 0 <= length <= _room(size, step):
+            raise ValueError(f"[diags] the diagonal at offset {step} does not fit in shape {size}.")
+    require_countable(sum(lengths), "diags")
+    along = [np.arange(length, dtype=np.int32) for length in lengths]
+    row = np.concatenate([i + max(-step, 0) for i, step in zip(along, steps, strict=True)])
+    col = np.concatenate([i + max(step, 0) for i, step in zip(along, steps, strict=True)])
+    values = join_values(
+        [mx.broadcast_to(p, (n,)) for p, n in zip(parts, lengths, strict=True)], "diags"
+    )
+    a = from_pattern(coo_pattern(row, col, size, as_index_dtype(index_dtype, "diags")), values)
+    return a.asformat(as_format(format, "csr", "diags")).sort_indices()
+
+
+def diags_array(
+    diagonals: Any,
+    /,
+    *,
+    offsets: int | Sequence[int] = 0,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    dtype: Any = None,
+) -> SparseArray:
+    """`diags`, with SciPy's newer signature."""
+    return diags(diagonals, offsets, shape, format, dtype)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    k: int = 0,
+    dtype: Any = mx.float32,
+    format: str | None = None,
+    *,
+    index_dtype: mx.Dtype = mx.int32,
+) -> SparseArray:
+    """An (n, m) array with ones on diagonal k. It is canonical CSR by default."""
+    shape, k = as_shape((n, n if m is None else m), "eye"), as_integer(k, "eye", "k")
+    fits = _room(shape, k) > 0
+    return diags(
+        [1.0] if fits else [], k if fits else 0, shape, format, dtype, index_dtype=index_dtype
+    )
+
+
+def eye_array(
+    m: int, n: int | None = None, *, k: int = 0, dtype: Any = None, format: str | None = None
+) -> SparseArray:
+    """`eye`, with SciPy's newer signature."""
+    return eye(m, n, k, dtype, format)
+
+
+def identity(
+    n: int, dtype: Any = None, format: str | None = None, *, index_dtype: mx.Dtype = mx.int32
+) -> SparseArray:
+    """The (n, n) identity. It is canonical CSR by default."""
+    return eye(n, n, 0, dtype, format, index_dtype=index_dtype)

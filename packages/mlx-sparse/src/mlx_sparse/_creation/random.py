@@ -1,0 +1,153 @@
+"""Random sparse arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_sparse_kernels.arguments import as_shape
+
+from .._array import SparseArray
+from .._base.dtypes import (
+    as_dtype,
+    as_floating,
+    as_format,
+    as_index_dtype,
+    require_countable,
+    to_numpy,
+)
+from .._base.plans import coo_pattern
+from .._base.stored import from_pattern
+from .._ops.convert import canonical as make_canonical
+
+
+def _generator(rng: Any, random_state: Any) -> np.random.Generator:
+    if rng is not None and random_state is not None:
+        raise TypeError("[random] give rng or random_state, not both.")
+    source = random_state if rng is None else rng
+    if isinstance(source, np.random.Generator):
+        return source
+    if isinstance(source, np.random.RandomState):
+        return np.random.default_rng(source.randint(2**31, size=4))
+    if isinstance(source, int | np.integer) and not isinstance(source, bool):
+        if not 0 <= source < 2**64:
+            raise ValueError(f"[random] a seed must be from 0 to 2**64 - 1 but is {source}.")
+        source = mx.random.key(int(source))
+    is_key = isinstance(source, mx.array) and (source.shape, source.dtype) == ((2,), mx.uint32)
+    if source is not None and not is_key:
+        raise TypeError(
+            f"[random] rng must be a seed, an MLX key or a NumPy generator but is {source!r}."
+        )
+    return np.random.default_rng(to_numpy(mx.random.randint(0, 2**31 - 1, (4,), key=source)))
+
+
+def _uniform(generator: np.random.Generator, count: int, dtype: mx.Dtype) -> Any:
+    """On a grid that the type holds exactly, so that nothing rounds up to 1."""
+    if dtype == mx.complex64:
+        return _uniform(generator, count, mx.float32) + 1j * _uniform(generator, count, mx.float32)
+    steps = round(2 / mx.finfo(dtype).eps)
+    return generator.integers(steps, size=count) / steps
+
+
+def random_array(
+    shape: Sequence[int],
+    *,
+    density: float = 0.01,
+    format: str = "coo",
+    dtype: Any = None,
+    rng: Any = None,
+    data_sampler: Callable[..., Any] | None = None,
+    random_state: Any = None,
+    index_dtype: mx.Dtype = mx.int32,
+    canonical: bool = True,
+) -> SparseArray:
+    """A canonical array with `round(m * n * density)` distinct positions.
+
+    Args:
+        rng: None for MLX's global state, a seed, an MLX key or a NumPy generator.
+        data_sampler: Called once as `data_sampler(size=nnz)`. By default values are uniform on
+            [0, 1), both parts if complex.
+        random_state: Another name for `rng`.
+        canonical: Accepted, but the result is canonical either way.
+    """
+    rows, columns = as_shape(shape, "random")
+    wanted = as_format(format, "coo", "random", ValueError)
+    index_dtype = as_index_dtype(index_dtype, "random")
+    if not 0 <= density <= 1:
+        raise ValueError(f"[random] density must be from 0 to 1 but is {density}.")
+    count = round(rows * columns * density)
+    require_countable(count, "random")
+    generator = _generator(rng, random_state)
+    cells = np.sort(generator.choice(rows * columns, count, replace=False, shuffle=False))
+    row, col = np.divmod(cells, max(columns, 1))
+    if data_sampler is None:
+        dtype = as_dtype(mx.float32 if dtype is None else dtype, "random")
+        data = _uniform(generator, count, dtype)
+    else:
+        data = data_sampler(size=count)
+    pattern = coo_pattern(row, col, (rows, columns), index_dtype)
+    values = as_floating(data, "random", "the sampled data", dtype)
+    return make_canonical(from_pattern(pattern, values), wanted)
+
+
+def random(
+    m: int,
+    n: int,
+    density: float = 0.01,
+    format: str = "coo",
+    dtype: Any = None,
+    rng: Any = None,
+    data_rvs: Callable[..., Any] | None = None,
+    *,
+    random_state: Any = None,
+    index_dtype: mx.Dtype = mx.int32,
+    canonical: bool = True,
+) -> SparseArray:
+    """`random_array`, with SciPy's older signature. `data_rvs` may take its size by position."""
+
+    def sample(size: int) -> Any:
+        assert data_rvs is not None
+        try:
+            return data_rvs(size=size)
+        except TypeError:
+            return data_rvs(size)
+
+    sampler = None if data_rvs is None else sample
+    return random_array(
+        (m, n),
+        density=density,
+        format=format,
+        dtype=dtype,
+        rng=rng,
+        data_sampler=sampler,
+        random_state=random_state,
+        index_dtype=index_dtype,
+        canonical=canonical,
+    )
+
+
+def rand(
+    m: int,
+    n: int,
+    density: float = 0.01,
+    format: str = "coo",
+    dtype: Any = None,
+    rng: Any = None,
+    *,
+    random_state: Any = None,
+    index_dtype: mx.Dtype = mx.int32,
+    canonical: bool = True,
+) -> SparseArray:
+    """`random`, with uniform values."""
+    return random(
+        m,
+        n,
+        density,
+        format,
+        dtype,
+        rng,
+        random_state=random_state,
+        index_dtype=index_dtype,
+        canonical=canonical,
+    )

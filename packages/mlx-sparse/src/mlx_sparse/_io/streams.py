@@ -1,0 +1,47 @@
+"""What the readers and writers of matrices share."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from mlx_sparse_kernels import files
+
+from .._base.dtypes import as_floating
+
+
+def contents_of(source: Any) -> bytes:
+    data = source.read() if hasattr(source, "read") else Path(source).read_bytes()
+    return data.encode() if isinstance(data, str) else bytes(data)
+
+
+def file_name(source: Any) -> object:
+    return getattr(source, "name", "the stream") if hasattr(source, "read") else source
+
+
+@contextmanager
+def writing(target: Any, operation: str) -> Iterator[IO[bytes]]:
+    if isinstance(target, io.TextIOBase):
+        raise TypeError(f'[{operation}] {file_name(target)} is open for text. Open it with "wb".')
+    if hasattr(target, "write"):
+        yield target
+    else:
+        with files.replacing(target) as file:
+            yield file
+
+
+def narrowed(values: NDArray[Any], dtype: mx.Dtype | None, operation: str) -> mx.array:
+    with np.errstate(over="ignore"):
+        array = as_floating(values, operation, "the file", dtype)
+    overflowed = np.isfinite(values) & ~np.array(mx.isfinite(array, stream=mx.cpu))
+    if overflowed.any():
+        raise ValueError(
+            f"the value {values[overflowed][0]} is too large for {array.dtype}. "
+            "Real values can be read with dtype=mx.float64."
+        )
+    return array

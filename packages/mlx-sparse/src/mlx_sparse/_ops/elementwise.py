@@ -1,0 +1,268 @@
+"""Sums, elementwise products, scaling and functions of each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern
+
+from .._base.dtypes import Format, as_operand, require_countable, widen
+from .._base.plans import (
+    apply_plan,
+    as_one_row,
+    coo_pattern,
+    is_hypersparse,
+    join_values,
+    positions,
+    row_totals,
+    runs,
+    selection,
+    widest_index,
+)
+from .._base.stored import from_pattern, issparse, require_sparse
+from .convert import canonical, merged, todense
+from .scipy import sparse_or_none
+
+if TYPE_CHECKING:
+    from .._array import SparseArray
+
+
+def _require_same_shape(a: SparseArray, b: SparseArray, operation: str) -> None:
+    if a.shape != b.shape:
+        raise ValueError(f"[{operation}] the shapes must match but are {a.shape} and {b.shape}.")
+
+
+def _format_of_sum(a: SparseArray, b: SparseArray) -> Format:
+    if a.format == b.format == "csc":
+        return "csc"
+    return (
+        "coo"
+        if is_hypersparse(a.shape[0], a.nnz + b.nnz) and "csr" not in (a.format, b.format)
+        else "csr"
+    )
+
+
+def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
+    _require_same_shape(a, b, operation)
+    format, patterns = _format_of_sum(a, b), [a.pattern, b.pattern]
+    if a.pattern == b.pattern:
+        total = a.with_data(a.data + b.data)
+        # Sorting a traced pattern again would remove nothing, and would lose its identity.
+        return total if a.pattern.traced and a.format == format else canonical(total, format)
+    values = join_values([a.pattern.guard(a.data), b.pattern.guard(b.data)], operation)
+    if a.pattern.traced or b.pattern.traced:
+        row, col = (mx.concatenate([getattr(p, axis) for p in patterns]) for axis in ("row", "col"))
+        return canonical(from_pattern(Pattern.coo(row, col, a.shape), values), format)
+    union, plan = kernels.union_pattern(patterns, format)
+    return from_pattern(union, apply_plan(plan, values))
+
+
+def _split(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
+    """A sparse operand and the other one, in that order. SciPy's arrays count as sparse."""
+    if not issparse(a):
+        a, b = require_sparse(b, operation), a
+    other = sparse_or_none(b, a.dtype)
+    return a, b if other is None else other
+
+
+def add(A: Any, B: Any) -> Any:
+    """The sum. With a dense operand it is dense; otherwise canonical, with zeros that cancel kept.
+
+    It is CSC if both operands are, and otherwise CSR, or COO where row offsets would dwarf it.
+    """
+    a, b = _split(A, B, "add")
+    if issparse(b):
+        return _sparse_sum(a, b, "add")
+    if isinstance(b, int | float | complex | np.number) and b == 0:
+        return a
+    dense = as_operand(b, a.dtype, "add", "the other operand")
+    if dense.ndim == 0:
+        raise NotImplementedError(
+            "[add] a nonzero scalar would fill the array. Write A.todense() + s for that, or "
+            "A.with_data(A.data + s) for the stored entries alone."
+        )
+    _broadcast_shape(a.shape, dense.shape[-2:], "add")
+    return todense(a) + dense
+
+
+def subtract(A: Any, B: Any) -> Any:
+    """The difference; see `add`."""
+    if not (isinstance(B, Number) or hasattr(B, "tocsr")):
+        # Promoted first, as unsigned integers would wrap.
+        dtype = require_sparse(A, "subtract").dtype
+        dense = as_operand(B, dtype, "subtract", "the other operand")
+        B = dense.astype(mx.result_type(dense.dtype, dtype))
+    return add(A, B if isinstance(B, Number) else -B)
+
+
+def _broadcast_shape(
+    first: tuple[int, ...], second: tuple[int, ...], operation: str
+) -> tuple[int, ...]:
+    second = (1,) * (2 - len(second)) + second
+    if any(p != q and 1 not in (p, q) for p, q in zip(first, second, strict=True)):
+        raise ValueError(f"[{operation}] the shapes {first} and {second} do not broadcast.")
+    return tuple(q if p == 1 else p for p, q in zip(first, second, strict=True))
+
+
+def _stretch(a: SparseArray, shape: tuple[int, ...], operation: str) -> SparseArray:
+    """Repeats a single row or column to fill the shape."""
+    if a.shape[0] != shape[0]:
+        copies, pattern = shape[0], a.pattern
+        require_countable(copies * a.nnz, operation)
+        row = mx.repeat(mx.arange(copies), a.nnz)
+        tall = coo_pattern(row, mx.tile(pattern.col, copies), (copies, a.shape[1]), a.index_dtype)
+        plan = selection(np.tile(np.arange(a.nnz, dtype=np.int32), copies), a.nnz)
+        a = from_pattern(tall, apply_plan(plan, pattern.guard(a.data))).asformat(a.format)
+    return a if a.shape[1] == shape[1] else _stretch(a.T, shape[::-1], operation).T
+
+
+def _sample(pattern: Pattern, dense: mx.array, operation: str) -> mx.array:
+    """The elements at the stored positions of a dense array that broadcasts to the pattern."""
+    rows, columns = dense.shape[-2:]
+    require_countable(rows * columns, operation, "dense elements")
+    flat = dense.reshape(*dense.shape[:-2], rows * columns)
+    if rows == columns == 1:
+        return flat
+
+    def build() -> Pattern:
+        cells = pattern.row * (columns if rows > 1 else 0) + pattern.col * int(columns > 1)
+        return selection(cells, rows * columns)
+
+    return apply_plan(pattern.derived(("sample", rows, columns), build), flat)
+
+
+def _scale(
+    a: SparseArray, other: Any, combine: Callable[[Any, Any], mx.array], operation: str
+) -> SparseArray:
+    """Multiplies or divides by a number or a dense array."""
+    if isinstance(other, bool | np.bool_):
+        raise TypeError(f"[{operation}] a sparse array cannot be scaled by a bool.")
+    if isinstance(other, np.number):
+        other = other.item()
+    if isinstance(other, int):
+        return a.with_data(combine(widen(a.data), float(other)).astype(a.dtype))
+    if isinstance(other, float | complex):
+        return a.with_data(combine(widen(a.data), other))
+    dense = as_operand(other, a.dtype, operation, "the other operand")
+    dense = dense.astype(mx.result_type(dense.dtype, a.dtype))
+    dense = dense.reshape((1,) * (2 - dense.ndim) + dense.shape)
+    a = _stretch(a, _broadcast_shape(a.shape, dense.shape[-2:], operation), operation)
+    return a.with_data(combine(a.data, a.pattern.guard(_sample(a.pattern, dense, operation))))
+
+
+def _intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Pattern, Pattern]:
+    """Where two patterns without repeats meet as they broadcast, and a plan from each."""
+    shape = _broadcast_shape(first.shape, second.shape, "multiply")
+    shared = [p == q for p, q in zip(first.shape, second.shape, strict=True)]
+    places = [positions(pattern, "multiply") for pattern in (first, second)]
+    keys, others = (row * shape[1] * shared[0] + col * shared[1] for row, col in places)
+    order = np.argsort(others, kind="stable")
+    starts, stops = (np.searchsorted(others[order], keys, side) for side in ("left", "right"))
+    require_countable(int((stops - starts).sum()), "multiply")
+    mine, theirs = (
+        np.repeat(np.arange(first.nnz), stops - starts),
+        order[runs(starts, stops - starts)],
+    )
+    # Along an axis of length 1 every index is 0, so the larger is the broadcast one.
+    row, col = (np.maximum(places[0][axis][mine], places[1][axis][theirs]) for axis in (0, 1))
+    pattern = coo_pattern(row, col, shape, widest_index([first, second]))
+    return pattern, selection(mine, first.nnz), selection(theirs, second.nnz)
+
+
+def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
+    left, right = merged(a), merged(b)
+    if left.pattern == right.pattern:
+        return left.finish(left.values * right.values)
+    pattern, from_left, from_right = left.pattern.derived(
+        "intersection", lambda: _intersection(left.pattern, right.pattern), right.pattern
+    )
+    values = apply_plan(from_left, left.values) * apply_plan(from_right, right.values)
+    return canonical(from_pattern(pattern, values), a.pattern.format)
+
+
+def multiply(a: Any, b: Any) -> SparseArray:
+    """The elementwise product of a sparse array with a sparse or dense one or a number, broadcast.
+
+    Positions that are not stored stay zero, even against an infinity or NaN.
+    """
+    a, b = _split(a, b, "multiply")
+    return _sparse_product(a, b) if issparse(b) else _scale(a, b, mx.multiply, "multiply")
+
+
+def divide(a: SparseArray, b: Any) -> SparseArray:
+    """Divides the stored entries by a number or a dense array."""
+    if issparse(b) or hasattr(b, "tocsr"):
+        raise TypeError(
+            "[divide] dividing by a sparse array would fill the result with NaN. For its stored "
+            "entries alone, write A.multiply(B.power(-1))."
+        )
+    return _scale(a, b, mx.divide, "divide")
+
+
+def vdot(a: SparseArray, other: SparseArray) -> mx.array:
+    """The sum of conj(A) times B over all elements. Half types give float32."""
+    _require_same_shape(a, require_sparse(other, "vdot"), "vdot")
+    product = _sparse_product(
+        a.with_data(mx.conj(widen(a.data))), other.with_data(widen(other.data))
+    )
+    return row_totals(as_one_row(product.pattern), product.data).squeeze(-1)
+
+
+def _choose(a: SparseArray, other: Any, larger: bool, operation: str) -> SparseArray:
+    def pick(mine: mx.array, theirs: Any) -> mx.array:
+        loses = mx.logical_or(theirs > mine if larger else theirs < mine, mx.isnan(theirs))
+        return mx.where(loses, theirs, mine)
+
+    a, other = _split(a, other.item() if isinstance(other, np.number) else other, operation)
+    if issparse(other):
+        a_spread = _sparse_sum(a, other.with_data(mx.zeros_like(other.data)), operation)
+        b_spread = _sparse_sum(a.with_data(mx.zeros_like(a.data)), other, operation)
+        return a_spread.with_data(pick(a_spread.data, b_spread.data))
+    if not isinstance(other, int | float) or not (other <= 0 if larger else other >= 0):
+        raise NotImplementedError(
+            f"[{operation}] that would fill the array. Write mx.{operation}(A.todense(), other)."
+        )
+    return map_elements(a, lambda values: pick(values, other))
+
+
+def maximum(a: SparseArray, other: Any) -> SparseArray:
+    """The larger of each element and that of a sparse array, or a number that is at most 0."""
+    return _choose(a, other, True, "maximum")
+
+
+def minimum(a: SparseArray, other: Any) -> SparseArray:
+    """The smaller of each element and that of a sparse array, or a number that is at least 0."""
+    return _choose(a, other, False, "minimum")
+
+
+def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> SparseArray:
+    """Applies a function to the stored elements, after adding up repeated entries."""
+    elements = merged(a)
+    return elements.finish(function(elements.values))
+
+
+def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
+    """Each stored element to a scalar power other than 0."""
+    a = a if dtype is None else a.astype(dtype)
+    exponent = n.item() if isinstance(n, np.number) else n
+    if not (isinstance(exponent, int | float | complex | mx.array) and np.shape(exponent) == ()):
+        raise TypeError(f"[power] the exponent must be a scalar but is {type(n).__name__}.")
+    if not isinstance(exponent, mx.array) and exponent == 0:
+        raise NotImplementedError("[power] the power 0 would fill the array with ones.")
+    if isinstance(exponent, int) and exponent in (1, 2):
+        # The general rule's second derivative is 0 * inf at a stored zero.
+        return map_elements(
+            a, lambda values: mx.array(values) if exponent == 1 else values * values
+        )
+    return map_elements(a, lambda values: values**exponent)
+
+
+def conj(a: SparseArray, copy: bool = True) -> SparseArray:
+    """The complex conjugate."""
+    return a.with_data(mx.conj(a.data))

@@ -1,0 +1,144 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, overload
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern
+
+from .._base.dtypes import as_operand, widen
+from .._base.plans import (
+    coo_pattern,
+    is_hypersparse,
+    positions,
+    spread_rows,
+    widest_index,
+)
+from .._base.stored import from_pattern, issparse, require_sparse
+from .convert import merged
+from .reduce import stored_counts
+from .scipy import sparse_or_none
+
+if TYPE_CHECKING:
+    from .._array import SparseArray
+
+
+def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Pattern]:
+    """The factors without their empty rows and columns, and their product in the full shape."""
+    (i, k), (k_again, j) = positions(left, "matmul"), positions(right, "matmul")
+    rows, i = np.unique(i, return_inverse=True)
+    columns, j = np.unique(j, return_inverse=True)
+    inner, both = np.unique(np.concatenate([k, k_again]), return_inverse=True)
+    small_left = Pattern.coo(i, both[: left.nnz], (len(rows), len(inner)))
+    small_right = Pattern.coo(both[left.nnz :], j, (len(inner), len(columns)))
+    row, col = positions(kernels.product_pattern(small_left, small_right), "matmul")
+    shape = left.shape[0], right.shape[1]
+    return (
+        small_left,
+        small_right,
+        coo_pattern(rows[row], columns[col], shape, widest_index([left, right])),
+    )
+
+
+def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(
+            f"[matmul] the inner dimensions must match, but the shapes are {a.shape} and {b.shape}."
+        )
+    left, right, full = a.pattern, b.pattern, None
+    left.require_readable("matmul")
+    right.require_readable("matmul")
+    if is_hypersparse(max(*a.shape, *b.shape), a.nnz + b.nnz):
+        left, right, full = left.derived(
+            "renumbered", lambda: _renumbered(a.pattern, b.pattern), right
+        )
+    elif a.format == "csc":
+        mask = kernels.product_pattern(right.T, left.T)
+        return from_pattern(mask.T, kernels.masked_spgemm(mask, right.T, b.data, left.T, a.data))
+    mask = kernels.product_pattern(left, right)
+    values = kernels.masked_spgemm(mask, left, a.data, right, b.data)
+    return from_pattern(mask if full is None else full, values).asformat(a.format)
+
+
+def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:
+    if reduce == "sum":
+        return kernels.spmm(a.pattern, a.data, x)
+    if x.ndim == 1:
+        return _sparse_times_dense(a, x[:, None], reduce).squeeze(-1)
+    elements = merged(a)
+    pattern, values = elements.pattern, elements.values
+    if reduce == "max":
+        return kernels.segment_max(pattern, values, x)
+    if reduce == "min":
+        return 0 - kernels.segment_max(pattern, -values, x)
+    values = elements.once(widen(values).astype(mx.result_type(values.dtype, x.dtype, mx.float32)))
+    counts = mx.maximum(stored_counts(elements, pattern), 1).astype(values.dtype)
+    mean = kernels.spmm(pattern, values / spread_rows(pattern, counts), x)
+    return mean.astype(mx.result_type(a.dtype, x.dtype))
+
+
+@overload
+def matmul(a: SparseArray, b: mx.array, *, reduce: str = ...) -> mx.array: ...
+@overload
+def matmul(a: Any, b: Any, *, reduce: str = ...) -> Any: ...
+def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
+    """The matrix product, with either operand sparse or both. Batches broadcast as in NumPy.
+
+    Two sparse arrays give a canonical one in the first one's format. Otherwise it is dense.
+
+    Args:
+        reduce: With a dense operand, how to combine the terms of the stored elements: "sum",
+            "mean", "max" or "min". No terms give 0. A tie goes to the lowest index.
+    """
+    if reduce not in ("sum", "mean", "max", "min"):
+        raise ValueError(
+            f'[matmul] reduce must be "sum", "mean", "max" or "min" but is {reduce!r}.'
+        )
+    if issparse(a) and isinstance(b, mx.array):
+        return _sparse_times_dense(a, b, reduce)
+    dtype = (a if issparse(a) else require_sparse(b, "matmul")).dtype
+    left, right = sparse_or_none(a, dtype), sparse_or_none(b, dtype)
+    if left is not None and right is not None:
+        if reduce != "sum":
+            raise ValueError(f'[matmul] two sparse operands need reduce="sum" but got {reduce!r}.')
+        return _sparse_times_sparse(left, right)
+    if left is not None:
+        return _sparse_times_dense(
+            left, as_operand(b, dtype, "matmul", "the right operand"), reduce
+        )
+    x = as_operand(a, dtype, "matmul", "the left operand")
+    if x.shape[-1:] != b.shape[:1]:
+        raise ValueError(
+            f"[matmul] the left operand must have {b.shape[0]} columns but has shape {x.shape}."
+        )
+    if x.ndim == 1:
+        return _sparse_times_dense(b.T, x, reduce)
+    return _sparse_times_dense(b.T, x.swapaxes(-1, -2), reduce).swapaxes(-1, -2)
+
+
+def sampled_matmul(mask: SparseArray, p: Any, q: Any) -> SparseArray:
+    """`p @ q` at the positions that `mask` stores, whose values play no part.
+
+    Args:
+        mask: Of shape (m, n). The result has its pattern, unless that repeats a position.
+        p: (..., m, k).
+        q: (..., k, n).
+    """
+    require_sparse(mask, "sampled_matmul")
+    p, q = (as_operand(x, mask.dtype, "sampled_matmul", n) for x, n in ((p, "p"), (q, "q")))
+    if min(p.ndim, q.ndim) < 2 or (p.shape[-2], q.shape[-1], p.shape[-1]) != (
+        *mask.shape,
+        q.shape[-2],
+    ):
+        raise ValueError(
+            f"[sampled_matmul] p and q must have shapes (..., {mask.shape[0]}, k) and "
+            f"(..., k, {mask.shape[1]}) but have {p.shape} and {q.shape}."
+        )
+    if not mx.issubdtype(mx.result_type(p, q), mx.inexact):
+        p = p.astype(mx.float32)
+    elements = merged(mask)
+    return elements.finish(kernels.sddmm(elements.pattern, p, q.swapaxes(-1, -2)))

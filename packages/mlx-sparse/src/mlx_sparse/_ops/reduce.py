@@ -1,0 +1,167 @@
+"""Reductions. Each gives a dense array, with the batch axes first."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_sparse_kernels import Pattern
+
+from .._base.dtypes import as_axis, as_integer, widen
+from .._base.plans import (
+    accumulation,
+    apply_plan,
+    as_one_row,
+    positions,
+    row_maxima,
+    row_totals,
+    spread_rows,
+)
+from .convert import Merged, merged
+
+if TYPE_CHECKING:
+    from .._array import SparseArray
+
+
+def _along(pattern: Pattern, axis: Any, operation: str) -> tuple[Pattern, int]:
+    """A pattern whose rows are the groups to reduce, and the dense elements in each."""
+    if axis is None or (
+        isinstance(axis, tuple) and sorted(as_axis(i, operation) for i in axis) == [0, 1]
+    ):
+        return as_one_row(pattern), pattern.shape[0] * pattern.shape[1]
+    axis = as_axis(axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis, operation)
+    return pattern if axis == 1 else pattern.T, pattern.shape[axis]
+
+
+def _refuse_out(out: object) -> None:
+    """The parameter is there because `np.sum(A)` and its kin pass `out=None`."""
+    if out is not None:
+        raise TypeError("A reduction of a sparse array returns a new array; out must be None.")
+
+
+def _shaped(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.array:
+    return result if groups in (pattern, pattern.T) else pattern.guard(result.squeeze(-1))
+
+
+def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
+    """The sum of all elements, of each column (axis 0) or of each row (axis 1)."""
+    _refuse_out(out)
+    a = a if dtype is None else a.astype(dtype)
+    groups, _ = _along(a.pattern, axis, "sum")
+    return _shaped(row_totals(groups, a.data), a.pattern, groups)
+
+
+def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
+    """The mean, counting the zeros that are not stored."""
+    _refuse_out(out)
+    a = a if dtype is None else a.astype(dtype)
+    _, count = _along(a.pattern, axis, "mean")
+    return (sum(a.with_data(widen(a.data)), axis) / float(count)).astype(a.dtype)
+
+
+def stored_counts(elements: Merged, groups: Pattern) -> mx.array:
+    """The distinct stored positions in each row of `groups`, as int32."""
+
+    def count() -> mx.array:
+        ones = elements.once(mx.ones(groups.nnz, mx.int32))
+        zeros = mx.zeros(groups.shape[0], mx.int32)
+        return zeros.at[groups.row].add(ones) if groups.nnz else zeros
+
+    return groups.derived("stored counts", count, elements.pattern)
+
+
+def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.array:
+    elements = merged(a)
+    groups, size = _along(elements.pattern, axis, operation)
+    if size == 0:
+        raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
+    best = row_maxima(groups, elements.values)
+    if not explicit:
+        has_gaps = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
+        best = mx.where(mx.logical_and(has_gaps, best < 0), 0, best)
+    return _shaped(best, elements.pattern, groups)
+
+
+def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
+    """The largest element, counting zeros that are not stored unless `explicit`.
+
+    NaN propagates. Only the first of tied elements has a derivative.
+    """
+    _refuse_out(out)
+    return _largest(a, axis, explicit, "max")
+
+
+def min(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
+    """The smallest element; see `max`."""
+    _refuse_out(out)
+    return 0 - _largest(a.with_data(-a.data), axis, explicit, "min")
+
+
+def row_sums(a: SparseArray) -> mx.array:
+    """The same as `A.sum(axis=1)`."""
+    return sum(a, 1)
+
+
+def col_sums(a: SparseArray) -> mx.array:
+    """The same as `A.sum(axis=0)`."""
+    return sum(a, 0)
+
+
+def _norms(elements: Merged, groups: Pattern) -> mx.array:
+    values = elements.once(widen(elements.values))
+    # Divided by each row's largest magnitude, so that no square overflows or vanishes.
+    scale = row_maxima(groups, mx.abs(mx.stop_gradient(values)))
+    scale = mx.stop_gradient(mx.where(mx.logical_and(scale > 0, scale < mx.inf), scale, 1))
+    divisors = spread_rows(groups, scale)
+    parts = [values.real, values.imag] if values.dtype == mx.complex64 else [values]
+    squares = [mx.square(part / divisors) for part in parts]
+    totals = row_totals(groups, squares[0] if len(squares) == 1 else squares[0] + squares[1])
+    # The root is kept away from zero, where its infinite slope would turn the subgradient to NaN.
+    return mx.where(totals == 0, 0, scale * mx.sqrt(mx.where(totals == 0, 1, totals)))
+
+
+def row_norms(a: SparseArray) -> mx.array:
+    """The 2-norm of each row: float64 for float64 values and otherwise float32.
+
+    The gradient is value / norm, for complex values too, and 0 in a row whose norm is 0.
+    """
+    elements = merged(a)
+    return _norms(elements, elements.pattern)
+
+
+def col_norms(a: SparseArray) -> mx.array:
+    """The 2-norm of each column; see `row_norms`."""
+    elements = merged(a)
+    return _norms(elements, elements.pattern.T)
+
+
+def _on_diagonal(a: SparseArray, k: int, *, summed: bool) -> mx.array:
+    """The elements (i, i + k), or their sum on an axis of length 1."""
+    pattern = a.pattern
+    k = int(np.clip(k, -a.shape[0], a.shape[1]))
+    length = 1 if summed else int(np.min([*a.shape, a.shape[0] + k, a.shape[1] - k]))
+
+    def build() -> Pattern:
+        # The entries off the diagonal go to a spare slot, if they cannot be counted and left out.
+        if pattern.traced:
+            slots = 0 if summed else mx.minimum(pattern.row, pattern.col)
+            return accumulation(mx.where(pattern.col - pattern.row == k, slots, length), length + 1)
+        row, col = positions(pattern, "diagonal")
+        entries = np.flatnonzero(col - row == k)
+        slots_on_host = np.minimum(row, col)[entries] * (not summed)
+        return Pattern.coo(slots_on_host, entries, (length, a.nnz))
+
+    plan = pattern.derived(("diagonal", k, summed), build)
+    return pattern.guard(apply_plan(plan, a.data)[..., :length])
+
+
+def diagonal(a: SparseArray, k: int = 0) -> mx.array:
+    """The elements (i, i + k)."""
+    return _on_diagonal(a, as_integer(k, "diagonal", "k"), summed=False)
+
+
+def trace(a: SparseArray, offset: int = 0) -> mx.array:
+    """The sum of the elements (i, i + offset)."""
+    return _on_diagonal(a, as_integer(offset, "trace", "offset"), summed=True).squeeze(-1)

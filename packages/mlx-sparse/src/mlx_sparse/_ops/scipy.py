@@ -1,0 +1,92 @@
+"""To and from SciPy, which is imported only to build one of its arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import mlx.core as mx
+import numpy as np
+
+from mlx_sparse_kernels import Pattern, files
+
+from .._base.dtypes import as_floating, as_format, as_index_dtype, to_numpy
+from .._base.stored import from_pattern, issparse, require_single
+from .convert import canonical as make_canonical
+
+if TYPE_CHECKING:
+    from .._array import SparseArray
+
+
+def is_scipy(x: object) -> bool:
+    return hasattr(x, "tocoo") and not issparse(x)
+
+
+def with_index_dtype(a: SparseArray, index_dtype: mx.Dtype) -> SparseArray:
+    if a.index_dtype == index_dtype:
+        return a
+    build, arrays, constants = a.pattern.decompose()
+    pattern: Any = build(*(array.astype(index_dtype) for array in arrays), *constants)
+    return from_pattern(pattern, a.pattern.guard(a.data))
+
+
+def as_stored_in_scipy(
+    matrix: Any, dtype: Any, operation: str, *, double: bool = False
+) -> SparseArray:
+    """The very entries of a COO, CSR or CSC matrix. Other formats become COO.
+
+    With `double` and no `dtype`, real values are float64.
+    """
+    if double and dtype is None and matrix.dtype.kind != "c":
+        dtype = mx.float64
+    if matrix.ndim != 2:
+        raise ValueError(f"[{operation}] needs two axes but got shape {matrix.shape}.")
+    if matrix.format in ("csr", "csc"):
+        pattern = getattr(Pattern, matrix.format)(matrix.indices, matrix.indptr, matrix.shape)
+    else:
+        matrix = matrix.tocoo()
+        pattern = Pattern.coo(matrix.row, matrix.col, matrix.shape)
+    return from_pattern(pattern, as_floating(matrix.data, operation, "data", dtype))
+
+
+def sparse_or_none(x: Any, partner: mx.Dtype | None = None) -> SparseArray | None:
+    """Ours for an array of ours or SciPy's. Real values stay float64 beside a float64 partner."""
+    if not is_scipy(x):
+        return x if issparse(x) else None
+    return as_stored_in_scipy(
+        x, None, "from_scipy", double=partner is not None and partner == mx.float64
+    )
+
+
+def from_scipy(
+    matrix: Any,
+    *,
+    format: str = "csr",
+    dtype: Any = None,
+    index_dtype: mx.Dtype = mx.int32,
+    canonical: bool = True,
+) -> SparseArray:
+    """A copy of a SciPy sparse array or matrix.
+
+    Args:
+        dtype: By default complex64 for complex data and otherwise float32.
+        canonical: Sort the entries and add up repeated ones.
+    """
+    if not is_scipy(matrix):
+        raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
+    wanted = as_format(format, "csr", "from_scipy", ValueError)
+    a = as_stored_in_scipy(matrix, dtype, "from_scipy")
+    a = with_index_dtype(a, as_index_dtype(index_dtype, "from_scipy"))
+    a = make_canonical(a, wanted) if canonical else a.asformat(wanted)
+    mx.eval(a)
+    return a
+
+
+def to_scipy(a: SparseArray) -> Any:
+    """A copy as a SciPy sparse array in the same format. Half types become float32."""
+    require_single(a, "to_scipy")
+    scipy_sparse = files.import_extra("scipy.sparse", "to_scipy")
+    first, second = map(to_numpy, a.pattern.decompose().arrays)
+    data = to_numpy(a.data)
+    data = data.astype(np.result_type(data, np.float32), copy=False)
+    buffers = (data, (first, second)) if a.format == "coo" else (data, first, second)
+    return getattr(scipy_sparse, f"{a.format}_array")(buffers, shape=a.shape)

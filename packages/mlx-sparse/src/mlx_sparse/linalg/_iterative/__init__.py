@@ -1,0 +1,5 @@
+"""Krylov solvers."""
+
+from .api import bicgstab, cg, gmres, lsmr, minres
+
+__all__ = ["bicgstab", "cg", "gmres", "lsmr", "minres"]

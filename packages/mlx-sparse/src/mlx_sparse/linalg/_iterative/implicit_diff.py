@@ -1,0 +1,193 @@
+"""Derivatives of results that were computed by iterating, without going through the iterations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import mlx.core as mx
+
+from mlx_sparse_kernels.tracing import in_transform
+
+from .._arguments import epsilon, read, trial_columns
+from .._linear_map import Arrays, Map
+from .driver import Settings, every, iterate
+
+_USE_PARAMS = "Pass it as LinearOperator(shape, matvec, params=...), with matvec(params, x)."
+
+
+class ConvergenceError(RuntimeError):
+    """An iteration did not converge where no status can be returned.
+
+    For an eigenvalue or singular value problem, `values` and `vectors` hold what did converge.
+    """
+
+    values: mx.array | None = None
+    vectors: mx.array | None = None
+
+
+def leading(array: mx.array, axis: int | None, count: int) -> mx.array:
+    """The array with its mapped axis first, or repeated along a new one if it has none."""
+    if axis is None:
+        return mx.broadcast_to(array, (count, *array.shape))
+    return mx.moveaxis(array, axis, 0)
+
+
+def mapped_count(inputs: Sequence[mx.array], axes: Sequence[int | None]) -> int:
+    sizes = (a.shape[axis] for a, axis in zip(inputs, axes, strict=True) if axis is not None)
+    return next(sizes, 1)
+
+
+def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.array:
+    """The value, which raises if it is differentiated in anything that `source` depends on."""
+    if not in_transform():
+        return value
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(message)
+
+    def vmap(inputs: Arrays, axes: tuple[int | None, ...]) -> tuple[mx.array, int | None]:
+        return without_derivative(inputs[0], inputs[1], message), axes[0]
+
+    guarded: Any = mx.custom_function(lambda value, source: value)
+    guarded.vjp(refuse)
+    guarded.jvp(refuse)
+    guarded.vmap(vmap)
+    result: mx.array = guarded(value, source)
+    return result
+
+
+def guard_closure(name: str, A: Map, x: mx.array) -> mx.array:
+    """x, which raises if it is differentiated in an array that A only closes over."""
+    if not (A.opaque and in_transform()):
+        return x
+    message = f"[{name}] the operator closes over an array that is being differentiated. "
+    # Nothing else that has a derivative is left in this product.
+    product = A.held()(mx.stop_gradient(x))
+    return x + without_derivative(mx.zeros((), x.dtype), product, message + _USE_PARAMS)
+
+
+def _fingerprint(A: Map | None, x: mx.array) -> mx.array:
+    """A product that shows what an opaque map is now, with all that it closes over."""
+    if A is None or not A.opaque:
+        return mx.zeros((), x.dtype)
+    trial = mx.broadcast_to(trial_columns(x.shape[-2], 1, x.dtype), (*x.shape[:-1], 1))
+    return mx.stop_gradient(A.held()(trial))
+
+
+def _if_unchanged(name: str, A: Map, before: mx.array, b: mx.array) -> mx.array:
+    """b, if A is still the map of the forward pass. Otherwise this raises, or is NaN if traced."""
+    if not A.opaque or b.size == 0:
+        return b
+    allowed = 256 * epsilon(b.dtype) * mx.max(mx.abs(before), axis=-2, keepdims=True)
+    changed = mx.any(mx.abs(_fingerprint(A, b) - before) > allowed, axis=-2, keepdims=True)
+    if read(mx.any(changed)) is True:
+        raise ValueError(
+            f"[{name}] the operator has changed since the solve, so the derivative would be wrong. "
+            f"Does it close over a variable that was assigned again, as in a loop? {_USE_PARAMS}"
+        )
+    return mx.where(changed, math.nan, b)
+
+
+def _mapped(name: str, A: Map, axes: Sequence[int | None], fingerprint_axis: int | None) -> Map:
+    """A under mx.vmap, for later derivatives, when a mapped array that it closes over is gone."""
+    if fingerprint_axis is None or any(axis is not None for axis in axes):
+        return A.mapped(axes)
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(
+            f"[{name}] the operator or M closes over an array that mx.vmap maps, which a "
+            f"derivative from outside cannot reach. {_USE_PARAMS}"
+        )
+
+    return replace(A, forward=refuse, backward=refuse)
+
+
+def solve_for_derivative(settings: Settings, A: Map, M: Map | None, b: mx.array) -> mx.array:
+    """A differentiable solution, whose status nobody sees: a poor one raises, or is NaN."""
+    # A tangent has a scale of its own, so only a relative tolerance means anything.
+    rtol = max(settings.rtol, epsilon(b.dtype))
+    settings = replace(settings, rtol=rtol, atol=0.0, observe=None)
+    found = iterate(settings, A, M, b)
+    close = found.residual_norm <= max(rtol, math.sqrt(rtol)) * found.right_norm
+    good = mx.logical_or(close, every(found.exhausted, found.residual_norm < found.right_norm))
+    if read(mx.any(every(~good, mx.isfinite(found.residual_norm)))) is True:
+        worst = mx.max(mx.where(good, 0, found.residual_norm / found.right_norm)).item()
+        raise ConvergenceError(
+            f"[{settings.name}] the solve for a derivative stopped at a relative residual of "
+            f"{worst:.1e}. Raise maxiter, or use a better preconditioner."
+        )
+    x = as_solution(settings, A, M, mx.where(good, found.x, math.nan), b)
+    return guard_closure(settings.name, A, x)
+
+
+def as_solution(
+    settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.array, fingerprints: Arrays = ()
+) -> mx.array:
+    """x, which solves A x = b, with the derivatives that follow from that equation.
+
+    From A x = b comes A dx = db - dA x. So with A^H y = g, b gets the cotangent y, and the
+    parameters get what -y gives them through the product A x. Both rules call this function again,
+    which makes derivatives of every order. They run later, so they are given the `fingerprints`
+    that A and M had at the solve.
+    """
+    name, count = settings.name, len(A.params)
+    fingerprints = fingerprints or (_fingerprint(A, x), _fingerprint(M, x))
+
+    def split(inputs: Sequence[mx.array]) -> tuple[Map, Map | None, mx.array, mx.array]:
+        x, b, *params, _, _ = inputs
+        return A.on(params[:count]), M and M.on(params[count:]), x, b
+
+    def product(x: mx.array, params: Sequence[mx.array], chosen: list[int]) -> Any:
+        """A x as a function of the chosen parameters."""
+
+        def function(*given: mx.array) -> mx.array:
+            changed = dict(zip(chosen, given, strict=True))
+            result = A.forward(tuple(changed.get(i, a) for i, a in enumerate(params)), x)
+            return result.astype(x.dtype)
+
+        return function
+
+    def jvp(inputs: Arrays, tangents: tuple[mx.array | None, ...]) -> mx.array:
+        A, M, x, b = split(inputs)
+        change = mx.zeros_like(b) if tangents[1] is None else tangents[1]
+        given = {i: t for i, t in enumerate(tangents[2 : 2 + count]) if t is not None}
+        if given:
+            function = product(as_solution(settings, A, M, x, b), A.params, list(given))
+            change = (
+                change - mx.jvp(function, [A.params[i] for i in given], [*given.values()])[1][0]
+            )
+        return solve_for_derivative(settings, A, M, _if_unchanged(name, A, inputs[-2], change))
+
+    def vjp(inputs: Arrays, cotangent: mx.array, output: mx.array) -> Arrays:
+        A, M, _, _ = split(inputs)
+        cotangent = _if_unchanged(name, A, inputs[-2], cotangent)
+        y = solve_for_derivative(settings, A.H, M and M.H, cotangent)
+        results = [mx.zeros_like(a) for a in inputs]
+        results[1] = y
+        if chosen := [i for i, a in enumerate(A.params) if mx.issubdtype(a.dtype, mx.inexact)]:
+            function = product(output, A.params, chosen)
+            found = mx.vjp(function, [A.params[i] for i in chosen], [-y])[1]
+            for i, part in zip(chosen, found, strict=True):
+                results[2 + i] = part
+        return tuple(results)
+
+    def vmap(inputs: Arrays, axes: tuple[int | None, ...]) -> tuple[mx.array, int | None]:
+        A, M, x, b = split(inputs)
+        if all(axis is None for axis in axes):
+            return as_solution(settings, A, M, x, b, inputs[-2:]), None
+        size = mapped_count(inputs, axes)
+        A = _mapped(name, A, axes[2 : 2 + count], axes[-2])
+        M = M and _mapped(name, M, axes[2 + count : -2], axes[-1])
+        x, b, *marks = (leading(inputs[i], axes[i], size) for i in (0, 1, -2, -1))
+        return as_solution(settings, A, M, x, b, tuple(marks)), 0
+
+    solution: Any = mx.custom_function(lambda x, *_: x)
+    solution.jvp(jvp)
+    solution.vjp(vjp)
+    solution.vmap(vmap)
+    # The solution does not depend on the preconditioner.
+    unused = M.held().params if M else ()
+    wide = mx.broadcast_to(b, x.shape).astype(x.dtype)
+    result: mx.array = solution(mx.stop_gradient(x), wide, *A.params, *unused, *fingerprints)
+    return result

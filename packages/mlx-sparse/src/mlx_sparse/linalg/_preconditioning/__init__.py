@@ -1,0 +1,1 @@
+"""Approximate inverses. `linalg.preconditioners` lists the public names."""

@@ -1,0 +1,71 @@
+"""The base class, and the checks that its builders share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from ..._array import SparseArray
+from ..._base.stored import require_sparse
+from .._arguments import (
+    as_columns,
+    as_count,
+    is_known_false,
+    require_square,
+    working_type,
+)
+from .._linear_map import Map
+
+
+class Preconditioner:
+    """An approximate inverse. Build one with a function of this module. Calling it is `solve`.
+
+    Attributes:
+        kind: A short name, such as "jacobi".
+        shape: (n, n).
+        dtype: The type of the values that it stores.
+        nnz: Their number, or -1 if that is unknown.
+        is_symmetric: Whether it is known to be symmetric, so False may mean unknown.
+        is_positive_definite: Likewise.
+    """
+
+    kind: str
+    is_symmetric = False
+    is_positive_definite = False
+
+    def __init__(self, action: Map, size: int, dtype: mx.Dtype, nnz: int, **details: Any) -> None:
+        self._map = action
+        self.shape = size, size
+        self.dtype = dtype
+        self.nnz = nnz
+        vars(self).update(details)
+
+    def solve(self, x: Any) -> mx.array:
+        """The approximate inverse times (n,) or (..., n, k)."""
+        columns, restore = as_columns(x, self.shape[0], self.dtype, self.kind, "x")
+        if is_known_false(mx.isfinite(mx.abs(columns))):
+            raise ValueError(f"[{self.kind}] x must be finite but holds NaN or infinity.")
+        return restore(self._map(columns.astype(working_type(columns.dtype, self.dtype))))
+
+    __call__ = solve
+
+    def _is_indefinite(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz})"
+
+
+def size_of(A_or_shape: Any, operation: str) -> int:
+    shape = getattr(A_or_shape, "shape", A_or_shape)
+    if not isinstance(shape, Sequence):
+        return as_count(shape, operation, "the size")
+    if len(shape) != 2:
+        raise ValueError(f"[{operation}] the shape must be two integers but is {shape!r}.")
+    return as_count(require_square((shape[0], shape[1]), operation), operation, "the size")
+
+
+def square_matrix(A: Any, operation: str) -> SparseArray:
+    require_square(require_sparse(A, operation).shape, operation)
+    matrix: SparseArray = A.astype(working_type(A.dtype))
+    return matrix

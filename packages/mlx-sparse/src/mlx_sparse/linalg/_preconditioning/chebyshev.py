@@ -1,0 +1,84 @@
+"""The Chebyshev polynomial preconditioner."""
+
+from typing import Any
+
+import mlx.core as mx
+
+from ..._array import SparseArray
+from .._arguments import (
+    as_count,
+    as_number,
+    is_known_false,
+    read,
+)
+from .._linear_map import Arrays, Map, sparse_map
+from .base import Preconditioner, square_matrix
+
+
+class ChebyshevPreconditioner(Preconditioner):
+    """The result of `chebyshev`, with the bounds that it was given or estimated."""
+
+    kind = "chebyshev"
+    is_symmetric = is_positive_definite = True
+    A: SparseArray
+    degree: int
+    lambda_min: Any
+    lambda_max: Any
+
+
+def chebyshev(
+    A: SparseArray,
+    *,
+    degree: int = 2,
+    lambda_min: float | None = None,
+    lambda_max: float | None = None,
+    estimate: bool = True,
+) -> ChebyshevPreconditioner:
+    """`degree` steps of Chebyshev iteration for a positive definite A. It needs only products.
+
+    It works best on eigenvalues between the two bounds, and stays positive definite if none is
+    above `lambda_max`. With `estimate`, that is by default the largest sum of magnitudes in a row,
+    and `lambda_min` is a thirtieth of it.
+    """
+    matrix = square_matrix(A, "chebyshev")
+    steps = as_count(degree, "chebyshev", "degree", 1)
+    if not estimate and None in (lambda_min, lambda_max):
+        raise ValueError("[chebyshev] estimate=False needs both lambda_min and lambda_max.")
+    sums = matrix.with_data(mx.abs(matrix.data)) @ mx.ones(A.shape[0])
+    if lambda_max is None:
+        high = mx.max(sums, axis=-1) if A.shape[0] else mx.array(1.0)
+    else:
+        high = mx.array(as_number(lambda_max, "chebyshev", "lambda_max"), dtype=sums.dtype)
+    low = high / 30
+    if lambda_min is not None:
+        low = mx.array(as_number(lambda_min, "chebyshev", "lambda_min"), dtype=sums.dtype)
+    if is_known_false((low > 0) & (low < high)):
+        raise ValueError(
+            f"[chebyshev] needs 0 < lambda_min < lambda_max but has {low.tolist()} and "
+            f"{high.tolist()}."
+        )
+    product = sparse_map(matrix)
+
+    def action(params: Arrays, r: mx.array) -> mx.array:
+        low, high = (bound[..., None][..., None] for bound in params[:2])
+        centre, radius = (high + low) / 2, (high - low) / 2
+        rho, dtype = radius / centre, r.dtype
+        x = d = r / centre
+        for _ in range(steps - 1):
+            r = r - product.forward(params[2:], d)
+            previous, rho = rho, 1 / (2 * centre / radius - rho)
+            d = rho * previous * d + 2 * rho / radius * r
+            x = x + d
+        return x.astype(dtype)
+
+    shown = [bound if bound.ndim else read(bound) for bound in (low, high)]
+    return ChebyshevPreconditioner(
+        Map(action, action, (low, high, *product.params)),
+        A.shape[0],
+        matrix.dtype,
+        A.nnz,
+        A=matrix,
+        degree=steps,
+        lambda_min=shown[0],
+        lambda_max=shown[1],
+    )

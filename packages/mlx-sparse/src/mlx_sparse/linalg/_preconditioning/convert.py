@@ -1,0 +1,88 @@
+"""Preconditioners from functions, operators and other objects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+
+from ..._base.stored import issparse, require_sparse
+from ..._ops.scipy import is_scipy
+from .._arguments import (
+    require_square,
+)
+from .._direct import FactorizedSolve
+from .._linear_map import Arrays, Map
+from .._operator import LinearOperator, aslinearoperator, operator_map
+from .base import Preconditioner, size_of
+from .diagonal import identity
+from .exact import exact, from_factorized
+
+
+class CallablePreconditioner(Preconditioner):
+    """What `aspreconditioner` makes of a function or an operator, which it holds as `apply`."""
+
+    kind = "callable"
+    apply: Callable[[mx.array], mx.array]
+
+
+def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
+    action = operator_map(operator)
+    has_adjoint = True
+
+    def backward(params: Arrays, y: mx.array) -> mx.array:
+        # A function that leaves MLX has no adjoint to derive. It stands in for one, since any
+        # preconditioner leads to the same solution.
+        nonlocal has_adjoint
+        if has_adjoint:
+            try:
+                return action.backward(params, y)
+            except NotImplementedError:
+                has_adjoint = False
+        return action.forward(params, y)
+
+    return CallablePreconditioner(
+        Map(action.forward, backward, action.params, action.opaque),
+        require_square(operator.shape, "aspreconditioner"),
+        operator.dtype or mx.float32,
+        -1,
+        apply=apply,
+    )
+
+
+def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> Preconditioner:
+    """A preconditioner from whatever applies an approximate inverse.
+
+    Args:
+        M: None, a preconditioner, a factorization, a sparse array or `LinearOperator` to multiply
+            by, an object with `solve`, or a function of a vector.
+        A: The matrix or its shape. Needed if M has no shape, and otherwise checked against it.
+        assume_inverse: If False, a sparse M approximates A itself, and is factored.
+    """
+    result: Preconditioner
+    if isinstance(M, Preconditioner):
+        result = M
+    elif isinstance(M, FactorizedSolve):
+        result = from_factorized(M)
+    elif not assume_inverse and M is not None:
+        result = exact(require_sparse(M, "aspreconditioner"))
+    elif issparse(M) or is_scipy(M) or isinstance(M, LinearOperator):
+        operator = aslinearoperator(M)
+        result = _wrap(operator, operator.matvec)
+    else:
+        function = getattr(M, "solve", M)
+        if M is not None and not callable(function):
+            raise TypeError(
+                "[aspreconditioner] M must be a preconditioner, a factorization, an operator or a "
+                f"function, but is {type(M).__name__}."
+            )
+        if A is None and not hasattr(M, "shape"):
+            raise ValueError("[aspreconditioner] M has no shape, so A must be given.")
+        size = size_of(M if hasattr(M, "shape") else A, "aspreconditioner")
+        result = (
+            identity(size) if M is None else _wrap(LinearOperator((size, size), function), function)
+        )
+    if A is not None and (size := size_of(A, "aspreconditioner")) != result.shape[0]:
+        raise ValueError(
+            f"[aspreconditioner] M must have shape {size, size} but has shape {result.shape}."
+        )
+    return result

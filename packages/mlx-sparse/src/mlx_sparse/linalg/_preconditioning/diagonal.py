@@ -1,0 +1,140 @@
+"""Preconditioners that scale each row."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from ..._array import SparseArray
+from ..._base.dtypes import as_operand
+from .._arguments import (
+    as_number,
+    is_known_false,
+    read,
+    require_choice,
+    working_type,
+)
+from .._linear_map import Map
+from .base import Preconditioner, size_of, square_matrix
+
+
+class IdentityPreconditioner(Preconditioner):
+    """The result of `identity`."""
+
+    kind = "identity"
+    is_symmetric = is_positive_definite = True
+
+
+class DiagonalPreconditioner(Preconditioner):
+    """The result of `diagonal`. It multiplies by its `inverse_diagonal`."""
+
+    kind = "diagonal"
+    is_symmetric = True
+    inverse_diagonal: mx.array
+
+    def _is_indefinite(self) -> bool:
+        return is_known_false(_is_positive(self.inverse_diagonal))
+
+
+class JacobiPreconditioner(DiagonalPreconditioner):
+    """The result of `jacobi`, with its arguments and whether it has a `positive_diagonal`."""
+
+    kind = "jacobi"
+    omega: float
+    shift: float
+    zero_policy: str
+    zero_atol: float
+    checked: bool
+    positive_diagonal: bool
+
+
+def _is_positive(values: mx.array) -> mx.array:
+    # A Hermitian product leaves rounding errors in the imaginary part of its diagonal.
+    return mx.real(values) > 1e4 * mx.abs(mx.imag(values))
+
+
+def identity(A_or_shape: Any, *, dtype: mx.Dtype | None = None) -> IdentityPreconditioner:
+    """No preconditioning."""
+    action = Map(lambda _, x: x, lambda _, x: x)
+    return IdentityPreconditioner(action, size_of(A_or_shape, "identity"), dtype or mx.float32, 0)
+
+
+def _scaling(inverse: mx.array, operation: str) -> dict[str, Any]:
+    if is_known_false(mx.isfinite(mx.abs(inverse))):
+        raise ValueError(f"[{operation}] the diagonal must be finite but holds NaN or infinity.")
+    action = Map(
+        lambda params, x: (params[0][..., None] * x).astype(x.dtype),
+        lambda params, x: (mx.conj(params[0])[..., None] * x).astype(x.dtype),
+        (inverse,),
+    )
+    size, positive = inverse.shape[-1], _is_positive(inverse)
+    return {
+        "action": action,
+        "size": size,
+        "dtype": inverse.dtype,
+        "nnz": size,
+        "inverse_diagonal": inverse,
+        "is_positive_definite": read(mx.all(positive)) is True,
+    }
+
+
+def _reciprocal(values: mx.array, zero_atol: Any, operation: str, unit: bool = False) -> mx.array:
+    zero = mx.abs(values) <= as_number(zero_atol, operation, "zero_atol", 0)
+    if not unit and is_known_false(~zero):
+        row = int(mx.argmax(zero)) % values.shape[-1]
+        raise ValueError(f"[{operation}] the diagonal must have no zero, but has one in row {row}.")
+    return 1 / mx.where(zero, 1 if unit else math.nan, values)
+
+
+def diagonal(
+    inv_diag_or_diag: Any,
+    *,
+    inverse: bool = False,
+    shape: Sequence[int] | None = None,
+    dtype: mx.Dtype | None = None,
+    zero_atol: float = 0.0,
+) -> DiagonalPreconditioner:
+    """Divides by a diagonal of shape (..., n), or multiplies by it if it is the `inverse`."""
+    values = as_operand(inv_diag_or_diag, dtype or mx.float32, "diagonal", "the diagonal")
+    if values.ndim == 0 or (shape is not None and size_of(shape, "diagonal") != values.shape[-1]):
+        raise ValueError(
+            f"[diagonal] needs one value for each row of {shape or 'A'} "
+            f"but got shape {values.shape}."
+        )
+    values = values.astype(working_type(values.dtype, dtype or mx.float32))
+    values = values if inverse else _reciprocal(values, zero_atol, "diagonal")
+    return DiagonalPreconditioner(**_scaling(values, "diagonal"))
+
+
+def jacobi(
+    A: SparseArray,
+    *,
+    omega: float = 1.0,
+    shift: float = 0.0,
+    zero_policy: str = "raise",
+    zero_atol: float = 0.0,
+    check: bool = False,
+) -> JacobiPreconditioner:
+    """Multiplies by omega / (diagonal + shift).
+
+    `zero_policy="unit"` takes a divisor within `zero_atol` of zero to be one, where "raise" refuses
+    it. `check` demands positive divisors.
+    """
+    require_choice(zero_policy, ("raise", "unit"), "jacobi", "zero_policy")
+    if as_number(omega, "jacobi", "omega") <= 0:
+        raise ValueError(f"[jacobi] omega must be positive but is {omega}.")
+    divisors = square_matrix(A, "jacobi").diagonal() + as_number(shift, "jacobi", "shift")
+    inverse = omega * _reciprocal(divisors, zero_atol, "jacobi", zero_policy == "unit")
+    if check and is_known_false(_is_positive(inverse)):
+        raise ValueError("[jacobi] check=True needs a positive diagonal, but this one is not.")
+    scaling = _scaling(inverse, "jacobi")
+    return JacobiPreconditioner(
+        **scaling,
+        omega=omega,
+        shift=shift,
+        zero_policy=zero_policy,
+        zero_atol=zero_atol,
+        checked=check,
+        positive_diagonal=scaling["is_positive_definite"],
+    )

@@ -1,0 +1,98 @@
+"""Incomplete factorizations without fill."""
+
+from typing import Any
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from ..._array import SparseArray
+from ..._creation.blocks import tril, triu
+from .._arguments import (
+    as_number,
+    is_known_false,
+)
+from .base import Preconditioner, square_matrix
+from .exact import inverse_map
+
+
+class ILU0Preconditioner(Preconditioner):
+    """The result of `ilu0`. `L` and `U` are CSR, and `L` stores its diagonal of ones."""
+
+    kind = "ilu0"
+    L: SparseArray
+    U: SparseArray
+    nnz_L: int
+    nnz_U: int
+    shift: float
+
+
+class IC0Preconditioner(Preconditioner):
+    """The result of `ichol0`. `L` is lower triangular CSR, and `L @ L.H` approximates A."""
+
+    kind = "ichol0"
+    is_symmetric = is_positive_definite = True
+    L: SparseArray
+    nnz_L: int
+    shift: float
+
+
+def _on_diagonal(A: SparseArray) -> mx.array:
+    return mx.equal(A.pattern.row, A.pattern.col)
+
+
+def _incomplete(A: SparseArray, shift: Any, operation: str) -> SparseArray:
+    rows = A.tocsr(canonical=True)
+    shifted = rows.data + as_number(shift, operation, "shift") * _on_diagonal(rows).astype(A.dtype)
+    values = kernels.incomplete_lu(rows.pattern, shifted)
+    if is_known_false(mx.isfinite(mx.abs(values))) or rows.nnz < rows.shape[0]:
+        raise kernels.FactorizationError(
+            f"[{operation}] a pivot is missing, zero or not finite. Every diagonal entry must be "
+            "stored; a positive shift may help."
+        )
+    return rows.with_data(values)
+
+
+def ilu0(
+    A: SparseArray, *, shift: float = 0.0, check: bool = True, reuse_analysis: bool = False
+) -> ILU0Preconditioner:
+    """Incomplete LU on the pattern of A, with `shift` added to its diagonal.
+
+    Pivots are always checked and analyses always reused, whatever the last two arguments say.
+    """
+    both = _incomplete(square_matrix(A, "ilu0"), shift, "ilu0")
+    L, U = tril(both, format="csr"), triu(both, format="csr")
+    L = L.with_data(mx.where(_on_diagonal(L), 1, L.data))
+    lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
+    action = inverse_map(kernels.factor(U.pattern, U.data, "upper")).after(lower)
+    return ILU0Preconditioner(
+        action, A.shape[0], L.dtype, L.nnz + U.nnz, L=L, U=U, nnz_L=L.nnz, nnz_U=U.nnz, shift=shift
+    )
+
+
+def ichol0(A: SparseArray, *, shift: float = 0.0, check: bool = True) -> IC0Preconditioner:
+    """Incomplete Cholesky on the pattern of A, which may store both triangles or either one.
+
+    `shift` is added to the diagonal. `check` demands that two stored triangles mirror each other.
+    """
+    matrix = square_matrix(A, "ichol0")
+    below, above = tril(matrix, -1, format="csr"), triu(matrix, 1, format="csr")
+    if check and below.nnz and above.nnz:
+        gaps, size = mx.abs((below - above.H).data), mx.max(mx.abs(matrix.data))
+        if is_known_false(~(gaps > 1e-4 * size)):
+            raise ValueError("[ichol0] A must be Hermitian, but its two triangles differ.")
+    whole = tril(matrix, format="csr") + below.H if below.nnz else matrix + above.H
+    # For a Hermitian matrix U = D L^H, so the factor is L sqrt(D).
+    both = _incomplete(whole, shift, "ichol0")
+    pivots = mx.real(both.diagonal())
+    if is_known_false(pivots > 0):
+        raise kernels.NotPositiveDefiniteError(
+            "[ichol0] a pivot is not positive. If A is positive definite, a positive shift helps."
+        )
+    L = tril(both, format="csr")
+    roots = mx.take(mx.sqrt(pivots), L.pattern.col, axis=-1)
+    L = L.with_data(mx.where(_on_diagonal(L), 1, L.data) * roots)
+    lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
+    return IC0Preconditioner(
+        lower.H.after(lower), A.shape[0], L.dtype, L.nnz, L=L, nnz_L=L.nnz, shift=shift
+    )
