@@ -1,7 +1,7 @@
 """Checks and conversions of the arguments that users pass."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import mlx.core as mx
@@ -82,15 +82,47 @@ def as_values(value: Any, operation: str, name: str, *, double: bool = False) ->
     raise TypeError(f"[{operation}] {name} must be an array of numbers but is {found}.")
 
 
-def as_size(value: Any, operation: str, name: str, *, least: int = 0) -> int:
+def widen(values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
+    """Convert to the type that sums are kept in: float32, unless the values need more.
+
+    Example:
+        >>> widen(mx.ones(2, mx.float16)).dtype
+        mlx.core.float32
+    """
+    return values.astype(mx.result_type(values.dtype, mx.float32), stream=stream)
+
+
+def as_integer(value: Any, operation: str, name: str, *, least: int | None = None) -> int:
+    """Convert to an int. Raises `TypeError` for a non-integer and `ValueError` below `least`.
+
+    Example:
+        >>> as_integer(np.int8(-3), "tril", "k")
+        -3
+    """
     try:
-        size = operator.index(value)
+        integer = operator.index(value)
     except TypeError:
         raise TypeError(f"[{operation}] {name} must be an integer but is {value!r}.") from None
-    if size < least:
-        raise ValueError(f"[{operation}] {name} must be at least {least} but is {size}.")
-    if size > INT32_MAX:
-        raise OverflowError(f"[{operation}] {name} must be at most {INT32_MAX} but is {size}.")
+    if least is not None and integer < least:
+        raise ValueError(f"[{operation}] {name} must be at least {least} but is {integer}.")
+    return integer
+
+
+def as_size(value: Any, operation: str, name: str, *, least: int = 0, strict: bool = False) -> int:
+    """`as_integer` for the length of an axis, with `OverflowError` above `INT32_MAX`.
+
+    Args:
+        strict: Refuse True and False too, and raise `ValueError` whatever is wrong.
+
+    Example:
+        >>> as_size(4, "conv3d", "groups", least=1)
+        4
+    """
+    if strict and (isinstance(value, bool) or not hasattr(value, "__index__")):
+        raise ValueError(f"[{operation}] {name} must be an integer but is {value!r}.")
+    if (size := as_integer(value, operation, name, least=least)) > INT32_MAX:
+        error = ValueError if strict else OverflowError
+        raise error(f"[{operation}] {name} must be at most {INT32_MAX} but is {size}.")
     return size
 
 
@@ -101,6 +133,17 @@ def as_shape(shape: Any, operation: str) -> tuple[int, int]:
     if len(shape) != 2:
         raise ValueError(f"[{operation}] shape must have two axes but is {tuple(shape)}.")
     return as_size(shape[0], operation, "shape[0]"), as_size(shape[1], operation, "shape[1]")
+
+
+def require_choice(value: object, choices: Collection[str], operation: str, name: str) -> None:
+    """Raise `ValueError` unless the value is one of these strings.
+
+    Example:
+        >>> require_choice("sum", ("sum", "mean"), "pool3d", "mode")
+    """
+    if not (isinstance(value, str) and value in choices):
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise ValueError(f"[{operation}] {name} must be one of {listed} but is {value!r}.")
 
 
 def require_arrays(operation: str, **operands: object) -> None:

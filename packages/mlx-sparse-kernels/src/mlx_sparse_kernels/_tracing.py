@@ -1,5 +1,8 @@
 """Telling arrays apart, and reading them inside transforms."""
 
+import functools
+from typing import overload
+
 import mlx.core as mx
 
 from . import _ext
@@ -60,3 +63,20 @@ def detach(*arrays: mx.array) -> None:
 def in_transform() -> bool:
     """Whether the caller runs inside `mx.grad`, `mx.jvp`, `mx.vmap` or `mx.compile`."""
     return _ext.in_transform()
+
+
+@overload
+def all_of(first: mx.array, /, *others: mx.array | None) -> mx.array: ...
+@overload
+def all_of(*conditions: mx.array | None) -> mx.array | None: ...
+def all_of(*conditions: mx.array | None) -> mx.array | None:
+    """The elementwise conjunction of boolean arrays, where None stands for True.
+
+    Use it in place of `a & b`, which `mx.vmap` gets wrong if only one side is mapped.
+
+    Example:
+        >>> all_of(mx.array([True, False]), None, mx.array(True)).tolist()
+        [True, False]
+    """
+    arrays = [condition for condition in conditions if condition is not None]
+    return functools.reduce(mx.logical_and, arrays) if arrays else None

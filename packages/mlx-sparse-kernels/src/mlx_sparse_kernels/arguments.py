@@ -3,7 +3,26 @@
 `INT32_MAX` is the largest dimension, number of entries or coordinate.
 """
 
-from ._arguments import INT32_MAX, as_indices, as_shape, as_values
+from ._arguments import (
+    INT32_MAX,
+    as_indices,
+    as_integer,
+    as_shape,
+    as_size,
+    as_values,
+    require_choice,
+    widen,
+)
 from ._structure.coordinates import MAX_COORDINATES
 
-__all__ = ["INT32_MAX", "MAX_COORDINATES", "as_indices", "as_shape", "as_values"]
+__all__ = [
+    "INT32_MAX",
+    "MAX_COORDINATES",
+    "as_indices",
+    "as_integer",
+    "as_shape",
+    "as_size",
+    "as_values",
+    "require_choice",
+    "widen",
+]

@@ -3,7 +3,7 @@
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, require_arrays
+from .._arguments import StreamOrDevice, require_arrays, widen
 
 
 def _on_cpu(stream: StreamOrDevice) -> bool:
@@ -24,7 +24,7 @@ def column_inner(a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> 
     require_arrays("column_inner", a=a, b=b)
     if _on_cpu(stream):
         return _ext.column_inner(a, b, stream)
-    wide = a.astype(mx.result_type(a.dtype, mx.float32), stream=stream)
+    wide = widen(a, stream=stream)
     terms = mx.multiply(mx.conj(wide, stream=stream), b, stream=stream)
     return mx.sum(terms, axis=-2, keepdims=True, stream=stream)
 
@@ -47,5 +47,5 @@ def column_combine(
     if _on_cpu(stream):
         return _ext.column_combine(alpha, x, beta, y, stream)
     with mx.stream(stream or mx.default_device()):
-        wide = beta.astype(mx.result_type(beta.dtype, mx.float32))
+        wide = widen(beta)
         return alpha * x + wide * mx.where(mx.logical_and(beta == 0, ~mx.isfinite(mx.abs(y))), 0, y)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_size
+from .._arguments import StreamOrDevice, as_size, widen
 from .._structure.base import require_kind
 from .._structure.pattern import Pattern
 from .._structure.relation import Relation
@@ -141,7 +141,7 @@ def _pick(source: mx.array, rows: mx.array, stream: StreamOrDevice) -> mx.array:
     if source.dtype.size == 8:
         stream = mx.cpu  # the gradient scatters, which the GPU cannot do for these types
     # The gradient adds up in the gathered type, and sums of halves stall.
-    wide = source.astype(mx.result_type(source.dtype, mx.float32), stream=stream)
+    wide = widen(source, stream=stream)
     picked = mx.take_along_axis(wide, mx.maximum(rows, 0, stream=stream), axis=-2, stream=stream)
     present = mx.greater_equal(rows, 0, stream=stream)
     return mx.where(present, picked, 0, stream=stream).astype(source.dtype, stream=stream)

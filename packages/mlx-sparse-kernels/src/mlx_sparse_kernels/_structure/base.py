@@ -1,15 +1,14 @@
 """The base of immutable structure: identity, derived data and tracing."""
 
-import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import mlx.core as mx
 
 from .. import _ext
-from .._tracing import FrozenArray
+from .._tracing import FrozenArray, all_of
 
 _T = TypeVar("_T")
 
@@ -36,12 +35,6 @@ class Identity:
         self.paired: WeakKeyDictionary[Identity, Identity] = WeakKeyDictionary()
 
 
-def all_of(conditions: Iterable[mx.array | None]) -> mx.array | None:
-    """The conjunction of lazy conditions, where None stands for one known to hold."""
-    lazy = [condition for condition in conditions if condition is not None]
-    return functools.reduce(mx.logical_and, lazy) if lazy else None
-
-
 class Structure:
     """Immutable integer structure that owns whatever is derived from it.
 
@@ -61,7 +54,7 @@ class Structure:
         for parent in parents:
             parent.require_usable()
         self._identity = Identity()
-        self._valid: mx.array | None = all_of([valid, *(parent._valid for parent in parents)])
+        self._valid: mx.array | None = all_of(valid, *(parent._valid for parent in parents))
         lazy = [] if self._valid is None else [self._valid]
         self._traced: bool = any(p._traced for p in parents) or _ext.is_traced([*arrays, *lazy])
         self._escaped = False

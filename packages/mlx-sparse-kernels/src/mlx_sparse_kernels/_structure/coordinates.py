@@ -7,8 +7,8 @@ import mlx.core as mx
 
 from .. import _ext
 from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size
-from .._tracing import FrozenArray, is_traced
-from .base import Structure, all_of
+from .._tracing import FrozenArray, all_of, is_traced
+from .base import Structure
 from .index_checks import Checked, check_range
 from .pattern import trusted
 from .relation import Relation, trusted_relation
@@ -147,7 +147,7 @@ def hash_coordinates(
 
     arrays = _ext.hash_coordinates(narrow.array, active.array, steps, stream)
     table = object.__new__(CoordinateTable)
-    Structure.__init__(table, arrays, valid=all_of([active.valid, narrow.valid]))
+    Structure.__init__(table, arrays, valid=all_of(active.valid, narrow.valid))
     words, distinct, inverse, count = arrays
     if not (table.traced or keep_capacity) and int(count) < capacity:
         distinct = mx.contiguous(distinct[: int(count)], stream=stream)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_indices, as_shape, require_vector
-from .._tracing import FrozenArray, array_id
-from .base import Identity, Parts, Structure, all_of
+from .._arguments import StreamOrDevice, as_indices, as_shape, require_choice, require_vector
+from .._tracing import FrozenArray, all_of, array_id
+from .base import Identity, Parts, Structure
 from .index_checks import Checked, check_indptr, check_range
 
 Format = Literal["coo", "csr", "csc"]
@@ -162,8 +162,7 @@ class Pattern(Structure):
         if format == "csc":
             pattern, order = self.T.compress("csr", stream=stream)
             return pattern.T, order
-        if format != "csr":
-            raise ValueError(f'[compress] format must be "csr" or "csc" but is {format!r}.')
+        require_choice(format, ("csr", "csc"), "compress", "format")
 
         def build() -> tuple[Pattern, mx.array]:
             indptr, indices, order = self._sparsity.sorted_by_row(stream)
@@ -246,7 +245,7 @@ def _from_checked(
     shape: tuple[int, int],
 ) -> Pattern:
     pattern = trusted(
-        format, outer.array, inner.array, shape, valid=all_of([outer.valid, inner.valid])
+        format, outer.array, inner.array, shape, valid=all_of(outer.valid, inner.valid)
     )
     if any(source.dtype.size == 8 for source in sources):
         pattern._index_dtype = mx.int64

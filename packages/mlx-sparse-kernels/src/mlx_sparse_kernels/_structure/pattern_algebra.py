@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import INT32_MAX, StreamOrDevice, require_list
+from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_list
 from .base import require_kind
 from .pattern import Format, Pattern, trusted
 
@@ -42,8 +42,7 @@ def union_pattern(
     if format == "csc":
         union, plan = union_pattern([pattern.T for pattern in patterns], stream=stream)
         return union.T, plan
-    if format not in ("csr", "coo"):
-        raise ValueError(f'[union_pattern] format must be "coo", "csr" or "csc" but is {format!r}.')
+    require_choice(format, ("coo", "csr", "csc"), "union_pattern", "format")
     return patterns[0].derived(
         ("union", format), lambda: _unite(patterns, format, stream), *patterns[1:]
     )

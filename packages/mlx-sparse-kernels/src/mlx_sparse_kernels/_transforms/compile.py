@@ -7,8 +7,8 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_map
 
-from .._structure.base import Structure, all_of
-from .._tracing import array_id, is_traced
+from .._structure.base import Structure
+from .._tracing import all_of, array_id, is_traced
 from .container import Container, pack, unpack
 from .trees import is_container, tree_leaves
 
@@ -83,7 +83,7 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
 
         args, kwargs = _map_containers(enter, arguments)
         result = _map_containers(leave, fun(*args, **kwargs))
-        return result, luggage.arrays, all_of(conditions)
+        return result, luggage.arrays, all_of(*conditions)
 
     compiled = mx.compile(traced, inputs, outputs)
 
