@@ -4,6 +4,7 @@ A transform here turns a function of arrays into another of the same arrays with
 of them can be stacked.
 """
 
+import functools
 import itertools
 
 import mlx.core as mx
@@ -118,3 +119,55 @@ def check_twins(sparse, dense, arrays, stack=()):
     actual = transformed(sparse, stack)(*arrays)
     plain = [name for name in stack if name != "compile"]
     assert_close(actual, transformed(dense, plain)(*map(widen, arrays)))
+
+
+def _right_or_raises(compute, expected):
+    try:
+        actual = compute()
+        mx.eval(actual)
+    except (ValueError, IndexError):
+        return False
+    assert_close(actual, expected)
+    return True
+
+
+def check_unmapped(f, arrays):
+    """Under mx.vmap with no operand mapped, f must give its plain result or raise.
+
+    MLX calls a primitive's vmap rule so after a custom vmap rule has left its operands unmapped.
+    Some of MLX's own rules then raise. Returns whether f gave a result, for a test to demand it.
+    """
+    passed_on = mx.custom_function(lambda *arrays: tuple(mx.array(a) for a in arrays))
+    passed_on.vmap(lambda arrays, axes: (arrays, axes))
+
+    def member(zero):
+        zero, *operands = passed_on(zero, *arrays)
+        result = f(*operands)
+        return result + zero.astype(result.dtype)
+
+    return _right_or_raises(lambda: mx.vmap(member)(mx.zeros(2)), mx.stack([f(*arrays)] * 2))
+
+
+def batches_of(arrays, sizes=(2, 4, 1, 3), batched=None):
+    """For each size, the arrays with a leading axis of that many different members.
+
+    `batched` lists the positions of the arrays that get the axis; by default all do.
+    """
+
+    def stack(a, size):
+        return mx.stack([a * _ripple(a) * (i % 2) + a * (i + 1) for i in range(size)])
+
+    return [
+        [stack(a, size) if batched is None or i in batched else a for i, a in enumerate(arrays)]
+        for size in sizes
+    ]
+
+
+def check_shapeless(f, calls):
+    """One shapeless trace of f must give f's result for each list of arguments, or raise.
+
+    Returns whether every call gave a result, for a test to demand it.
+    """
+    compiled = mx.compile(lambda *arrays: f(*arrays), shapeless=True)
+    served = [_right_or_raises(functools.partial(compiled, *call), f(*call)) for call in calls]
+    return all(served)
