@@ -13,33 +13,45 @@ namespace sparse {
 
 void bind_solvers(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();
-  nb::class_<solvers::SuiteSparse>(m, "SuiteSparse")
+  using direct::Backend, direct::Backends, direct::Method, direct::Status;
+  nb::enum_<Method>(m, "Method")
+      .value("auto", Method::automatic)
+      .value("klu", Method::klu)
+      .value("lu", Method::lu)
+      .value("cholesky", Method::cholesky)
+      .value("qr", Method::qr)
+      .value("lower", Method::lower)
+      .value("upper", Method::upper);
+  nb::enum_<Status>(m, "Status")
+      .value("singular", Status::singular)
+      .value("not_finite", Status::not_finite)
+      .value("not_positive", Status::not_positive)
+      .value("not_hermitian", Status::not_hermitian)
+      .value("out_of_memory", Status::out_of_memory)
+      .value("complex_diagonal", Status::complex_diagonal)
+      .value("unstable", Status::unstable);
+  nb::enum_<Backend> backend(m, "Backend");
+  for (int row = 0; const auto& entry : Backends().rows) backend.value(entry.name, Backend(row++));
+
+  nb::class_<Backends>(m, "Backends")
       .def(nb::init<>())
-      .def(
-          "load", [](solvers::SuiteSparse& self, const std::string& name, const std::string& path,
-                     bool private_blas) {
-            const solvers::Library library(path);
-            if (name == "klu") self.klu = solvers::bind_klu(library);
-            if (name == "cholmod") self.cholmod = solvers::bind_cholmod(library);
-            if (name == "umfpack") self.umfpack = solvers::bind_umfpack(library);
-            if (private_blas) library.use_one_blas_thread();
-          });
+      .def("load", [](Backends& self, Backend which, const std::string& path, bool private_blas) {
+        const direct::Library library(path);
+        direct::BackendRow& row = self.rows.at(static_cast<int>(which));
+        row.analyze = row.bind(library);
+        if (private_blas) library.use_one_blas_thread();
+      });
 
   nb::class_<System>(m, "System")
       .def(
-          nb::init<const Sparsity&, int32_t, const solvers::SuiteSparse&>(),
+          nb::init<const Sparsity&, int32_t, const Backends&>(),
           nb::call_guard<nb::gil_scoped_release>())
       .def("counts", [](const System& self) {
-        const solvers::Analysis& a = *self.analysis;
+        const direct::Analysis& a = *self.analysis;
         return std::array<int64_t, 3>{a.analyses, a.factorizations, a.pivot_reuses};
       });
 
-  m.def(
-      "factor",
-      [](const System& system, int method, const array& values, mx::StreamOrDevice s) {
-        return factor(system, static_cast<solvers::Method>(method), values, s);
-      },
-      "system"_a, "method"_a, "values"_a, stream);
+  m.def("factor", &factor, "system"_a, "method"_a, "values"_a, stream);
   m.def(
       "solve", &solve, "sparsity"_a, "owner"_a, "members"_a, "values"_a, "b"_a, "transposed"_a,
       stream);

@@ -1,33 +1,26 @@
-// Everything that direct solvers learn from one square pattern, and the choice among them.
+// Everything that direct solvers learn from one square pattern.
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 
 #include "backend/cpu/runtime/types.h"
-#include "direct/library.h"
+#include "direct/backends.h"
 
-namespace sparse::solvers {
-
-// The Python package mirrors this list.
-enum class Method { automatic, klu, lu, cholesky, qr, triangular };
-
-template <class T>
-struct Factored {
-  Status status = Status::out_of_memory;
-  Backend backend = Backend::none;
-  FactorsPtr<T> factors;  // refers to the Analysis; null unless the status is ok
-};
+namespace sparse::direct {
 
 class Analysis {
  public:
-  // `by_column` is sorted, and may repeat entries. `top_rows` is the height of A if the pattern is
-  // that of [[I, A], [A^H, 0]].
-  Analysis(const cpu::Compressed& by_column, int32_t top_rows, SuiteSparse);
+  // `by_column` is sorted, and may repeat entries. `top_rows` is as in Problem.
+  Analysis(const cpu::Compressed& by_column, int32_t top_rows, Backends);
 
+  const Columns& pattern() const { return a_; }
   int32_t size() const { return a_.size(); }
+  int32_t top_rows() const { return top_rows_; }
+  bool has_empty_row_or_column() const { return has_empty_; }
 
-  // The values in the order that `factor` takes, with repeated entries added up.
+  // The values in the order of `pattern`, with repeated entries added up.
   template <class T, class Stored>
   void arrange(const Stored* stored, std::vector<T>& values) const {
     values.resize(a_.entries());
@@ -39,42 +32,37 @@ class Analysis {
     for (size_t q = 0; q < order_.size(); ++q) values[slots_[q]] += T(stored[order_[q]]);
   }
 
-  // `full_precision` says that solutions will not be rounded to single precision.
-  template <class T>
-  Factored<T> factor(Method, const T* values, Leader<T>&, bool full_precision) const noexcept;
+  // The preferred back end that offers the method and, if that is automatic, suits the pattern.
+  Backend choose(Method) const;
+  // Both are computed on first use.
+  const Symbolic& symbolic(Backend, bool strict = false) const;
+  const Indices& transposed_positions() const;  // of (j, i) for each (i, j), or -1
 
   // Totals since this was made.
   mutable std::atomic<int64_t> analyses{0}, factorizations{0}, pivot_reuses{0};
 
  private:
-  const Symbolic& symbolic(Backend) const;
-  const Symbolic& strict_lu() const;
-  const Indices& mirrors() const;
-  Backend general_backend(Method) const;
-
-  template <class T>
-  double asymmetry(const T* values, double limit) const;
-  template <class T>
-  FactorsPtr<T> cholesky(Backend, Method, const T* values, Leader<T>&, double largest) const;
-  template <class T>
-  bool lu_is_singular(const T* values, double largest) const;
-  // Changes the back end if another had to take over.
-  template <class T>
-  FactorsPtr<T> lu(Backend&, const T* values, Leader<T>&, double largest, bool refine) const;
-
   Columns a_;
   Indices order_, slots_;
   int32_t top_rows_;
-  bool has_empty_line_ = false;
-  SuiteSparse libraries_;
+  bool has_empty_ = false;
+  std::vector<BackendRow> backends_;
 
   mutable std::mutex mutex_;
-  mutable SymbolicPtr symbolic_[static_cast<int>(Backend::umfpack) + 1], strict_lu_;
-  mutable Indices mirrors_;
+  mutable std::map<std::pair<Backend, bool>, SymbolicPtr> symbolic_;
+  mutable Indices transposed_;
 };
 
-// The logarithm of the determinant's modulus, and its sign or phase.
 template <class T>
-std::pair<double, T> log_determinant(const Factors<T>&);
+struct Factored {
+  Status status = Status::out_of_memory;
+  Backend backend = Backend::none;
+  FactorsPtr<T> factors;  // refers to the Analysis; null unless the status is ok
+};
 
-}  // namespace sparse::solvers
+// Defined in select.cpp. `full_precision` says that solutions will not be rounded to float32.
+template <class T>
+Factored<T> factor_matrix(
+    const Analysis&, Method, const T* values, PivotReuse<T>&, bool full_precision) noexcept;
+
+}  // namespace sparse::direct

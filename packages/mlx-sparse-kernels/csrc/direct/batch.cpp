@@ -1,12 +1,10 @@
 #include "direct/batch.h"
 
-#include <algorithm>
-#include <cmath>
 #include <stdexcept>
 
 #include "backend/cpu/runtime/thread_pool.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 using Complex64 = std::complex<float>;
@@ -21,6 +19,27 @@ template <class Stored>
 constexpr Stored kNaN = Stored(NAN);
 template <>
 constexpr Complex64 kNaN<Complex64>{NAN, NAN};
+
+bool is_odd(Indices order) {
+  bool odd = false;
+  for (int32_t k = 0; k < std::ssize(order); ++k) {
+    for (; order[k] != k; odd = !odd) std::swap(order[k], order[order[k]]);
+  }
+  return odd;
+}
+
+// The logarithm of the determinant's modulus, and its sign or phase.
+template <class T>
+std::pair<double, T> log_determinant(const Factors<T>& factors) {
+  const Pivots<T> pivots = factors.pivots();
+  double logarithm = 0;
+  T sign = is_odd(pivots.rows) == is_odd(pivots.columns) ? 1 : -1;
+  for (const T& pivot : pivots.values) {
+    logarithm += std::log(std::abs(pivot));
+    sign *= pivot / std::abs(pivot);
+  }
+  return {logarithm, sign};
+}
 
 }  // namespace
 
@@ -49,13 +68,16 @@ void Batch::factor(
     std::vector<T> first;
     if (count > 1) arrange(0, first);
     const int threads = cpu::threads_for(kWorkPerEntry * count * values.extent(-1));
-    std::vector<Leader<T>> leaders(threads, {count > 1 ? first.data() : nullptr});
+    std::vector<PivotReuse<T>> reuses(threads, {count > 1 ? first.data() : nullptr});
     std::vector<std::vector<T>> arranged(threads);
     cpu::parallel_for(count, threads, [&](int64_t index, int worker) {
       arrange(index, arranged[worker]);
-      members[index] = analysis_->factor(
-          method, arranged[worker].data(), leaders[worker], std::is_same_v<Stored, double>);
+      members[index] = factor_matrix(
+          *analysis_, method, arranged[worker].data(), reuses[worker],
+          std::is_same_v<Stored, double>);
     });
+    analysis_->factorizations += count;
+    for (const auto& reuse : reuses) analysis_->pivot_reuses += reuse.count;
   } catch (...) {
     // The members that were not reached already say that memory ran out.
   }
@@ -132,4 +154,4 @@ INSTANTIATE(float)
 INSTANTIATE(double)
 INSTANTIATE(Complex64)
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

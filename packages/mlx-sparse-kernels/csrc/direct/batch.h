@@ -4,7 +4,7 @@
 #include "backend/cpu/runtime/operand.h"
 #include "direct/analysis.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // Status, back end and number of entries in the factors.
 constexpr int kReportFields = 3;
@@ -41,4 +41,4 @@ class Batch {
   std::tuple<std::vector<Factored<double>>, std::vector<Factored<Complex>>> members_;
 };
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -1,14 +1,11 @@
 // LU without fill.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/runtime/types.h"
-#include "direct/backend.h"
+#include "direct/base/backend.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // Overwrites canonical CSR with L below the diagonal and U on and above it. False at a pivot that
 // is missing, zero or not finite.
@@ -44,4 +41,4 @@ void incomplete_lu(const cpu::Entries& a, const Stored* values, int64_t count, S
   });
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -1,9 +1,9 @@
 // Substitution, for a matrix that is its own factor.
 #include <numeric>
 
-#include "direct/backend.h"
+#include "direct/base/backend.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 template <class T>
@@ -61,7 +61,7 @@ class Triangular : public SymbolicOf<Triangular> {
   }
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     return std::make_unique<TriangularFactors<T>>(a_, lower_, values);
   }
 
@@ -72,8 +72,8 @@ class Triangular : public SymbolicOf<Triangular> {
 
 }  // namespace
 
-SymbolicPtr analyze_triangular(const Columns& a) {
-  return std::make_unique<Triangular>(a);
+SymbolicPtr analyze_triangular(const Problem& problem) {
+  return std::make_unique<Triangular>(problem.a);
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -15,7 +15,7 @@
 namespace sparse {
 namespace {
 
-using SharedBatch = std::shared_ptr<solvers::Batch>;
+using SharedBatch = std::shared_ptr<direct::Batch>;
 
 // The inputs of solve and determinant.
 enum Input { kOwner, kMembers, kValues, kRight };
@@ -46,12 +46,12 @@ SharedBatch owned_by(const array& owner) {
   std::lock_guard lock(owners.mutex);
   const auto found = owners.batches.find(data_of<const void>(owner));
   if (found != owners.batches.end()) return found->second;
-  return std::make_shared<solvers::Batch>(nullptr, 0, false);
+  return std::make_shared<direct::Batch>(nullptr, 0, false);
 }
 
 class Factor : public Batched {
  public:
-  Factor(mx::Stream stream, System system, solvers::Method method)
+  Factor(mx::Stream stream, System system, direct::Method method)
       : Batched(stream, {1}), system_(std::move(system)), method_(method) {}
   DEFINE_NAME(factor)
 
@@ -61,13 +61,13 @@ class Factor : public Batched {
           name(), "values must have ", system_.sparsity.size(), " entries but has shape ",
           describe(inputs[0].shape()), ".");
     }
-    return {{kOwnerWords}, result_shape(inputs), result_shape(inputs, {solvers::kReportFields})};
+    return {{kOwnerWords}, result_shape(inputs), result_shape(inputs, {direct::kReportFields})};
   }
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override {
     const int64_t count = outputs[1].size();
     const mx::Dtype dtype = inputs[0].dtype();
-    auto batch = std::make_shared<solvers::Batch>(system_.analysis, count, dtype == mx::complex64);
+    auto batch = std::make_shared<direct::Batch>(system_.analysis, count, dtype == mx::complex64);
     give_ownership(outputs[0], batch);
     allocate_output(outputs[1]);
     allocate_output(outputs[2]);
@@ -95,7 +95,7 @@ class Factor : public Batched {
 
  private:
   System system_;
-  solvers::Method method_;
+  direct::Method method_;
 };
 
 // A primitive on factors, which differentiates through the values that they were made from.
@@ -141,7 +141,7 @@ class Solve : public FactorUser {
     // Each thread has a block of columns, and the back end and the refinement have a few more.
     const array& x = outputs[0];
     const double columns =
-        std::min<double>(x.size() / x.shape(-2), solvers::kBlock * cpu::thread_count());
+        std::min<double>(x.size() / x.shape(-2), direct::kBlock * cpu::thread_count());
     dispatch_as(
         x.dtype(), outputs, (3 * columns + 3) * x.shape(-2) * wide_size(x.dtype()),
         [batch = owned_by(inputs[kOwner]), members = operand(inputs, kMembers),
@@ -251,18 +251,18 @@ class Determinant : public FactorUser {
 
 }  // namespace
 
-System::System(const Sparsity& pattern, int32_t top_rows, const solvers::SuiteSparse& libraries)
+System::System(const Sparsity& pattern, int32_t top_rows, const direct::Backends& backends)
     : sparsity(pattern) {
   const Arrays sorted = group_entries(*pattern.pattern, !pattern.transposed, true, mx::Device::cpu);
   settle(sorted);
   const auto part = [&](int i) { return data_of<const int32_t>(sorted[i]); };
-  analysis = std::make_shared<solvers::Analysis>(
+  analysis = std::make_shared<direct::Analysis>(
       cpu::Compressed{part(0), part(1), part(2), pattern.columns(), pattern.rows()}, top_rows,
-      libraries);
+      backends);
 }
 
 Arrays factor(
-    const System& system, solvers::Method method, const array& values,
+    const System& system, direct::Method method, const array& values,
     mx::StreamOrDevice stream_or_device) {
   const mx::Stream stream = cpu_stream(stream_or_device);
   const array wide = mx::astype(mx::stop_gradient(values, stream), solver_type({values}), stream);

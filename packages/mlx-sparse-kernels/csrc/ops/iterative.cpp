@@ -168,7 +168,7 @@ class IncompleteLu : public Batched {
          out = data_of<void>(outputs[0])]<class T>(T) {
           const cpu::Entries entries = pattern->layout().entries(
               data_of<const int32_t>(pattern->outer()), data_of<const int32_t>(pattern->inner()));
-          solvers::incomplete_lu(
+          direct::incomplete_lu(
               entries, static_cast<const T*>(values), count, static_cast<T*>(out));
         });
   }

@@ -8,15 +8,15 @@ namespace sparse {
 
 // A square pattern that can be read, with what the direct solvers know about it.
 struct System {
-  System(const Sparsity&, int32_t top_rows, const solvers::SuiteSparse&);
+  System(const Sparsity&, int32_t top_rows, const direct::Backends&);
 
   Sparsity sparsity;
-  std::shared_ptr<const solvers::Analysis> analysis;
+  std::shared_ptr<const direct::Analysis> analysis;
 };
 
 // Gives three arrays. The buffer of the first owns the factors, so it must reach `solve` without a
 // copy. The second numbers the members of the batch, and the third reports on each.
-Arrays factor(const System&, solvers::Method, const array& values, mx::StreamOrDevice);
+Arrays factor(const System&, direct::Method, const array& values, mx::StreamOrDevice);
 
 // `values` are those that were factored. They are not read, but carry the derivative.
 array solve(

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _ext
-from .._arguments import StreamOrDevice, require_arrays
+from .._arguments import StreamOrDevice, require_arrays, require_choice
+from .._ext import Backend, Method, Status
 from .._structure.pattern import Pattern
 from .products import _sparsity, spmm
 from .suitesparse import INSTALL_ADVICE, libraries
@@ -39,20 +40,19 @@ class _SingularCholeskyError(SingularMatrixError, NotPositiveDefiniteError):
 
 
 class _FactorMemoryError(FactorizationError, MemoryError):
-    """Caught as either."""
+    """Out of memory while factoring; also a MemoryError."""
 
 
-# These three follow the enumerations under csrc/solvers.
-_METHODS = {"auto": 0, "klu": 1, "lu": 2, "cholesky": 3, "qr": 4, "lower": 5, "upper": 5}
-_BACKENDS = "none triangular eigen-lu eigen-cholesky eigen-qr klu cholmod umfpack"
+_Indefinite = NotPositiveDefiniteError
+_UNSTABLE = 'has LU factors that grow too large to be accurate. Use method "qr"'
 _FAILURES = {
-    1: (SingularMatrixError, "is singular"),
-    2: (FactorizationError, "holds NaN or infinity"),
-    3: (NotPositiveDefiniteError, "is not positive definite"),
-    4: (NotPositiveDefiniteError, "is not Hermitian, and stores more than one triangle"),
-    5: (_FactorMemoryError, "needs more memory to factor than there is"),
-    6: (NotPositiveDefiniteError, "is not Hermitian, as its diagonal is not real"),
-    7: (FactorizationError, 'has LU factors that grow too large to be accurate. Use method "qr"'),
+    Status.singular: (SingularMatrixError, "is singular"),
+    Status.not_finite: (FactorizationError, "holds NaN or infinity"),
+    Status.not_positive: (_Indefinite, "is not positive definite"),
+    Status.not_hermitian: (_Indefinite, "is not Hermitian, and stores more than one triangle"),
+    Status.complex_diagonal: (_Indefinite, "is not Hermitian, as its diagonal is not real"),
+    Status.out_of_memory: (_FactorMemoryError, "needs more memory to factor than there is"),
+    Status.unstable: (FactorizationError, _UNSTABLE),
 }
 
 _Indices = NDArray[np.int64]
@@ -66,11 +66,11 @@ class _Entries(NamedTuple):
     sources: _Indices
 
 
-def _ones(size: int, nnz: int) -> _Entries:
+def _identity(size: int, nnz: int) -> _Entries:
     return _Entries(np.arange(size), np.arange(size), np.full(size, 2 * nnz))
 
 
-def _chosen(entries: _Entries, mask: NDArray[np.bool_]) -> _Entries:
+def _filter(entries: _Entries, mask: NDArray[np.bool_]) -> _Entries:
     return _Entries(*(part[mask] for part in entries))
 
 
@@ -78,38 +78,38 @@ def _adjoint(entries: _Entries, nnz: int) -> _Entries:
     return _Entries(entries.columns, entries.rows, (entries.sources + nnz) % max(1, 2 * nnz))
 
 
-def _blocks(pattern: Pattern, method: str, unit_diagonal: bool) -> list[_Entries] | None:
+def _blocks(pattern: Pattern, method: Method, unit_diagonal: bool) -> list[_Entries] | None:
     """The entries of the square system that the method solves, or None if it is the matrix."""
     (m, n), nnz = pattern.shape, pattern.nnz
     a = _Entries(np.array(pattern.row, np.int64), np.array(pattern.col, np.int64), np.arange(nnz))
     below, above = a.rows > a.columns, a.rows < a.columns
-    if method == "cholesky":
+    if method is Method.cholesky:
         one_triangle = below.any() != above.any()
-        return [a, _adjoint(_chosen(a, below | above), nnz)] if one_triangle else None
-    if method == "qr":
+        return [a, _adjoint(_filter(a, below | above), nnz)] if one_triangle else None
+    if method is Method.qr:
         # [[I, B], [B^H, 0]] [r; x] = [b; 0] says that x minimizes |B x - b|. With [0; b] on the
         # right, r is the shortest solution of B^H r = b. B is A or A^H, whichever is tall.
         tall = a if m >= n else _adjoint(a, nnz)
         corner = tall._replace(columns=tall.columns + max(m, n))
-        return [_ones(max(m, n), nnz), corner, _adjoint(corner, nnz)]
-    wanted, ignored = (below, above) if method == "lower" else (above, below)
+        return [_identity(max(m, n), nnz), corner, _adjoint(corner, nnz)]
+    wanted, ignored = (below, above) if method is Method.lower else (above, below)
     if unit_diagonal:
-        return [_chosen(a, wanted), _ones(n, nnz)]
-    return [_chosen(a, ~ignored)] if ignored.any() else None
+        return [_filter(a, wanted), _identity(n, nnz)]
+    return [_filter(a, ~ignored)] if ignored.any() else None
 
 
 def _square_system(
-    pattern: Pattern, values: mx.array, method: str, unit_diagonal: bool, stream: StreamOrDevice
+    pattern: Pattern, values: mx.array, method: Method, unit_diagonal: bool, stream: StreamOrDevice
 ) -> tuple[Pattern, mx.array]:
     def plan() -> tuple[Pattern, Pattern] | None:
         if (blocks := _blocks(pattern, method, unit_diagonal)) is None:
             return None
         rows, columns, sources = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-        size = sum(pattern.shape) if method == "qr" else pattern.shape[0]
+        size = sum(pattern.shape) if method is Method.qr else pattern.shape[0]
         gather = Pattern.csr(sources, np.arange(rows.size + 1), (rows.size, 2 * pattern.nnz + 1))
         return Pattern.coo(rows, columns, (size, size)), gather
 
-    general = method in ("auto", "klu", "lu")
+    general = method in (Method.auto, Method.klu, Method.lu)
     if general or not (found := pattern.derived(("square", method, unit_diagonal), plan)):
         return pattern, values
     one = mx.ones((*values.shape[:-1], 1), values.dtype, stream=stream)
@@ -136,6 +136,7 @@ class Factorization:
 
     shape: tuple[int, int]
     method: str
+    _method: Method
     _square: Pattern
     _values: mx.array
     # Its buffer owns the factors, so no operation may copy it.
@@ -162,8 +163,7 @@ class Factorization:
     @property
     def backend(self) -> str:
         """What did the factoring, such as "klu"; several are joined by "+". Reads the outcome."""
-        names = _BACKENDS.split()
-        return "+".join(names[code] for code in np.unique(self._outcome("backend")[..., 1]))
+        return "+".join(Backend(int(i)).name for i in np.unique(self._outcome("backend")[..., 1]))
 
     @property
     def nnz(self) -> int:
@@ -184,10 +184,10 @@ class Factorization:
         if self.traced or not (statuses := self._outcome(operation)[..., 0]).any():
             return
         index = tuple(int(i) for i in np.unravel_index(np.argmax(statuses != 0), statuses.shape))
-        kind, fault = _FAILURES[int(statuses[index])]
-        if self.method == "qr" and kind is SingularMatrixError:
+        kind, fault = _FAILURES[Status(int(statuses[index]))]
+        if self._method is Method.qr and kind is SingularMatrixError:
             fault = "does not have full rank"
-        if self.method == "cholesky" and kind is SingularMatrixError:
+        if self._method is Method.cholesky and kind is SingularMatrixError:
             kind, fault = _SingularCholeskyError, "is singular, and so is not positive definite"
         member = (*position, *index)
         label = f"batch member {member[0] if len(member) == 1 else member}"
@@ -210,7 +210,7 @@ class Factorization:
         if b.shape[-2:-1] != (rows,):
             raise ValueError(f"[solve] b must have {rows} rows but has shape {b.shape}.")
         stream, parts, transpose = self._stream, self._parts(), bool(transpose)
-        if self.method != "qr":
+        if self._method is not Method.qr:
             return _ext.solve(*parts, b, transpose, stream)
         # The system is Hermitian, so transposing it conjugates B. That is wanted for A^T, which is
         # conj(B)^H if A is B, and conj(B) if A is B^H.
@@ -226,7 +226,7 @@ class Factorization:
 
         A derivative costs one solve for each row.
         """
-        if self.method == "qr":
+        if self._method is Method.qr:
             raise ValueError('[slogdet] needs a factorization by another method than "qr".')
         parts, stream = self._parts(), self._stream
         sign, log = (_ext.determinant(*parts, give_sign, stream) for give_sign in (True, False))
@@ -234,8 +234,8 @@ class Factorization:
             return sign, log
         with mx.stream(stream or mx.default_device()):
             # The factor is one, but carries the derivative of the phase.
-            turn = mx.imag(log) - mx.stop_gradient(mx.imag(log))
-            return sign * mx.exp(1j * turn), mx.real(log)
+            phase = mx.imag(log) - mx.stop_gradient(mx.imag(log))
+            return sign * mx.exp(1j * phase), mx.real(log)
 
     def _parts(self) -> tuple[_ext.Sparsity, mx.array, mx.array, mx.array]:
         return self._square._sparsity, self._owner, self._members, self._values
@@ -295,23 +295,23 @@ def factor(
         unit_diagonal: For a triangle, ignore the diagonal too and take it to be ones.
     """
     _require_readable("factor", pattern, values)
-    if not isinstance(method, str) or method not in _METHODS:
-        raise ValueError(f"[factor] method must be one of {list(_METHODS)} but is {method!r}.")
-    if unit_diagonal and method not in ("lower", "upper"):
+    require_choice(method, Method.__members__, "factor", "method")
+    chosen = Method[method]
+    if unit_diagonal and chosen not in (Method.lower, Method.upper):
         raise ValueError(f"[factor] unit_diagonal is for a triangle, but method is {method!r}.")
-    if method != "qr" and pattern.shape[0] != pattern.shape[1]:
+    if chosen is not Method.qr and pattern.shape[0] != pattern.shape[1]:
         raise ValueError(
             f"[factor] method {method!r} needs a square matrix but got shape {pattern.shape}. "
             'For least squares, use "qr".'
         )
-    if method == "klu" and "klu" not in libraries().paths:
+    if chosen is Method.klu and "klu" not in libraries().paths:
         raise ImportError(f'[factor] method "klu" needs SuiteSparse. {INSTALL_ADVICE}')
 
     wide = _ext.alias(values.astype(mx.result_type(values.dtype, mx.float32), stream=stream))
-    square, wide = _square_system(pattern, wide, method, bool(unit_diagonal), stream)
-    system = _analysis(square, max(pattern.shape) if method == "qr" else 0)
-    owner, members, report = _ext.factor(system, _METHODS[method], wide, stream)
-    return Factorization(pattern.shape, method, square, wide, owner, members, report, stream)
+    square, wide = _square_system(pattern, wide, chosen, bool(unit_diagonal), stream)
+    system = _analysis(square, max(pattern.shape) if chosen is Method.qr else 0)
+    owner, members, info = _ext.factor(system, chosen, wide, stream)
+    return Factorization(pattern.shape, method, chosen, square, wide, owner, members, info, stream)
 
 
 def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:

@@ -45,7 +45,7 @@ class Libraries:
     """The libraries found at one location."""
 
     def __init__(self, location: str) -> None:
-        self.native = _ext.SuiteSparse()
+        self.native = _ext.Backends()
         self.paths: dict[str, str] = {}
         self._errors: list[str] = []
         if location == "none":
@@ -64,7 +64,7 @@ class Libraries:
     def _load(self, name: str, paths: Iterator[str], private_blas: bool = False) -> bool:
         for path in paths:
             try:
-                self.native.load(name, path, private_blas)
+                self.native.load(_ext.Backend[name], path, private_blas)
             except RuntimeError as error:
                 self._errors.append(f" {path} was refused: {error}.")
             else:
@@ -78,7 +78,7 @@ _location: str | None = None
 
 
 def _at(location: str) -> Libraries:
-    # Kept, since a library is never unloaded and analyses are filed under this object.
+    # Kept, since a library is never unloaded and this object is the key of cached analyses.
     return _found.get(location) or _found.setdefault(location, Libraries(location))
 
 

@@ -1,11 +1,10 @@
 // KLU, for circuits. Its factors are copied out, because a klu_numeric can be neither cloned nor
 // used by two threads. The members of a batch then share one layout and keep only their values.
-#include <algorithm>
 #include <utility>
 
-#include "direct/library.h"
+#include "direct/suitesparse/library.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 // KLU's own threshold lets no multiplier exceed this. Reused pivots are held to the same.
@@ -188,7 +187,7 @@ struct KluFactors : Factors<T> {
 
 // Factors with pivots chosen for these values. Null if the matrix is singular.
 template <class T>
-std::unique_ptr<KluFactors<T>> factor_afresh(
+std::unique_ptr<KluFactors<T>> factor_with_pivoting(
     const Api& api, const Columns& a, SymbolicHead* symbolic, const T* values) {
   Common common(api);
   const auto release = [&](NumericHead* head) {
@@ -245,28 +244,29 @@ class Klu : public SymbolicOf<Klu> {
   }
   ~Klu() override { api_.free_symbolic(&symbolic_, Common(api_).bytes); }
 
-  double intensity() const override {
-    return symbolic_->flops / (symbolic_->lower_entries + symbolic_->upper_entries);
+  // With so few operations for each entry of the factors, dense fronts cannot pay for themselves.
+  bool suits_pattern() const override {
+    return symbolic_->flops / (symbolic_->lower_entries + symbolic_->upper_entries) < 16;
   }
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>& leader) const {
-    if (leader.values != nullptr) {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>& reuse) const {
+    if (reuse.reference != nullptr) {
       using Shared = std::shared_ptr<const Layout>;
-      if (!leader.workspace) {
-        const auto first = factor_afresh(api_, a_, symbolic_, leader.values);
-        leader.workspace = std::make_shared<Shared>(first ? first->layout : nullptr);
+      if (!reuse.workspace) {
+        const auto first = factor_with_pivoting(api_, a_, symbolic_, reuse.reference);
+        reuse.workspace = std::make_shared<Shared>(first ? first->layout : nullptr);
       }
-      if (const Shared& layout = *static_cast<Shared*>(leader.workspace.get())) {
+      if (const Shared& layout = *static_cast<Shared*>(reuse.workspace.get())) {
         auto factors = std::make_unique<KluFactors<T>>(layout);
         factors->refactor(a_, values);
         if (factors->has_good_pivots()) {
-          ++leader.reuses;
+          ++reuse.count;
           return factors;
         }
       }
     }
-    auto factors = factor_afresh(api_, a_, symbolic_, values);
+    auto factors = factor_with_pivoting(api_, a_, symbolic_, values);
     if (!factors) throw Failure{Status::singular};
     return factors;
   }
@@ -291,7 +291,7 @@ Analyzer bind_klu(const Library& library) {
     library.bind(api.factor[complex], prefix + "factor");
     library.bind(api.free_numeric[complex], prefix + "free_numeric");
   }
-  return [api](const Columns& a) { return std::make_unique<Klu>(api, a); };
+  return [api](const Problem& problem) { return std::make_unique<Klu>(api, problem.a); };
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -1,11 +1,9 @@
 // CHOLMOD, a supernodal Cholesky factorization.
-#include <algorithm>
 #include <mutex>
-#include <stdexcept>
 
-#include "direct/library.h"
+#include "direct/suitesparse/library.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 // These layouts are those of CHOLMOD 3 to 5. `bind_cholmod` checks the version and the defaults.
@@ -159,7 +157,7 @@ class Cholmod : public SymbolicOf<Cholmod> {
   }
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     Common common(api_);
     Factor factor = own(api_, api_.copy_factor(symbolic_.get(), common));
     const Sparse matrix = upper_triangle(a_, values, kValueType<T>);
@@ -197,7 +195,7 @@ Analyzer bind_cholmod(const Library& library) {
   if (version[0] < 3 || version[0] > 5 || !familiar) {
     throw std::runtime_error("its structures are not those of CHOLMOD 3 to 5");
   }
-  return [api](const Columns& a) { return std::make_unique<Cholmod>(api, a); };
+  return [api](const Problem& problem) { return std::make_unique<Cholmod>(api, problem.a); };
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

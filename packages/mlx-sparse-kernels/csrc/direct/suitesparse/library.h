@@ -1,42 +1,42 @@
 // SuiteSparse, bound at run time through prototypes of our own. None of it is built or shipped.
 #pragma once
 
-#include <functional>
+#include <dlfcn.h>
+
+#include <stdexcept>
 #include <string>
 
-#include "direct/backend.h"
+#include "direct/base/backend.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // A shared library that stays loaded for good, since factors may outlive any owner. Failing to open
 // it or to find a function throws std::runtime_error.
 class Library {
  public:
-  explicit Library(const std::string& path);
+  explicit Library(const std::string& path)
+      : handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+    if (handle_ == nullptr) throw std::runtime_error(dlerror());
+  }
 
   template <class Function>
   void bind(Function*& function, const std::string& name) const {
-    function = reinterpret_cast<Function*>(require(name));
+    function = reinterpret_cast<Function*>(dlsym(handle_, name.c_str()));
+    if (function == nullptr) throw std::runtime_error("it has no function " + name);
   }
 
   // Keeps an OpenBLAS that came with the library from running threads beside our pool.
-  void use_one_blas_thread() const;
+  void use_one_blas_thread() const {
+    void* address = dlsym(handle_, "openblas_set_num_threads");
+    if (address != nullptr) reinterpret_cast<void (*)(int)>(address)(1);
+  }
 
  private:
-  void* require(const std::string& name) const;
-
   void* handle_;
 };
-
-using Analyzer = std::function<SymbolicPtr(const Columns&)>;
 
 Analyzer bind_klu(const Library&);
 Analyzer bind_cholmod(const Library&);
 Analyzer bind_umfpack(const Library&);
 
-// Each is empty if that library is not in use.
-struct SuiteSparse {
-  Analyzer klu, cholmod, umfpack;
-};
-
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

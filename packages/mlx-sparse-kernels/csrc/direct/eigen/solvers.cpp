@@ -4,13 +4,12 @@
 #include <Eigen/SparseCholesky>
 #include <Eigen/SparseLU>
 #include <Eigen/SparseQR>
-#include <algorithm>
 #include <numeric>
 
-#include "direct/backend.h"
-#include "direct/eigen_growth.h"
+#include "direct/base/backend.h"
+#include "direct/eigen/growth.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 template <class T>
@@ -193,7 +192,7 @@ class EigenLu : public SymbolicOf<EigenLu> {
   EigenLu(const Columns& a, bool symmetric) : symmetric_(symmetric), order_(select(a)) {}
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     return std::make_unique<LuFactors<T>>(order_, symmetric_, values);
   }
 
@@ -243,7 +242,7 @@ class EigenCholesky : public SymbolicOf<EigenCholesky> {
   EigenCholesky(const Columns& a, const Indices& order) : order_(a, order, order, true) {}
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     return std::make_unique<CholeskyFactors<T>>(order_, values);
   }
 
@@ -257,7 +256,7 @@ template <class T>
 class QrFactors : public Factors<T> {
  public:
   QrFactors(const Selection& order, int32_t size, const T* values) : order_(order), size_(size) {
-    // Eigen judges rank against the longest column, so all are brought to one size first.
+    // Eigen measures rank against the longest column, so all are brought to one size first.
     Matrix<T> matrix = order.matrix(values);
     if (matrix.rows() < matrix.cols()) throw Failure{Status::singular};
     for (int32_t j = 0; j < matrix.cols(); ++j) {
@@ -326,7 +325,7 @@ class EigenQr : public SymbolicOf<EigenQr> {
   EigenQr(const Columns& a, int32_t rows) : size_(a.size()), order_(select(a, rows)) {}
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     return std::make_unique<QrFactors<T>>(order_, size_, values);
   }
 
@@ -355,20 +354,16 @@ class EigenQr : public SymbolicOf<EigenQr> {
 
 }  // namespace
 
-SymbolicPtr analyze_eigen_lu(const Columns& a) {
-  return std::make_unique<EigenLu>(a, is_nearly_symmetric(a));
+SymbolicPtr analyze_eigen_lu(const Problem& problem) {
+  return std::make_unique<EigenLu>(problem.a, !problem.strict && is_nearly_symmetric(problem.a));
 }
 
-SymbolicPtr analyze_strict_lu(const Columns& a) {
-  return std::make_unique<EigenLu>(a, false);
+SymbolicPtr analyze_eigen_cholesky(const Problem& problem) {
+  return std::make_unique<EigenCholesky>(problem.a, symmetric_order(problem.a));
 }
 
-SymbolicPtr analyze_eigen_cholesky(const Columns& a) {
-  return std::make_unique<EigenCholesky>(a, symmetric_order(a));
+SymbolicPtr analyze_eigen_qr(const Problem& problem) {
+  return std::make_unique<EigenQr>(problem.a, problem.top_rows);
 }
 
-SymbolicPtr analyze_eigen_qr(const Columns& a, int32_t rows) {
-  return std::make_unique<EigenQr>(a, rows);
-}
-
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -1,17 +1,27 @@
 // Whether factors can be trusted, and whether the matrix behind them is singular.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <limits>
 #include <random>
 #include <utility>
 
-#include "direct/backend.h"
+#include "direct/base/backend.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+// Up to this growth, factors are accurate without a trial solve.
+constexpr double kSafeGrowth = 1e4;
+
+// A pivot below these, relative to its row and column or to the largest entry, calls for
+// `is_singular`.
+constexpr double kSmallPivot = 1e-6, kSmallPivotOfLargest = 1e-9;
+
+// Relative to its row and column, a pivot below this is only what rounding left of zero.
+inline double negligible_pivot(int32_t size) {
+  return 4 * kEpsilon * std::sqrt(size);
+}
 
 // Calls body(i, term) for each term of entry i of A x, or of A^T x.
 template <class T, class Body>
@@ -23,12 +33,12 @@ void each_term(const Columns& a, const T* values, const T* x, bool transposed, B
   }
 }
 
-// Judges factors of one matrix with its rows and then its columns scaled to one, so that units do
-// not matter.
+// Checks factors of one matrix with its rows and then its columns scaled to one, so
+// that units do not matter.
 template <class T>
-class Judge {
+class FactorDiagnostics {
  public:
-  Judge(const Columns& a, const T* values)
+  FactorDiagnostics(const Columns& a, const T* values)
       : a_(a), values_(values), rows_(a.size()), columns_(a.size()) {
     for (int32_t p = 0; p < a.entries(); ++p) {
       rows_[a.rows[p]] = std::max(rows_[a.rows[p]], magnitude(values[p]));
@@ -46,14 +56,19 @@ class Judge {
 
   const std::vector<double>& column_sizes() const { return columns_; }
 
-  // The smallest share that a pivot has of its row and column.
-  double smallest_share(const Pivots<T>& pivots) const {
-    double share = INFINITY;
+  // Throws if the pivots show that the matrix, whose largest entry is given, is singular.
+  void require_nonsingular(const Factors<T>& factors, double largest) const {
+    const Pivots<T> pivots = factors.pivots();
+    double relative = INFINITY, absolute = INFINITY;
     for (int32_t k = 0; k < a_.size(); ++k) {
-      const double pivot = magnitude(pivots.values[k]) / rows_[pivots.rows[k]];
-      share = std::min(share, pivot / columns_[pivots.columns[k]]);
+      const double pivot = magnitude(pivots.values[k]);
+      absolute = std::min(absolute, pivot);
+      relative = std::min(relative, pivot / rows_[pivots.rows[k]] / columns_[pivots.columns[k]]);
     }
-    return share;
+    const bool small = relative < kSmallPivot || absolute < kSmallPivotOfLargest * largest;
+    if (relative <= negligible_pivot(a_.size()) || (small && is_singular(factors))) {
+      throw Failure{Status::singular};
+    }
   }
 
   // The larger backward error of two trial solves, one of them transposed. Infinite on overflow.
@@ -122,4 +137,4 @@ class Judge {
   std::vector<double> rows_, columns_;
 };
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

@@ -5,7 +5,7 @@
 #include <Eigen/SparseLU>
 #include <complex>
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // Keeps the contents, also on failure. Before any expansion -1 asks Eigen for a smaller guess.
 template <class Vector>
@@ -23,7 +23,7 @@ Eigen::Index grow(Vector& vector, Eigen::Index& length, bool exactly, Eigen::Ind
   return 0;
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct
 
 #define GROW_SAFELY(Scalar, Element)                                            \
   template <>                                                                   \
@@ -31,7 +31,7 @@ Eigen::Index grow(Vector& vector, Eigen::Index& length, bool exactly, Eigen::Ind
   inline Eigen::Index Eigen::internal::SparseLUImpl<Scalar, int32_t>::expand(   \
       Matrix<Element, Dynamic, 1>& vector, Index& length, Index, Index exactly, \
       Index& expansions) {                                                      \
-    return sparse::solvers::grow(vector, length, exactly, expansions);          \
+    return sparse::direct::grow(vector, length, exactly, expansions);           \
   }
 
 GROW_SAFELY(double, double)

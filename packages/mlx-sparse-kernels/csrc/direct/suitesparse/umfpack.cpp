@@ -1,9 +1,9 @@
 // UMFPACK, a multifrontal LU. Its 64-bit interface is used, as the other stops at 2 GB of factors.
 #include <mutex>
 
-#include "direct/library.h"
+#include "direct/suitesparse/library.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 using Long = int64_t;
@@ -97,7 +97,7 @@ class Umfpack : public SymbolicOf<Umfpack> {
       : api_(api), starts_(a.starts.begin(), a.starts.end()), rows_(a.rows.begin(), a.rows.end()) {}
 
   template <class T>
-  FactorsPtr<T> numeric(const T* values, Leader<T>&) const {
+  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
     const In p = starts_.data(), i = rows_.data(), analysis = symbolic<T>();
     Out numeric = nullptr;
     const Long status = kIsComplex<T> ? api_.z_numeric(p, i, values, {}, analysis, &numeric, {}, {})
@@ -152,7 +152,7 @@ Analyzer bind_umfpack(const Library& library) {
     library.bind(api.free_symbolic[complex], prefix + "free_symbolic");
     library.bind(api.free_numeric[complex], prefix + "free_numeric");
   }
-  return [api](const Columns& a) { return std::make_unique<Umfpack>(api, a); };
+  return [api](const Problem& problem) { return std::make_unique<Umfpack>(api, problem.a); };
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

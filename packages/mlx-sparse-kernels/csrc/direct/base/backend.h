@@ -1,13 +1,15 @@
-// What a direct solver provides. Nothing under solvers/ includes an MLX header.
+// What a direct solver provides. Nothing under direct/ includes an MLX header.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 using Complex = std::complex<double>;
 using Indices = std::vector<int32_t>;
@@ -15,7 +17,6 @@ using Indices = std::vector<int32_t>;
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, Complex>;
 
-// The Python package mirrors both lists.
 enum class Status {
   ok,
   singular,
@@ -26,7 +27,6 @@ enum class Status {
   complex_diagonal,
   unstable
 };
-enum class Backend { none, triangular, eigen_lu, eigen_cholesky, eigen_qr, klu, cholmod, umfpack };
 
 // Thrown by a back end, and caught before it can leave a kernel.
 struct Failure {
@@ -41,7 +41,11 @@ struct Columns {
   int32_t size() const { return static_cast<int32_t>(starts.size()) - 1; }
   int32_t entries() const { return starts.back(); }
   // Where (row, column) is stored, or -1.
-  int32_t find(int32_t row, int32_t column) const;
+  int32_t find(int32_t row, int32_t column) const {
+    const auto end = rows.begin() + starts[column + 1];
+    const auto found = std::lower_bound(rows.begin() + starts[column], end, row);
+    return found != end && *found == row ? found - rows.begin() : -1;
+  }
 };
 
 // Step k of the elimination divided by values[k], at (rows[k], columns[k]) of the unscaled matrix.
@@ -68,60 +72,58 @@ class Factors {
 template <class T>
 using FactorsPtr = std::unique_ptr<const Factors<T>>;
 
-// Lets the members of a batch that one thread factors reuse the pivots of the first member. Every
-// thread follows that same member, so results do not depend on how the batch is shared out.
+// Lets the members of a batch that one thread factors reuse the pivots of the first member. It is
+// the same member for every thread, so results do not depend on how the batch is divided.
 template <class T>
-struct Leader {
-  const T* values = nullptr;  // null outside a batch
+struct PivotReuse {
+  const T* reference = nullptr;  // the first member's values; null outside a batch
   std::shared_ptr<void> workspace;
-  int64_t reuses = 0;
+  int64_t count = 0;
 };
 
 // What a back end learns from the pattern alone. It refers to the Columns that it was made from.
 class Symbolic {
  public:
   virtual ~Symbolic() = default;
-  virtual FactorsPtr<double> factor(const double* values, Leader<double>&) const = 0;
-  virtual FactorsPtr<Complex> factor(const Complex* values, Leader<Complex>&) const = 0;
-  // The expected operations for each entry of the factors, if the back end estimates that.
-  virtual double intensity() const { return 0; }
+  virtual FactorsPtr<double> factor(const double* values, PivotReuse<double>&) const = 0;
+  virtual FactorsPtr<Complex> factor(const Complex* values, PivotReuse<Complex>&) const = 0;
+  // Whether "auto" should take this back end and not the general LU.
+  virtual bool suits_pattern() const { return true; }
 };
 
 using SymbolicPtr = std::unique_ptr<const Symbolic>;
+
+struct Problem {
+  const Columns& a;
+  int32_t top_rows;  // the height of A, if the pattern is that of [[I, A], [A^H, 0]]
+  bool strict;       // pivot on the largest entry of each column, whatever that does to the fill
+};
+
+using Analyze = SymbolicPtr(const Problem&);
+using Analyzer = std::function<Analyze>;
 
 // Implements both overloads with the template `Derived::numeric`.
 template <class Derived>
 class SymbolicOf : public Symbolic {
  public:
-  FactorsPtr<double> factor(const double* values, Leader<double>& leader) const final {
-    return static_cast<const Derived*>(this)->numeric(values, leader);
+  FactorsPtr<double> factor(const double* values, PivotReuse<double>& reuse) const final {
+    return static_cast<const Derived*>(this)->numeric(values, reuse);
   }
-  FactorsPtr<Complex> factor(const Complex* values, Leader<Complex>& leader) const final {
-    return static_cast<const Derived*>(this)->numeric(values, leader);
+  FactorsPtr<Complex> factor(const Complex* values, PivotReuse<Complex>& reuse) const final {
+    return static_cast<const Derived*>(this)->numeric(values, reuse);
   }
 };
 
-SymbolicPtr analyze_triangular(const Columns&);
-SymbolicPtr analyze_eigen_lu(const Columns&);
-// Always pivots on the largest entry of a column, whatever that does to the fill.
-SymbolicPtr analyze_strict_lu(const Columns&);
-SymbolicPtr analyze_eigen_cholesky(const Columns&);
-// For [[I, A], [A^H, 0]], where A has `rows` rows and no more columns than that.
-SymbolicPtr analyze_eigen_qr(const Columns&, int32_t rows);
-
 // Within a factor of 1.5 of the modulus, and much cheaper.
-inline double magnitude(double a) {
-  return std::abs(a);
-}
-inline double magnitude(Complex a) {
-  return std::abs(a.real()) + std::abs(a.imag());
+template <class T>
+double magnitude(T a) {
+  return kIsComplex<T> ? std::abs(std::real(a)) + std::abs(std::imag(a)) : std::abs(std::real(a));
 }
 
-inline double conjugate(double a) {
+template <class T>
+T conjugate(T a) {
+  if constexpr (kIsComplex<T>) a.imag(-a.imag());
   return a;
-}
-inline Complex conjugate(Complex a) {
-  return std::conj(a);
 }
 
 // A Hermitian matrix's transpose is its conjugate, so conjugating before and after solves with it.
@@ -136,4 +138,4 @@ void solve_hermitian(T* x, int64_t size, bool transposed, Solve solve) {
   flip();
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct
