@@ -5,6 +5,7 @@ from importlib.metadata import version as _version
 from mlx_sparse_kernels import compile, jvp, vjp
 
 from . import (
+    _moved_modules,  # noqa: F401
     _sparse_check,  # noqa: F401  (must run before anything uses mlx_sparse)
     core,
     interop,

@@ -8,10 +8,10 @@ import numpy as np
 
 from mlx_sparse_kernels.arguments import INT32_MAX, as_values
 
+from ._gather import both, compact, gather, gather_plan, within
 from ._geometry import IntOrTriple, as_triple
-from ._manager import find_or_insert
-from ._rows import both, compact, gather, gather_plan, within
-from ._support import Support
+from ._identity import find_or_insert
+from ._tensor_layout import Support
 
 
 def to_grid(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from ._map import CoordinateMap
+from ._coordinate_map import CoordinateMap
 
 
 class CoordinateSet(NamedTuple):

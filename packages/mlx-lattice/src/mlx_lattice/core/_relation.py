@@ -9,9 +9,9 @@ import mlx_sparse
 from mlx_sparse_kernels.arguments import as_values
 from mlx_sparse_kernels.tracing import FrozenArray
 
+from ._coordinate_map import CoordinateMap
+from ._gather import row_counts, stored_mask, take_indices
 from ._geometry import KernelSpec, Triple, Window, as_triples
-from ._map import CoordinateMap
-from ._rows import row_counts, stored_mask, take_indices
 
 
 class RelationContract(NamedTuple):

@@ -12,12 +12,12 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
 from ._arguments import as_coords, as_count, as_features
+from ._coordinate_map import CoordinateMapKey
 from ._dense import from_grid, to_grid
+from ._gather import gather, gather_plan, on_host, take_indices
 from ._geometry import IntOrTriple, Triple, as_triple
-from ._manager import CoordinateManager, find_or_insert
-from ._map import CoordinateMapKey
-from ._rows import gather, gather_plan, on_host, take_indices
-from ._support import Support, as_counts, declared_support
+from ._identity import CoordinateManager, find_or_insert
+from ._tensor_layout import Support, as_counts, declared_support
 
 # Stored pickles name the classes by this module, which is promised where a private one is not.
 _PUBLIC_MODULE = "mlx_lattice.core.tensor"

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from mlx_sparse_kernels import files
 
 from ._cloud import Column, axis_columns, default_names, given_names
-from ._layout import Layout, find_layout, header_cells, is_data, split
 from ._numbers import decimal_mark, is_number, plain_spelling
+from ._text_layout import Layout, find_layout, header_cells, is_data, split
 
 
 def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:

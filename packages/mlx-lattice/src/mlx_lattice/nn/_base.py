@@ -6,7 +6,7 @@ from mlx.nn.layers.base import Module
 
 from ..core._arguments import require_choice
 from ..core._geometry import KernelSpec
-from ..ops._routes import CONVENTIONS
+from ..ops._output_rows import CONVENTIONS
 
 
 class Layer(Module):

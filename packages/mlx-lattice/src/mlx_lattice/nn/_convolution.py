@@ -9,7 +9,7 @@ from .. import ops
 from ..core._arguments import as_count
 from ..core._geometry import IntOrTriple, KernelSpec, submanifold_spec
 from ..core._tensor import SparseTensor
-from ..ops._routes import Coordinates
+from ..ops._output_rows import Coordinates
 from ._base import Configured, dense_options
 
 

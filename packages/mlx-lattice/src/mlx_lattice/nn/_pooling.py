@@ -8,9 +8,9 @@ from .. import ops
 from ..core._arguments import require_choice
 from ..core._geometry import IntOrTriple, KernelSpec, as_triple
 from ..core._tensor import SparseTensor
-from ..ops._global import BROADCAST_MODES
+from ..ops._global_pooling import BROADCAST_MODES
+from ..ops._output_rows import Coordinates
 from ..ops._pooling import MODES
-from ..ops._routes import Coordinates
 from ._base import Configured, dense_options
 
 

@@ -8,7 +8,7 @@ import mlx.core as mx
 from .. import ops
 from ..core._geometry import IntOrTriple
 from ..core._tensor import SparseTensor
-from ..ops._points import PerAxis
+from ..ops._voxelize import PerAxis
 from ._base import Configured
 
 

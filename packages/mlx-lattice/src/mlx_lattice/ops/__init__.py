@@ -49,7 +49,13 @@ from ._features import (
     softplus,
     tanh,
 )
-from ._global import broadcast, global_avg_pool, global_max_pool, global_pool, global_sum_pool
+from ._global_pooling import (
+    broadcast,
+    global_avg_pool,
+    global_max_pool,
+    global_pool,
+    global_sum_pool,
+)
 from ._normalization import (
     batch_norm,
     batch_norm_features,
@@ -58,15 +64,6 @@ from ._normalization import (
     layer_norm_features,
     rms_norm,
     rms_norm_features,
-)
-from ._points import (
-    build_point_voxel_map,
-    devoxelize,
-    interpolate_point_features,
-    majority_labels,
-    sparse_quantize,
-    voxelize,
-    voxelize_with_quantization,
 )
 from ._pooling import (
     avg_pool3d,
@@ -90,6 +87,15 @@ from ._relations import (
     transposed_kernel_relation,
 )
 from ._selection import crop, prune, prune_mask, topk_rows
+from ._voxelize import (
+    build_point_voxel_map,
+    devoxelize,
+    interpolate_point_features,
+    majority_labels,
+    sparse_quantize,
+    voxelize,
+    voxelize_with_quantization,
+)
 
 __all__ = [
     "activation",

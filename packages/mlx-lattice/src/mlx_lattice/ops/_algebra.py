@@ -10,13 +10,13 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
 from ..core._arguments import as_features, as_integers, require_choice
-from ..core._map import CoordinateMap
+from ..core._coordinate_map import CoordinateMap
+from ..core._gather import gather, gather_plan, row_counts
 from ..core._records import SparseAlignment
-from ..core._rows import gather, gather_plan, row_counts
-from ..core._support import Support
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor_layout import Support
 from ._features import map_features
-from ._routes import with_batches_of
+from ._output_rows import with_batches_of
 
 Binary: TypeAlias = Callable[[mx.array, mx.array], mx.array]
 

@@ -8,10 +8,10 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
 from ..core._arguments import as_count
+from ..core._gather import as_floating, widened
 from ..core._geometry import IntOrTriple, KernelSpec, submanifold_spec
-from ..core._rows import as_floating, widened
 from ..core._tensor import SparseTensor, features_of
-from ._routes import Coordinates, Route, forward_route, transposed_route
+from ._output_rows import Coordinates, Route, forward_route, transposed_route
 
 
 def conv3d(

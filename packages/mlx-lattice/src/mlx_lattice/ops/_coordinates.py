@@ -9,13 +9,13 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 
 from ..core._arguments import as_coords, as_features, require_choice
+from ..core._coordinate_map import CoordinateMap
+from ..core._gather import compact, gather_plan, take_indices
 from ..core._geometry import IntOrTriple, as_triple
-from ..core._manager import CoordinateManager, check_batches
-from ..core._map import CoordinateMap
+from ..core._identity import CoordinateManager, check_batches
 from ..core._records import CoordinateSet
-from ..core._rows import compact, gather_plan, take_indices
-from ..core._support import as_counts, declared_support
 from ..core._tensor import SparseTensor, on_support
+from ..core._tensor_layout import as_counts, declared_support
 from ._pooling import reduce_rows
 
 #: The pooling mode of each way to merge rows.

@@ -10,7 +10,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
 from ..core._arguments import as_features, require_choice
-from ..core._rows import as_floating
+from ..core._gather import as_floating
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
 
 _nn: Any = mlx.nn  # which has no annotations

@@ -8,7 +8,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values
 
-from ..core._rows import as_floating, gather, widened
+from ..core._gather import as_floating, gather, widened
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
 from ._features import map_features
 from ._pooling import reduce_rows

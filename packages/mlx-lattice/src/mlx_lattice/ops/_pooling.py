@@ -6,10 +6,10 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 
 from ..core._arguments import require_choice
+from ..core._gather import as_floating, row_counts, stored_mask, take_indices, widened
 from ..core._geometry import IntOrTriple, KernelSpec, Window, as_triple
-from ..core._rows import as_floating, row_counts, stored_mask, take_indices, widened
 from ..core._tensor import SparseTensor, features_of
-from ._routes import Coordinates, Route, forward_route, transposed_route
+from ._output_rows import Coordinates, Route, forward_route, transposed_route
 
 MODES = ("sum", "avg", "max")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core._geometry import IntOrTriple, KernelSpec
-from ..core._manager import CoordinateManager, find_or_insert
+from ..core._identity import CoordinateManager, find_or_insert
 from ..core._relation import KernelRelation, target_relation
 from ..core._tensor import SparseTensor, support_of
 

@@ -12,11 +12,11 @@ from mlx_sparse_kernels.arguments import INT32_MAX, as_values
 from mlx_sparse_kernels.tracing import is_traced
 
 from ..core._arguments import as_integers
+from ..core._coordinate_map import CoordinateMap
+from ..core._gather import both, compact, gather, gather_plan, on_host, take_indices, within
 from ..core._geometry import IntOrTriple, as_triple
-from ..core._map import CoordinateMap
-from ..core._rows import both, compact, gather, gather_plan, on_host, take_indices, within
-from ..core._support import as_counts, count_batches
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor_layout import as_counts, count_batches
 
 
 def _select(x: SparseTensor, rows: mx.array, map: CoordinateMap) -> SparseTensor:

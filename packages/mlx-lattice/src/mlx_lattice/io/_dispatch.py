@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from mlx_sparse_kernels import files
 from mlx_sparse_kernels.files import FilePath
 
-from . import _arrays
+from . import _sweeps
 from ._cloud import PointCloud, field_name, from_columns
 from ._las import read_las, write_las
+from ._npy import read_npy
 from ._pcd import read_pcd
 from ._ply import read_ply, write_ply
 from ._text import read_text
@@ -90,7 +91,7 @@ def read_points(
     path = Path(path)
     with files.naming(path, "read_points"):
         format = _format_of(path, format and format.lower())
-        is_sweep = format in ("bin", *_arrays.SWEEP_COLUMNS)
+        is_sweep = format in ("bin", *_sweeps.SWEEP_COLUMNS)
         if columns is not None and format in ("las", "ply", "pcd"):
             raise ValueError(f"{format.upper()} names its own columns, so columns= does not apply.")
         if not isinstance(labels, bool) and not is_sweep:
@@ -98,19 +99,19 @@ def read_points(
         if format == "las":
             return read_las(path)
         if format == "npy":
-            return from_columns(_arrays.read_npy(path, columns))
+            return from_columns(read_npy(path, columns))
         data = path.read_bytes()
         if format == "text":
             return from_columns(read_text(data, columns, decimal))
         if not is_sweep:
             return (read_ply if format == "ply" else read_pcd)(_as_utf8(data))
         if columns is None:
-            layout = _arrays.sweep_layout(path, data) if format == "bin" else format
-            columns = _arrays.SWEEP_COLUMNS[layout]
-        found = _arrays.read_sweep(data, columns)
-        label_file = _arrays.find_labels(path) if labels is True else labels
+            layout = _sweeps.sweep_layout(path, data) if format == "bin" else format
+            columns = _sweeps.SWEEP_COLUMNS[layout]
+        found = _sweeps.read_sweep(data, columns)
+        label_file = _sweeps.find_labels(path) if labels is True else labels
         if label_file:
-            found += _arrays.read_labels(Path(label_file), len(found[0][1]))
+            found += _sweeps.read_labels(Path(label_file), len(found[0][1]))
         return from_columns(found)
 
 

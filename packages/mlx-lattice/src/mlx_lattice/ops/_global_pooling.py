@@ -7,9 +7,9 @@ import mlx.core as mx
 from mlx_sparse_kernels.arguments import as_values
 
 from ..core._arguments import require_choice
-from ..core._rows import gather, row_counts
-from ..core._support import count_batches
+from ..core._gather import gather, row_counts
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor_layout import count_batches
 from ._algebra import combine
 from ._pooling import MODES, reduce_rows
 

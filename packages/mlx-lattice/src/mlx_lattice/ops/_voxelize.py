@@ -10,11 +10,8 @@ from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values
 from mlx_sparse_kernels.tracing import is_traced
 
 from ..core._arguments import as_features, as_integers, require_choice
-from ..core._geometry import IntOrTriple, as_triple
-from ..core._manager import CoordinateManager, check_batches, find_or_insert
-from ..core._map import CoordinateMap
-from ..core._records import PointVoxelMap, SparseQuantization
-from ..core._rows import (
+from ..core._coordinate_map import CoordinateMap
+from ..core._gather import (
     as_floating,
     both,
     gather_plan,
@@ -23,8 +20,11 @@ from ..core._rows import (
     row_counts,
     take_indices,
 )
-from ..core._support import declared_support
+from ..core._geometry import IntOrTriple, as_triple
+from ..core._identity import CoordinateManager, check_batches, find_or_insert
+from ..core._records import PointVoxelMap, SparseQuantization
 from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._tensor_layout import declared_support
 from ._coordinates import REDUCTIONS
 from ._pooling import reduce_rows
 

@@ -10,10 +10,10 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
 
 from ._arguments import as_coords, as_integers
+from ._coordinate_map import CoordinateMap, CoordinateMapKey, find_map
+from ._gather import both
 from ._geometry import IntOrTriple, KernelSpec, as_triple, submanifold_spec
-from ._map import CoordinateMap, CoordinateMapKey, find_map
 from ._relation import KernelRelation, expanding_relation, relation_between, target_relation
-from ._rows import both
 
 _manager_ids = itertools.count()
 

@@ -7,12 +7,12 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..core._arguments import require_choice
+from ..core._coordinate_map import CoordinateMapKey
 from ..core._geometry import KernelSpec, Triple, Window, as_triple, dense_output_shape
-from ..core._manager import find_or_insert
-from ..core._map import CoordinateMapKey
+from ..core._identity import find_or_insert
 from ..core._records import CoordinateSet
-from ..core._support import Support
 from ..core._tensor import SparseTensor, on_support, support_of
+from ..core._tensor_layout import Support
 
 Coordinates: TypeAlias = SparseTensor | CoordinateMapKey | CoordinateSet | mx.array
 

@@ -9,10 +9,10 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 
 from ._arguments import as_count
+from ._coordinate_map import CoordinateMap
+from ._gather import gather_plan, within
 from ._geometry import Triple, as_triple
-from ._manager import find_or_insert
-from ._map import CoordinateMap
-from ._rows import gather_plan, within
+from ._identity import find_or_insert
 
 
 class Support(kernels.Structure):

@@ -12,11 +12,11 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
 from mlx_sparse_kernels.tracing import FrozenArray, array_id, is_traced
 
+from ._gather import both, compact, take_indices, within
 from ._geometry import POINTWISE, Triple, Window, as_triple
-from ._rows import both, compact, take_indices, within
 
 if TYPE_CHECKING:
-    from ._manager import CoordinateManager
+    from ._identity import CoordinateManager
 
 # Finds a live map by its arrays. Each map keeps those alive, so no id is stale.
 _live: "WeakValueDictionary[tuple[Any, ...], CoordinateMap]" = WeakValueDictionary()
