@@ -166,7 +166,7 @@ def test_indexing_as_in_numpy(format):
         (lambda: A[:, [2**32 + 1]], IndexError, "4294967297"),
         (lambda: A[:, np.array([2**64 - 1], np.uint64)], IndexError, "out of bounds"),
         (lambda: A[1], IndexError, r"A\[1, :\]"),
-        (lambda: A[0].todense(), AttributeError, r"A\[0, :\]"),
+        (lambda: A[0].todense(), TypeError, "index 0"),
         (lambda: A[0, 0, 0], IndexError, "two axes"),
         (lambda: A[None, :], IndexError, "None"),
         (lambda: A[0.5, :], IndexError, "integer"),

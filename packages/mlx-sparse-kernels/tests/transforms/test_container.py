@@ -1,5 +1,8 @@
 """Containers under MLX's own tree handling, much of which is undocumented."""
 
+import collections
+import copy
+import json
 import operator
 import pickle
 
@@ -90,15 +93,110 @@ def test_tree_functions_and_optimizers():
 def test_the_tuple_never_shows(use):
     with pytest.raises(TypeError, match="Use unpack"):
         use(matrix())
-    with pytest.raises(TypeError, match=r"A\[0, :\]"):
-        use(matrix()[0])
-
-
-def test_indexing_and_construction_say_what_is_wrong():
+    (item,) = tuple.__iter__(matrix())
     with pytest.raises(TypeError, match="Use unpack"):
-        matrix()[1]
-    with pytest.raises(AttributeError, match=r"A\[0, :\]"):
-        matrix()[0].todense()
+        use(item)
+
+
+class Rows(Matrix):
+    def _index(self, index):
+        return "abc"[index]
+
+    def _iterate(self):
+        return iter("abc")
+
+    def __radd__(self, other):
+        return NotImplemented
+
+
+def rows():
+    return pack(Rows, *unpack(matrix()))
+
+
+def extended(a):
+    items = []
+    items.extend(a)
+    items += a
+    return items[:3] if items[:3] == items[3:] else None
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: [row for row in a],  # noqa: C416
+        lambda a: [row for row, _ in zip(a, range(5), strict=False)],
+        lambda a: list(dict(enumerate(a)).values()),
+        lambda a: list(map(str, a)),
+        lambda a: list(a),
+        lambda a: [*tuple(a)],
+        lambda a: sorted(a),
+        lambda a: [*a],
+        lambda a: list(reversed(a))[::-1],
+        lambda a: [a[0][0], a[1], a[-1]],
+        lambda a: [next(iter(a)), "b", "c"],
+        extended,
+    ],
+)
+def test_iteration_and_indexing_are_the_subclass_s_or_raise(use):
+    for _ in range(100):  # Python specializes its instructions as they repeat
+        assert use(rows()) == ["a", "b", "c"]
+    with pytest.raises(TypeError, match="Use unpack"):
+        use(matrix())
+
+
+def unpacked(a):
+    (item,) = a
+    return item
+
+
+def matched(a):
+    match a:
+        case [*items]:
+            return items
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(unpacked, matched, sum, max, any, json.dumps, collections.deque, copy.copy),
+        *(np.concatenate, lambda a: (lambda x: x + 1)(*a), lambda a: (lambda x: x[0])(*a)),
+    ],
+)
+def test_what_cannot_be_told_from_mlx_raises(use):
+    with pytest.raises(TypeError, match="Use unpack"):
+        use(rows())
+
+
+def test_formatting():
+    a = rows()
+    assert {"%s" % a, "%r" % a, f"{a}", str(a)} == {repr(a)}  # noqa: UP031
+
+
+def test_transforms_see_the_tree_wherever_they_are_called():
+    gradient, both = mx.grad(loss), [rows(), rows()]
+    first, second = map(gradient, both)
+    results = [first, second, *map(gradient, both), gradient(*both[:1])]
+    results += list(map(gradient, both))
+    results.extend(map(mx.compile(gradient), both))
+    results.append(tree_map(operator.sub, tree_map(operator.add, first, both[0]), both[0]))
+    assert [unpack(result)[0].tolist() for result in results] == [[0, 2, 1, 3]] * 10
+
+
+def test_state_that_a_compiled_function_only_writes():
+    state, pattern = [rows()], unpack(rows())[1]
+
+    def write(values):
+        state[0] = pack(Rows, values + 1, pattern)
+        return values
+
+    compiled = mx.compile(write, outputs=state)
+    compiled(mx.zeros(4))
+    compiled(mx.ones(4))
+    compiled(*[mx.full(4, 2.0)])
+    assert unpack(state[0])[0].tolist() == [3] * 4
+
+
+def test_construction_says_what_is_wrong():
     for argument in (mx.ones(1), np.ones(1), [1], 3, matrix()):
         with pytest.raises(TypeError, match="missing arguments"):
             Matrix(argument)

@@ -31,7 +31,8 @@ class Support(kernels.Structure):
         self._traced_counts = traced_counts
         # A stand-in that the map owns gives the number; keeping this object there would be a cycle.
         label = "support", batch_size, spatial_shape, traced_counts
-        self._serial = hash(map.derived(label, kernels.Structure))
+        self._token = map.derived(label, kernels.Structure)
+        self._serial = hash(self._token)
 
     def __hash__(self) -> int:
         return self._serial

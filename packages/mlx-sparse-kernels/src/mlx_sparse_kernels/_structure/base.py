@@ -1,19 +1,21 @@
 """The base of immutable structure: identity, derived data and tracing."""
 
-import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 import mlx.core as mx
 
 from .. import _ext
-from .._tracing import FrozenArray, all_of
+from .._tracing import FrozenArray, all_of, detach
+from .cache import Cache, Entry, Holders, ticks
 
 _T = TypeVar("_T")
 
-# mx.compile keys its traces on this number, so none is ever used twice.
-_serials = itertools.count(1)
+_PAIRED = object()
+# Structures compare by identity, so a derived one that outlives its entry must be found again.
+_alive: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 class Parts(NamedTuple):
@@ -22,17 +24,6 @@ class Parts(NamedTuple):
     build: Callable[..., "Structure"]
     arrays: tuple[mx.array, ...]
     constants: tuple[Hashable, ...] = ()
-
-
-class Identity:
-    """What makes a structure itself. It may outlive the Python object that presents it."""
-
-    __slots__ = ("__weakref__", "derived", "paired", "serial")
-
-    def __init__(self) -> None:
-        self.serial = next(_serials)
-        self.derived: dict[Hashable, Any] = {}
-        self.paired: WeakKeyDictionary[Identity, Identity] = WeakKeyDictionary()
 
 
 class Structure:
@@ -53,7 +44,8 @@ class Structure:
     ) -> None:
         for parent in parents:
             parent.require_usable()
-        self._identity = Identity()
+        self._cache = Cache()
+        self._holders: Holders = []
         self._valid: mx.array | None = all_of(valid, *(parent._valid for parent in parents))
         lazy = [] if self._valid is None else [self._valid]
         self._traced: bool = any(p._traced for p in parents) or _ext.is_traced([*arrays, *lazy])
@@ -62,10 +54,10 @@ class Structure:
             _ext.settle([*arrays, *lazy])
 
     def __hash__(self) -> int:
-        return self._identity.serial
+        return self._cache.serial
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Structure) and self._identity is other._identity
+        return isinstance(other, Structure) and self._cache is other._cache
 
     @property
     def traced(self) -> bool:
@@ -107,28 +99,80 @@ class Structure:
         return values * mx.where(self._valid, 1.0, float("nan")).astype(values.dtype)
 
     def derived(self, key: Hashable, build: Callable[[], _T], *others: "Structure") -> _T:
-        """The result of `build`, made once and kept until this structure or any other is freed.
+        """Cache the result of `build` until this structure or any of the others is freed.
 
-        Arrays in the result, alone or in a tuple, are evaluated: a compiled function would
-        recompute a lazy one on every call. The result must not refer to these structures, or only
-        the garbage collector can free them.
+        A structure keeps the 32 most recently used results for each `build` in the source. In a
+        chain of structures derived from one another, the oldest link goes when there are more than
+        24. A structure that is still in use is returned again even after its entry has gone.
+
+        Args:
+            key: Tells the result from others on the same structures.
+            build: Makes the result. It may be one of these structures, or a tuple that lists some,
+                but must not refer to them in any other way, or they are never freed. Arrays, alone
+                or in a tuple, are evaluated: a compiled function would recompute lazy ones.
+
+        Example:
+            >>> pattern = kernels.Pattern.coo([0, 0], [0, 1], (2, 2))
+            >>> pattern.derived("degrees", lambda: kernels.spmm(pattern, None, mx.ones(2))).tolist()
+            [2.0, 0.0]
         """
-        self.require_usable()
-        owner = self._identity
-        for other in others:
-            other.require_usable()
-            pairs, partner = owner.paired, other._identity
-            owner = pairs.get(partner) or pairs.setdefault(partner, Identity())
-        if key not in owner.derived:
-            result = build()
-            parts = result if isinstance(result, tuple) else (result,)
-            thawed = [part.array if isinstance(part, FrozenArray) else part for part in parts]
-            arrays = [part for part in thawed if isinstance(part, mx.array)]
-            if arrays and not _ext.is_traced(arrays):
-                _ext.settle(arrays)
-            owner.derived.setdefault(key, result)
-        kept: _T = owner.derived[key]
-        return kept
+        if self._traced:
+            self.require_usable()
+        cache = self._cache
+        if others:
+            serials = [cache.serial]
+            for other in others:
+                other.require_usable()
+                serials.append(other._cache.serial)
+            key = _PAIRED, key, *serials
+            entry = cache.entries.get(key) or others[-1]._cache.entries.get(key)
+        else:
+            entry = cache.entries.get(key)
+        entry = entry or self._build_entry(key, build, (self, *others))
+        entry.used = next(ticks)
+        result: _T = entry.result
+        if entry.operands:
+            parts = _parts(result)
+            for place, number in entry.operands:
+                parts[place] = (self, *others)[number]
+            result = _with_parts(result, parts)
+        return result
+
+    def _build_entry(
+        self, key: Hashable, build: Callable[[], Any], operands: Sequence["Structure"]
+    ) -> Entry:
+        name = self._cache.serial, key
+        result = _alive.get((name, None))
+        result = build() if result is None else result
+        parts, caches = _parts(result), [operand._cache for operand in operands]
+        thawed = [part.array if isinstance(part, FrozenArray) else part for part in parts]
+        detach(*(part for part in thawed if isinstance(part, mx.array)))
+        places, children = [], []
+        for place, part in enumerate(parts):
+            if isinstance(part, Structure) and part._cache in caches:
+                places.append((place, caches.index(part._cache)))
+                parts[place] = None
+            elif isinstance(part, Structure):
+                parts[place] = _alive.setdefault((name, None if part is result else place), part)
+                children.append(parts[place]._holders)
+        kind = getattr(getattr(build, "func", build), "__code__", type(build))
+        # The emptier cache takes it, so that one structure can be paired with a whole data set.
+        owner = min(caches[0], caches[-1], key=lambda cache: len(cache.of_kind(kind)))
+        partners = [cache for cache in caches if cache is not owner]
+        entry = owner.add(Entry(key, kind, _with_parts(result, parts), places), partners)
+        if children:
+            entry.link([operand._holders for operand in operands], children)
+        return entry
+
+
+def _parts(result: Any) -> list[Any]:
+    return list(tuple.__iter__(result)) if isinstance(result, tuple) else [result]
+
+
+def _with_parts(result: Any, parts: list[Any]) -> Any:
+    if all(map(operator.is_, parts, _parts(result))):
+        return result
+    return tuple.__new__(type(result), parts) if isinstance(result, tuple) else parts[0]
 
 
 def require_kind(structure: object, kind: type[Structure], operation: str) -> None:

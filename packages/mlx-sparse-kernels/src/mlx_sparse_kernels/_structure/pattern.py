@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import mlx.core as mx
+import numpy as np
 
 from .. import _ext
 from .._arguments import StreamOrDevice, as_indices, as_shape, require_choice, require_vector
 from .._tracing import FrozenArray, all_of, array_id
-from .base import Identity, Parts, Structure
+from .base import Parts, Structure
+from .cache import Cache
 from .index_checks import Checked, check_indptr, check_range
 
 Format = Literal["coo", "csr", "csc"]
@@ -44,7 +46,7 @@ class Pattern(Structure):
     _shown: tuple[FrozenArray, FrozenArray] | None
     _sources: tuple[mx.array, ...]
     _view: "weakref.ref[Pattern] | None"
-    _view_identity: Identity
+    _view_cache: Cache
 
     def __init__(self) -> None:
         raise TypeError("Build a Pattern with Pattern.coo, Pattern.csr or Pattern.csc.")
@@ -108,10 +110,10 @@ class Pattern(Structure):
             return self._stored
         view = self._view() if self._view else None
         if view is None:
-            # Held weakly, so that no cycle delays freeing. Its identity is kept here instead.
+            # Held weakly, so that no cycle delays freeing. Its cache is kept here instead.
             view = object.__new__(Pattern)
             view.__dict__.update(self.__dict__)
-            view._stored, view._identity = self, self._view_identity
+            view._stored, view._cache = self, self._view_cache
             view._sparsity = self._sparsity.transpose()
             view._format, view._shape = _TRANSPOSED[self._format], (self._shape[1], self._shape[0])
             self._view = weakref.ref(view)
@@ -158,6 +160,7 @@ class Pattern(Structure):
         """The same entries in that format with sorted indices, and where each one came from.
 
         `values[..., order]` are the values on the new pattern. Repeated entries are kept, in order.
+        A pattern that is sorted in that format gives itself.
         """
         if format == "csc":
             pattern, order = self.T.compress("csr", stream=stream)
@@ -166,7 +169,8 @@ class Pattern(Structure):
 
         def build() -> tuple[Pattern, mx.array]:
             indptr, indices, order = self._sparsity.sorted_by_row(stream)
-            return trusted("csr", indptr, indices, self._shape, like=self), order
+            result = trusted("csr", indptr, indices, self._shape, like=self)
+            return first_equal(result, [self]), order
 
         pattern, order = self.derived("compress", build)
         return pattern, _ext.alias(order)
@@ -233,8 +237,22 @@ def trusted(
     pattern._index_dtype = mx.int32 if like is None else like._index_dtype
     pattern._outer, pattern._inner = outer, inner
     pattern._stored = pattern._view = pattern._shown = None
-    pattern._view_identity = Identity()
+    pattern._view_cache = Cache()
     return pattern
+
+
+def first_equal(result: Pattern, operands: Sequence[Pattern]) -> Pattern:
+    """The operand that has exactly the result's entries, with its plans, or else the result."""
+
+    def kind(p: Pattern) -> tuple[Any, ...]:
+        return p.format, p.shape, p.nnz, p.index_dtype, p.traced
+
+    for operand in operands:
+        if kind(operand) == kind(result) and not result.traced:
+            arrays = (operand._outer, operand._inner)[:: 1 if operand._stored is None else -1]
+            if all(map(np.array_equal, arrays, (result._outer, result._inner))):
+                return operand
+    return result
 
 
 def _from_checked(

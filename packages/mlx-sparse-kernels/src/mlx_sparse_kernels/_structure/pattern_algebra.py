@@ -8,7 +8,7 @@ import numpy as np
 from .. import _ext
 from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_list
 from .base import require_kind
-from .pattern import Format, Pattern, trusted
+from .pattern import Format, Pattern, first_equal, trusted
 
 
 def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
@@ -31,8 +31,8 @@ def union_pattern(
     """The positions that any of these patterns stores, sorted and distinct, and a plan for values.
 
     `spmm(plan, None, values)` takes the patterns' values, joined end to end, to those of their sum.
-    For a single pattern this merges its repeated entries. The result is kept until one of the
-    patterns is freed. As "coo" it needs memory for the entries alone, whatever the shape.
+    For a single pattern this merges its repeated entries. The result is cached, and is one of the
+    patterns if that has just its entries. As "coo" it needs no memory for empty rows.
     """
     require_list(patterns, "union_pattern", "patterns")
     _require_readable("union_pattern", patterns)
@@ -76,11 +76,11 @@ def _unite(
         if labels is not None:
             outer = mx.array(labels[np.asarray(outer)].astype(np.int32))
         union = trusted("coo", outer, union._inner, shape, like=union)
-    return union, plan
+    return first_equal(union, patterns), plan
 
 
 def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = None) -> Pattern:
-    """The positions that `left @ right` can reach, as canonical CSR, kept until either is freed."""
+    """The positions that `left @ right` can reach, as canonical CSR; cached like a union's."""
     _require_readable("product_pattern", [left, right])
     if left.shape[1] != right.shape[0]:
         raise ValueError(
@@ -99,6 +99,7 @@ def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = N
             )
         indices = _ext.list_product(left._sparsity, right._sparsity, indptr, count, stream)
         shape = left.shape[0], right.shape[1]
-        return trusted("csr", indptr, indices, shape, like=_widest([left, right]))
+        product = trusted("csr", indptr, indices, shape, like=_widest([left, right]))
+        return first_equal(product, [left, right])
 
     return left.derived("product", build, right)

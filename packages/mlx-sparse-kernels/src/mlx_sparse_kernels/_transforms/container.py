@@ -6,13 +6,13 @@ dict's keys alone. So a container is `((values, {structure: ()}),)`. The values 
 dict because `mx.grad` fills dicts in place.
 """
 
-import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import mlx.core as mx
 
 from .._structure.base import Structure
+from .callers import caller, is_mlx, iterate, note_use
 
 _C = TypeVar("_C", bound="Container")
 
@@ -33,10 +33,19 @@ class _Opaque(tuple[Any, ...]):
         raise NotImplementedError
 
     def __len__(self) -> int:
+        note_use()
         # MLX's optimizers measure every tuple when they resume from a saved state.
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("mlx."):
+        if not is_mlx(caller()):
             self._refuse("len()")
         return tuple.__len__(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and is_mlx(caller()):
+            return tuple.__getitem__(self, index)
+        return self._index(index)
+
+    def _index(self, index: Any) -> Any:
+        self._refuse(f"the index {index!r}")
 
     def __bool__(self) -> bool:
         self._refuse("bool()")
@@ -64,25 +73,33 @@ for _name, _symbol in _OPERATORS.items():
 for _name in ("count", "index"):
     setattr(_Opaque, _name, _refusal(f"{_name}()"))
 
-_NOT_A_ROW = (
-    "A[0] and iteration do not give the rows of a sparse value: they serve MLX's tree functions. "
-    "For a row of a sparse array write A[0, :], and for one of a SparseTensor x.feats[0]."
-)
-
 
 class _Contents(_Opaque):
-    """What `container[0]` gives, as `tree_map` requires."""
+    """The one item of a container. Each class of containers has a subclass."""
 
     __slots__ = ()
+    container: ClassVar[type["Container"]]
 
     def _refuse(self, use: str) -> NoReturn:
-        raise TypeError(_NOT_A_ROW)
+        raise TypeError(self._message())
+
+    def _message(self) -> str:
+        name, advice = self.container.__name__, self.container.advice
+        return f"A {name} cannot be unpacked or passed as a sequence. {advice}"
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(_NOT_A_ROW)
+        raise AttributeError(self._message())
 
+    def __iter__(self) -> Iterator[Any]:
+        note_use()
+        return tuple.__iter__(self)
+
+    # `"%s" % container` formats the item.
     def __repr__(self) -> str:
-        return f"<{_NOT_A_ROW}>"
+        return repr(tuple.__new__(self.container, (self,)))
+
+    def __str__(self) -> str:
+        return str(tuple.__new__(self.container, (self,)))
 
 
 for _name in ("sub", "rsub", "truediv", "rtruediv", "matmul", "rmatmul", "neg", "float"):
@@ -97,6 +114,8 @@ class Container(_Opaque):
     positional argument to this one, because that is how MLX rebuilds it.
 
     Whatever a tuple would do, such as `+`, `==` or `len`, raises until a subclass defines it.
+    MLX's tree functions need `__getitem__` and `__iter__`, so define `_index(index)` and
+    `_iterate()` in their place.
     """
 
     __slots__ = ()
@@ -104,10 +123,16 @@ class Container(_Opaque):
     #: Ends the message of an unsupported operation by saying what to write instead.
     advice = "Work on its values instead."
 
+    _contents: ClassVar[type[_Contents]] = _Contents
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._contents = type(cls.__name__, (_Contents,), {"__slots__": (), "container": cls})
+
     def __new__(cls, children: Iterable[Any]) -> Self:
         # Not validated further: optimizers put their state where the values were.
         parts = () if isinstance(children, mx.array | Container) else _as_tuple(children)
-        if len(parts) != 1 or type(parts[0]) is not _Contents:
+        if len(parts) != 1 or not isinstance(parts[0], _Contents):
             raise TypeError(f"{cls.__name__}() is missing arguments; see help({cls.__name__}).")
         for structure in tuple.__getitem__(parts[0], 1):
             structure._has_escaped()
@@ -116,14 +141,22 @@ class Container(_Opaque):
     def _refuse(self, use: str) -> NoReturn:
         raise TypeError(f"{type(self).__name__} does not support {use}. {self.advice}")
 
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) is not int or index != 0:
-            self._refuse(f"the index {index!r}")
-        return tuple.__getitem__(self, 0)
+    def __iter__(self) -> Iterator[Any]:
+        item = tuple.__getitem__(self, 0)
+        return iter((item,)) if is_mlx(frame := caller()) else iterate(frame, item, self._iterate)
+
+    def _iterate(self) -> Iterator[Any]:
+        self._refuse("iteration")
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter([*self._iterate()][::-1])
 
     def __repr__(self) -> str:
         values, keys = tuple.__getitem__(self, 0)
         return f"{type(self).__name__}({values!r}, {next(iter(keys))!r})"
+
+
+_Contents.container = Container
 
 
 def _as_tuple(children: Any) -> tuple[Any, ...]:
@@ -134,11 +167,11 @@ def _as_tuple(children: Any) -> tuple[Any, ...]:
 
 def pack(cls: type[_C], values: mx.array, structure: Structure) -> _C:
     """A container of that class. Whether the values fit the structure is the caller's to check."""
-    return tuple.__new__(cls, (tuple.__new__(_Contents, (values, {structure: ()})),))
+    return tuple.__new__(cls, (tuple.__new__(cls._contents, (values, {structure: ()})),))
 
 
 def unpack(container: Container) -> tuple[mx.array, Any]:
     """The values and the structure. Raises if the structure has escaped from a trace."""
-    values, (structure,) = tuple.__getitem__(container, 0)
+    values, (structure,) = tuple.__iter__(tuple.__getitem__(container, 0))
     structure.require_usable()
     return values, structure
