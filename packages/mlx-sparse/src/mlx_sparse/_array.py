@@ -10,7 +10,7 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
 from ._base.dtypes import as_floating, name_of, to_numpy
-from ._base.stored import CLASSES, Stored, assemble, from_pattern
+from ._base.stored import CLASSES, SparseBase, assemble, from_pattern
 from ._ops import complex_math, convert, elementwise, filter, index, matmul, reduce, scipy
 
 
@@ -22,7 +22,7 @@ def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "S
     return method
 
 
-class SparseArray(Stored):
+class SparseArray(SparseBase):
     """What COO, CSR and CSC arrays share, which is every method.
 
     An array is values on an immutable pattern. Repeated entries add up. Leading axes of `data` are

@@ -1,12 +1,11 @@
 """Turning what users pass into values, types, formats and axes."""
 
-import operator
 from typing import Any, Literal, cast
 
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels.arguments import INT32_MAX, as_values
+from mlx_sparse_kernels.arguments import INT32_MAX, as_integer, as_values
 from mlx_sparse_kernels.tracing import evaluate
 
 Format = Literal["coo", "csr", "csc"]
@@ -60,20 +59,13 @@ def as_format(
     return cast(Format, name)
 
 
-def as_integer(value: Any, operation: str, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"[{operation}] {name} must be an integer but is {value!r}.") from None
-
-
 def as_axis(axis: Any, operation: str) -> int:
     if not -2 <= as_integer(axis, operation, "axis") < 2:
         raise ValueError(f"[{operation}] axis must be 0, 1, -2 or -1 but is {axis}.")
     return int(axis) % 2
 
 
-def require_countable(count: int, operation: str, what: str = "stored entries") -> None:
+def require_count_fits(count: int, operation: str, what: str = "stored entries") -> None:
     if count > INT32_MAX:
         raise OverflowError(
             f"[{operation}] the result would have {count} {what}, but the limit is {INT32_MAX}."
@@ -106,11 +98,6 @@ def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
             f"but has shape {data.shape}."
         )
     return data
-
-
-def widen(values: mx.array) -> mx.array:
-    """Half types as float32, for steps whose rounding would add up."""
-    return values.astype(mx.result_type(values.dtype, mx.float32))
 
 
 def to_numpy(values: mx.array) -> np.ndarray[Any, Any]:

@@ -23,15 +23,15 @@ def apply_plan(plan: Pattern, values: mx.array) -> mx.array:
     return kernels.spmm(plan, None, values[..., None]).squeeze(-1)
 
 
-def selection(sources: Indices, size: int) -> Pattern:
+def gather_plan(sources: Indices, size: int) -> Pattern:
     """The plan that gives values[..., sources] from `size` values."""
     count = sources.shape[0]
     return Pattern.csr(sources, np.arange(count + 1, dtype=np.int32), (count, size))
 
 
-def accumulation(targets: Indices, size: int) -> Pattern:
+def scatter_plan(targets: Indices, size: int) -> Pattern:
     """The plan that adds value p to position targets[p] of `size` zeros."""
-    return selection(targets, size).T
+    return gather_plan(targets, size).T
 
 
 def coo_pattern(row: Indices, col: Indices, shape: Sequence[int], index_dtype: mx.Dtype) -> Pattern:
@@ -44,13 +44,13 @@ def widest_index(patterns: Sequence[Pattern]) -> mx.Dtype:
     return mx.result_type(*(pattern.index_dtype for pattern in patterns))
 
 
-def positions(pattern: Pattern, operation: str) -> tuple[HostArray, HostArray]:
+def host_coords(pattern: Pattern, operation: str) -> tuple[HostArray, HostArray]:
     """The rows and columns on the host, as int64."""
     pattern.require_readable(operation)
     return np.array(pattern.row, np.int64), np.array(pattern.col, np.int64)
 
 
-def runs(starts: HostArray, lengths: HostArray) -> HostArray:
+def concat_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
     """The ranges from each start, of each length, joined end to end."""
     shifts = starts - (np.cumsum(lengths) - lengths)
     joined: HostArray = np.repeat(shifts, lengths) + np.arange(lengths.sum())
@@ -67,18 +67,18 @@ def ones_column(rows: int, dtype: mx.Dtype) -> mx.array:
     return mx.broadcast_to(mx.array(1, dtype), (rows, 1))
 
 
-def row_totals(pattern: Pattern, values: mx.array) -> mx.array:
+def sum_rows(pattern: Pattern, values: mx.array) -> mx.array:
     """(..., nnz) to (..., m)."""
     return kernels.spmm(pattern, values, ones_column(pattern.shape[1], values.dtype)).squeeze(-1)
 
 
-def row_maxima(pattern: Pattern, values: mx.array) -> mx.array:
+def max_rows(pattern: Pattern, values: mx.array) -> mx.array:
     """(..., nnz) to (..., m), with 0 for an empty row."""
     ones = ones_column(pattern.shape[1], values.dtype)
     return kernels.segment_max(pattern, values, ones).squeeze(-1)
 
 
-def spread_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
+def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
     """(..., m) to (..., nnz): each entry gets its row's value."""
     return kernels.sddmm(pattern, per_row[..., None], ones_column(pattern.shape[1], per_row.dtype))
 

@@ -14,13 +14,13 @@ from .dtypes import as_operand, as_stored_values
 if TYPE_CHECKING:
     from .._array import SparseArray
 
-_A = TypeVar("_A", bound="Stored")
+_A = TypeVar("_A", bound="SparseBase")
 
 # Filled by _array, which imports the operations that need it.
 CLASSES: dict[str, type[SparseArray]] = {}
 
 
-class Stored(kernels.Container):
+class SparseBase(kernels.Container):
     """Values on a pattern."""
 
     __slots__ = ()
@@ -119,7 +119,7 @@ def from_pattern(pattern: Pattern, values: Any) -> SparseArray:
 
 def issparse(x: object) -> TypeGuard[SparseArray]:
     """Whether x is one of this package's arrays."""
-    return isinstance(x, Stored)
+    return isinstance(x, SparseBase)
 
 
 def require_sparse(x: object, operation: str) -> SparseArray:

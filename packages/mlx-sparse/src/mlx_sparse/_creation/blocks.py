@@ -11,11 +11,11 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_shape
+from mlx_sparse_kernels.arguments import as_integer, as_shape
 
 from .._array import SparseArray
-from .._base.dtypes import as_format, as_integer, require_countable
-from .._base.plans import apply_plan, coo_pattern, join_values, selection, widest_index
+from .._base.dtypes import as_format, require_count_fits
+from .._base.plans import apply_plan, coo_pattern, gather_plan, join_values, widest_index
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical
 from .._ops.filter import triangle
@@ -35,7 +35,7 @@ def _place(
 ) -> SparseArray:
     """The blocks, each with its corner at the given row and column, as one array."""
     size = as_shape(shape, operation)
-    require_countable(sum(block.nnz for block, _, _ in blocks), operation)
+    require_count_fits(sum(block.nnz for block, _, _ in blocks), operation)
     patterns = [block.pattern for block, _, _ in blocks]
     corners = tuple((top, left) for _, top, left in blocks)
 
@@ -130,7 +130,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
     """The Kronecker product of sparse or dense operands. `format` is as in `block_array`."""
     a, b = as_blocks([A, B], "kron")
     shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]), "kron")
-    require_countable(a.nnz * b.nnz, "kron")
+    require_count_fits(a.nnz * b.nnz, "kron")
     outer, inner = a.pattern, b.pattern
 
     def build() -> tuple[Pattern, Pattern, Pattern]:
@@ -138,7 +138,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
         col = (outer.col[:, None] * inner.shape[1] + inner.col).flatten()
         first, second = np.indices((outer.nnz, inner.nnz), np.int32).reshape(2, -1)
         pattern = coo_pattern(row, col, shape, widest_index([outer, inner]))
-        return pattern, selection(first, outer.nnz), selection(second, inner.nnz)
+        return pattern, gather_plan(first, outer.nnz), gather_plan(second, inner.nnz)
 
     pattern, from_a, from_b = outer.derived("kron", build, inner)
     values = apply_plan(from_a, outer.guard(a.data)) * apply_plan(from_b, inner.guard(b.data))
@@ -151,7 +151,7 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
     shape = as_shape((a.shape[0] * b.shape[0],) * 2, "kronsum")
-    require_countable(a.nnz * b.shape[0] + b.nnz * a.shape[0], "kronsum")
+    require_count_fits(a.nnz * b.shape[0] + b.nnz * a.shape[0], "kronsum")
     terms = kron(eye(b.shape[0], dtype=a.dtype), a), kron(b, eye(a.shape[0], dtype=b.dtype))
     total = _place([(term, 0, 0) for term in terms], shape, None, "kronsum")
     return canonical(total, as_format(format, "coo", "kronsum"))

@@ -12,8 +12,8 @@ from mlx_sparse_kernels.arguments import as_indices, as_values
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import COOArray, CSCArray, CSRArray, SparseArray
-from .._base.dtypes import Format, as_floating, as_index_dtype, require_countable
-from .._base.plans import apply_plan, coo_pattern, selection
+from .._base.dtypes import Format, as_floating, as_index_dtype, require_count_fits
+from .._base.plans import apply_plan, coo_pattern, gather_plan
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
 from .._ops.filter import read_mask
@@ -24,7 +24,7 @@ def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
     dense = as_floating(array, operation, "the dense array", dtype)
     if dense.ndim < 2:
         raise ValueError(f"[{operation}] a dense array needs two axes but has shape {dense.shape}.")
-    require_countable(dense.shape[-2] * dense.shape[-1], operation, "dense elements")
+    require_count_fits(dense.shape[-2] * dense.shape[-1], operation, "dense elements")
     return dense
 
 
@@ -35,7 +35,7 @@ def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray
     indptr = np.searchsorted(cells, np.arange(rows + 1) * columns).astype(integer)
     pattern = Pattern.csr((cells % max(columns, 1)).astype(integer), indptr, (rows, columns))
     flat = dense.reshape(*batch, rows * columns)
-    return from_pattern(pattern, apply_plan(selection(cells, rows * columns), flat))
+    return from_pattern(pattern, apply_plan(gather_plan(cells, rows * columns), flat))
 
 
 def fromdense(
@@ -83,7 +83,7 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
     assert isinstance(dense, mx.array)
     if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
         return fromdense(dense)
-    require_countable(dense.shape[-2] * dense.shape[-1], operation)
+    require_count_fits(dense.shape[-2] * dense.shape[-1], operation)
     return _at_cells(dense, np.arange(dense.shape[-2] * dense.shape[-1]), mx.int32)
 
 

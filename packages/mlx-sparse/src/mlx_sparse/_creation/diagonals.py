@@ -6,15 +6,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels.arguments import as_indices, as_shape
+from mlx_sparse_kernels.arguments import as_indices, as_integer, as_shape
 
 from .._array import SparseArray
-from .._base.dtypes import as_floating, as_format, as_index_dtype, as_integer, require_countable
+from .._base.dtypes import as_floating, as_format, as_index_dtype, require_count_fits
 from .._base.plans import coo_pattern, join_values
 from .._base.stored import from_pattern
 
 
-def _room(shape: tuple[int, int], offset: int) -> int:
+def _diagonal_size(shape: tuple[int, int], offset: int) -> int:
     return min(*shape, shape[0] + offset, shape[1] - offset)
 
 
@@ -63,11 +63,14 @@ def diags(
         shape = (max(part.size + abs(step) for part, step in zip(parts, steps, strict=True)),) * 2
     size = as_shape(shape, "diags")
 
-    lengths = [_room(size, k) if p.size == 1 else p.size for p, k in zip(parts, steps, strict=True)]
+    lengths = [
+        _diagonal_size(size, k) if p.size == 1 else p.size
+        for p, k in zip(parts, steps, strict=True)
+    ]
     for length, step in zip(lengths, steps, strict=True):
-        if not 0 <= length <= _room(size, step):
+        if not 0 <= length <= _diagonal_size(size, step):
             raise ValueError(f"[diags] the diagonal at offset {step} does not fit in shape {size}.")
-    require_countable(sum(lengths), "diags")
+    require_count_fits(sum(lengths), "diags")
     along = [np.arange(length, dtype=np.int32) for length in lengths]
     row = np.concatenate([i + max(-step, 0) for i, step in zip(along, steps, strict=True)])
     col = np.concatenate([i + max(step, 0) for i, step in zip(along, steps, strict=True)])
@@ -102,7 +105,7 @@ def eye(
 ) -> SparseArray:
     """An (n, m) array with ones on diagonal k. It is canonical CSR by default."""
     shape, k = as_shape((n, n if m is None else m), "eye"), as_integer(k, "eye", "k")
-    fits = _room(shape, k) > 0
+    fits = _diagonal_size(shape, k) > 0
     return diags(
         [1.0] if fits else [], k if fits else 0, shape, format, dtype, index_dtype=index_dtype
     )

@@ -14,7 +14,7 @@ from .._base.dtypes import (
     as_floating,
     as_format,
     as_index_dtype,
-    require_countable,
+    require_count_fits,
     to_numpy,
 )
 from .._base.plans import coo_pattern
@@ -77,7 +77,7 @@ def random_array(
     if not 0 <= density <= 1:
         raise ValueError(f"[random] density must be from 0 to 1 but is {density}.")
     count = round(rows * columns * density)
-    require_countable(count, "random")
+    require_count_fits(count, "random")
     generator = _generator(rng, random_state)
     cells = np.sort(generator.choice(rows * columns, count, replace=False, shuffle=False))
     row, col = np.divmod(cells, max(columns, 1))

@@ -18,7 +18,7 @@ from .._ops.scipy import from_scipy
 from .streams import contents_of, file_name, narrowed, writing
 
 # What the archive's reader raises, and what SciPy does for arrays that do not fit together.
-_SIGNS_OF_DAMAGE = (
+_CORRUPTION_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(ArithmeticError, AttributeError, LookupError, TypeError),
 )
@@ -55,7 +55,7 @@ def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> Sp
                     with archive.open(member) as stream:
                         files.check_npy_size(stream, member.file_size)
             host = scipy_sparse.load_npz(io.BytesIO(data))
-        except _SIGNS_OF_DAMAGE as e:
+        except _CORRUPTION_ERRORS as e:
             raise ValueError(f"it is not a complete .npz file of a sparse matrix: {e}") from e
         if max(host.shape) > INT32_MAX:
             raise ValueError(f"dimensions must fit in int32 but are {host.shape}.")

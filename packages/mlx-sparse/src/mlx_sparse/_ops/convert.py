@@ -9,10 +9,10 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_shape
+from mlx_sparse_kernels.arguments import as_integer, as_shape
 
-from .._base.dtypes import Format, as_floating, as_format, as_integer, require_countable
-from .._base.plans import accumulation, apply_plan, coo_pattern, positions, selection
+from .._base.dtypes import Format, as_floating, as_format, require_count_fits
+from .._base.plans import apply_plan, coo_pattern, gather_plan, host_coords, scatter_plan
 from .._base.stored import from_pattern, require_sparse
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ def _sorted(a: SparseArray, format: Format) -> SparseArray:
 
     def build() -> tuple[Pattern, Pattern]:
         if format == "coo" and not pattern.traced:
-            row, col = positions(pattern, "sort_indices")
+            row, col = host_coords(pattern, "sort_indices")
             order = np.lexsort((col, row))
             result = coo_pattern(row[order], col[order], a.shape, a.index_dtype)
-            return result, selection(order, a.nnz)
+            return result, gather_plan(order, a.nnz)
         result, sources = pattern.compress("csr" if format == "coo" else format)
         if format == "coo":
             result = Pattern.coo(result.row, result.col, a.shape)
-        return result, selection(sources, a.nnz)
+        return result, gather_plan(sources, a.nnz)
 
     result, plan = pattern.derived(("sorted", format), build)
     return from_pattern(result, apply_plan(plan, pattern.guard(a.data)))
@@ -55,40 +55,40 @@ def canonical(a: SparseArray, format: Format) -> SparseArray:
         return a
     if pattern.traced:
         a = _sorted(a, format)
-        return a.with_data(apply_plan(accumulation(_first_of_run(a.pattern), a.nnz), a.data))
+        return a.with_data(apply_plan(scatter_plan(_first_of_run(a.pattern), a.nnz), a.data))
     result, plan = kernels.union_pattern([pattern], format)
     return from_pattern(result, apply_plan(plan, a.data))
 
 
-class Merged(NamedTuple):
+class Deduplicated(NamedTuple):
     """The elements of a matrix, for operations that are not linear in them."""
 
     pattern: Pattern
     values: mx.array  # each entry holds the total of its position
     first: mx.array | None  # for a traced pattern, which may have repeats: one entry of each
 
-    def once(self, values: mx.array, otherwise: float = 0) -> mx.array:
+    def mask_duplicates(self, values: mx.array, otherwise: float = 0) -> mx.array:
         """The values, each counted once."""
         return values if self.first is None else mx.where(self.first, values, otherwise)
 
-    def finish(self, values: mx.array) -> SparseArray:
-        return from_pattern(self.pattern, self.once(values))
+    def to_array(self, values: mx.array) -> SparseArray:
+        return from_pattern(self.pattern, self.mask_duplicates(values))
 
 
-def merged(a: SparseArray) -> Merged:
+def deduplicate(a: SparseArray) -> Deduplicated:
     """Keeps the pattern, and so the order of the values, unless it has repeats to remove."""
     pattern = a.pattern
     if a.nnz == 0:
-        return Merged(pattern, a.data, None)
+        return Deduplicated(pattern, a.data, None)
     if pattern.traced:
         by_row, order = pattern.compress("csr")
         leaders = mx.zeros_like(order).at[order].add(order[_first_of_run(by_row)])
-        plan = selection(leaders, a.nnz)
+        plan = gather_plan(leaders, a.nnz)
         totals = apply_plan(plan, apply_plan(plan.T, pattern.guard(a.data)))
-        return Merged(pattern, totals, leaders == mx.arange(a.nnz))
+        return Deduplicated(pattern, totals, leaders == mx.arange(a.nnz))
     if not pattern.canonical and kernels.union_pattern([pattern], pattern.format)[0].nnz < a.nnz:
         a = canonical(a, pattern.format)
-    return Merged(a.pattern, a.data, None)
+    return Deduplicated(a.pattern, a.data, None)
 
 
 def _convert(a: SparseArray, format: Format, merge: bool | None) -> SparseArray:
@@ -154,9 +154,9 @@ def todense(array: SparseArray) -> mx.array:
     """The dense (..., m, n) array."""
     pattern = require_sparse(array, "todense").pattern
     rows, columns = pattern.shape
-    require_countable(rows * columns, "todense", "dense elements")
+    require_count_fits(rows * columns, "todense", "dense elements")
     plan = pattern.derived(
-        "todense", lambda: accumulation(pattern.row * columns + pattern.col, rows * columns)
+        "todense", lambda: scatter_plan(pattern.row * columns + pattern.col, rows * columns)
     )
     return apply_plan(plan, pattern.guard(array.data)).reshape(*array.batch_shape, rows, columns)
 

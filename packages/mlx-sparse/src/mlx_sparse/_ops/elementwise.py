@@ -11,22 +11,23 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import widen
 
-from .._base.dtypes import Format, as_operand, require_countable, widen
+from .._base.dtypes import Format, as_operand, require_count_fits
 from .._base.plans import (
     apply_plan,
     as_one_row,
+    concat_ranges,
     coo_pattern,
+    gather_plan,
+    host_coords,
     is_hypersparse,
     join_values,
-    positions,
-    row_totals,
-    runs,
-    selection,
+    sum_rows,
     widest_index,
 )
 from .._base.stored import from_pattern, issparse, require_sparse
-from .convert import canonical, merged, todense
+from .convert import canonical, deduplicate, todense
 from .scipy import sparse_or_none
 
 if TYPE_CHECKING:
@@ -110,29 +111,29 @@ def _broadcast_shape(
     return tuple(q if p == 1 else p for p, q in zip(first, second, strict=True))
 
 
-def _stretch(a: SparseArray, shape: tuple[int, ...], operation: str) -> SparseArray:
+def _broadcast(a: SparseArray, shape: tuple[int, ...], operation: str) -> SparseArray:
     """Repeats a single row or column to fill the shape."""
     if a.shape[0] != shape[0]:
         copies, pattern = shape[0], a.pattern
-        require_countable(copies * a.nnz, operation)
+        require_count_fits(copies * a.nnz, operation)
         row = mx.repeat(mx.arange(copies), a.nnz)
         tall = coo_pattern(row, mx.tile(pattern.col, copies), (copies, a.shape[1]), a.index_dtype)
-        plan = selection(np.tile(np.arange(a.nnz, dtype=np.int32), copies), a.nnz)
+        plan = gather_plan(np.tile(np.arange(a.nnz, dtype=np.int32), copies), a.nnz)
         a = from_pattern(tall, apply_plan(plan, pattern.guard(a.data))).asformat(a.format)
-    return a if a.shape[1] == shape[1] else _stretch(a.T, shape[::-1], operation).T
+    return a if a.shape[1] == shape[1] else _broadcast(a.T, shape[::-1], operation).T
 
 
 def _sample(pattern: Pattern, dense: mx.array, operation: str) -> mx.array:
     """The elements at the stored positions of a dense array that broadcasts to the pattern."""
     rows, columns = dense.shape[-2:]
-    require_countable(rows * columns, operation, "dense elements")
+    require_count_fits(rows * columns, operation, "dense elements")
     flat = dense.reshape(*dense.shape[:-2], rows * columns)
     if rows == columns == 1:
         return flat
 
     def build() -> Pattern:
         cells = pattern.row * (columns if rows > 1 else 0) + pattern.col * int(columns > 1)
-        return selection(cells, rows * columns)
+        return gather_plan(cells, rows * columns)
 
     return apply_plan(pattern.derived(("sample", rows, columns), build), flat)
 
@@ -152,7 +153,7 @@ def _scale(
     dense = as_operand(other, a.dtype, operation, "the other operand")
     dense = dense.astype(mx.result_type(dense.dtype, a.dtype))
     dense = dense.reshape((1,) * (2 - dense.ndim) + dense.shape)
-    a = _stretch(a, _broadcast_shape(a.shape, dense.shape[-2:], operation), operation)
+    a = _broadcast(a, _broadcast_shape(a.shape, dense.shape[-2:], operation), operation)
     return a.with_data(combine(a.data, a.pattern.guard(_sample(a.pattern, dense, operation))))
 
 
@@ -160,25 +161,25 @@ def _intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Pattern, Pa
     """Where two patterns without repeats meet as they broadcast, and a plan from each."""
     shape = _broadcast_shape(first.shape, second.shape, "multiply")
     shared = [p == q for p, q in zip(first.shape, second.shape, strict=True)]
-    places = [positions(pattern, "multiply") for pattern in (first, second)]
+    places = [host_coords(pattern, "multiply") for pattern in (first, second)]
     keys, others = (row * shape[1] * shared[0] + col * shared[1] for row, col in places)
     order = np.argsort(others, kind="stable")
     starts, stops = (np.searchsorted(others[order], keys, side) for side in ("left", "right"))
-    require_countable(int((stops - starts).sum()), "multiply")
+    require_count_fits(int((stops - starts).sum()), "multiply")
     mine, theirs = (
         np.repeat(np.arange(first.nnz), stops - starts),
-        order[runs(starts, stops - starts)],
+        order[concat_ranges(starts, stops - starts)],
     )
     # Along an axis of length 1 every index is 0, so the larger is the broadcast one.
     row, col = (np.maximum(places[0][axis][mine], places[1][axis][theirs]) for axis in (0, 1))
     pattern = coo_pattern(row, col, shape, widest_index([first, second]))
-    return pattern, selection(mine, first.nnz), selection(theirs, second.nnz)
+    return pattern, gather_plan(mine, first.nnz), gather_plan(theirs, second.nnz)
 
 
 def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
-    left, right = merged(a), merged(b)
+    left, right = deduplicate(a), deduplicate(b)
     if left.pattern == right.pattern:
-        return left.finish(left.values * right.values)
+        return left.to_array(left.values * right.values)
     pattern, from_left, from_right = left.pattern.derived(
         "intersection", lambda: _intersection(left.pattern, right.pattern), right.pattern
     )
@@ -211,7 +212,7 @@ def vdot(a: SparseArray, other: SparseArray) -> mx.array:
     product = _sparse_product(
         a.with_data(mx.conj(widen(a.data))), other.with_data(widen(other.data))
     )
-    return row_totals(as_one_row(product.pattern), product.data).squeeze(-1)
+    return sum_rows(as_one_row(product.pattern), product.data).squeeze(-1)
 
 
 def _choose(a: SparseArray, other: Any, larger: bool, operation: str) -> SparseArray:
@@ -243,8 +244,8 @@ def minimum(a: SparseArray, other: Any) -> SparseArray:
 
 def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> SparseArray:
     """Applies a function to the stored elements, after adding up repeated entries."""
-    elements = merged(a)
-    return elements.finish(function(elements.values))
+    elements = deduplicate(a)
+    return elements.to_array(function(elements.values))
 
 
 def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:

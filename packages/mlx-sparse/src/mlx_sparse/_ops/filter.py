@@ -11,9 +11,9 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._base.dtypes import to_numpy
-from .._base.plans import HostArray, apply_plan, positions, selection
+from .._base.plans import HostArray, apply_plan, gather_plan, host_coords
 from .._base.stored import from_pattern, require_single, require_sparse
-from .convert import canonical, merged
+from .convert import canonical, deduplicate
 
 if TYPE_CHECKING:
     from .._array import SparseArray
@@ -29,7 +29,7 @@ def subset(pattern: Pattern, keep: HostArray) -> tuple[Pattern, Pattern]:
         indices = np.asarray(pattern.indices)[entries]
         indptr = np.searchsorted(entries, np.asarray(pattern.indptr)).astype(indices.dtype)
         result = getattr(Pattern, pattern.format)(indices, indptr, pattern.shape)
-    return result, selection(entries.astype(np.int32), pattern.nnz)
+    return result, gather_plan(entries.astype(np.int32), pattern.nnz)
 
 
 def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
@@ -38,7 +38,7 @@ def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
     k = max(-a.shape[0], min(k, a.shape[1]))
 
     def build() -> tuple[Pattern, Pattern]:
-        row, col = positions(pattern, "tril" if lower else "triu")
+        row, col = host_coords(pattern, "tril" if lower else "triu")
         return subset(pattern, sign * (col - row) <= sign * k)
 
     result, plan = pattern.derived(("triangle", k, lower), build)
@@ -84,8 +84,8 @@ def nonzero(a: SparseArray) -> tuple[mx.array, mx.array]:
 def count_nonzero(a: SparseArray, axis: int | None = None) -> int | mx.array:
     """The number of nonzero elements, after adding up repeated entries."""
     require_single(a, "count_nonzero")
-    elements = merged(a)
-    marks = elements.finish((elements.values != 0).astype(mx.float32))
+    elements = deduplicate(a)
+    marks = elements.to_array((elements.values != 0).astype(mx.float32))
     if axis is None:
         return int(np.count_nonzero(read_mask(marks.data, "count_nonzero")))
     with mx.stream(mx.Device(mx.cpu)):

@@ -10,35 +10,42 @@ import numpy as np
 
 from mlx_sparse_kernels import Pattern
 
-from .._base.dtypes import require_countable
-from .._base.plans import HostArray, apply_plan, coo_pattern, positions, runs, selection
+from .._base.dtypes import require_count_fits
+from .._base.plans import (
+    HostArray,
+    apply_plan,
+    concat_ranges,
+    coo_pattern,
+    gather_plan,
+    host_coords,
+)
 from .._base.stored import from_pattern, issparse
 from .filter import read_mask
 
 if TYPE_CHECKING:
     from .._array import SparseArray
 
-_Choice: TypeAlias = "range | HostArray"
+_AxisIndex: TypeAlias = "range | HostArray"
 
 
-class _Catalogue(NamedTuple):
+class _SortedEntries(NamedTuple):
     """The entries sorted by position, so that a lookup costs only what it finds."""
 
     cells: HostArray  # row * columns + column
     entries: HostArray
 
 
-def _catalogue(pattern: Pattern) -> _Catalogue:
-    def build() -> _Catalogue:
-        row, col = positions(pattern, "indexing")
+def _sorted_entries(pattern: Pattern) -> _SortedEntries:
+    def build() -> _SortedEntries:
+        row, col = host_coords(pattern, "indexing")
         cells = row * pattern.shape[1] + col
         entries = np.argsort(cells, kind="stable")
-        return _Catalogue(cells[entries], entries.astype(np.int32))
+        return _SortedEntries(cells[entries], entries.astype(np.int32))
 
     return pattern.derived("catalogue", build)
 
 
-def _as_choice(index: Any, size: int, axis: int) -> _Choice:
+def _as_axis_index(index: Any, size: int, axis: int) -> _AxisIndex:
     if isinstance(index, slice):
         return range(*index.indices(size))
     if index is None or issparse(index):
@@ -60,7 +67,7 @@ def _as_choice(index: Any, size: int, axis: int) -> _Choice:
     return np.where(chosen < 0, chosen.astype(np.int64) + size, chosen.astype(np.int64))
 
 
-def _matches(indices: HostArray, choice: _Choice) -> tuple[HostArray, HostArray]:
+def _matches(indices: HostArray, choice: _AxisIndex) -> tuple[HostArray, HostArray]:
     """Each pair (i, place) with indices[i] == choice[place]."""
     if isinstance(choice, range):
         # A step beyond the axis picks the first place alone, and might not fit in int64.
@@ -71,13 +78,15 @@ def _matches(indices: HostArray, choice: _Choice) -> tuple[HostArray, HostArray]
         return found, places[found]
     order = np.argsort(choice, kind="stable")
     starts, stops = (np.searchsorted(choice[order], indices, side) for side in ("left", "right"))
-    require_countable(int((stops - starts).sum()), "indexing")
-    return np.repeat(np.arange(len(indices)), stops - starts), order[runs(starts, stops - starts)]
+    require_count_fits(int((stops - starts).sum()), "indexing")
+    return np.repeat(np.arange(len(indices)), stops - starts), order[
+        concat_ranges(starts, stops - starts)
+    ]
 
 
-def _submatrix(a: SparseArray, rows: _Choice, columns: _Choice) -> SparseArray:
+def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseArray:
     """Every chosen row crossed with every chosen column."""
-    cells, entries = _catalogue(a.pattern)
+    cells, entries = _sorted_entries(a.pattern)
     width = max(a.shape[1], 1)
     if isinstance(rows, range):
         bounds = [min(rows[0], rows[-1]), max(rows[0], rows[-1]) + 1] if rows else [0, 0]
@@ -86,11 +95,14 @@ def _submatrix(a: SparseArray, rows: _Choice, columns: _Choice) -> SparseArray:
         found += first
     else:
         starts, stops = (np.searchsorted(cells, (rows + step) * width) for step in (0, 1))
-        require_countable(int((stops - starts).sum()), "indexing")
-        found, row = runs(starts, stops - starts), np.repeat(np.arange(len(rows)), stops - starts)
+        require_count_fits(int((stops - starts).sum()), "indexing")
+        found, row = (
+            concat_ranges(starts, stops - starts),
+            np.repeat(np.arange(len(rows)), stops - starts),
+        )
     kept, col = _matches(cells[found] % width, columns)
     pattern = coo_pattern(row[kept], col, (len(rows), len(columns)), a.index_dtype)
-    values = apply_plan(selection(entries[found[kept]], a.nnz), a.data)
+    values = apply_plan(gather_plan(entries[found[kept]], a.nnz), a.data)
     return from_pattern(pattern, values).asformat(a.format)
 
 
@@ -102,12 +114,12 @@ def _elements(a: SparseArray, row: HostArray, col: HostArray) -> mx.array:
         raise IndexError(
             f"Indices of shapes {row.shape} and {col.shape} do not broadcast."
         ) from None
-    require_countable(math.prod(shape), "indexing", "dense elements")
-    cells, entries = _catalogue(a.pattern)
+    require_count_fits(math.prod(shape), "indexing", "dense elements")
+    cells, entries = _sorted_entries(a.pattern)
     wanted = np.ravel(row * a.shape[1] + col)
     starts, stops = (np.searchsorted(cells, wanted, side) for side in ("left", "right"))
     indptr = np.concatenate([[0], np.cumsum(stops - starts)])
-    plan = Pattern.csr(entries[runs(starts, stops - starts)], indptr, (len(wanted), a.nnz))
+    plan = Pattern.csr(entries[concat_ranges(starts, stops - starts)], indptr, (len(wanted), a.nnz))
     return apply_plan(plan, a.data).reshape((*a.batch_shape, *shape))
 
 
@@ -128,7 +140,7 @@ def getitem(a: SparseArray, key: Any) -> Any:
             return _elements(a, *np.nonzero(mask))
     if type(key) is not tuple and hasattr(key, "__index__") and np.ndim(key) == 0:
         raise IndexError(f"A row of a sparse array is A[{key}, :]; a lone integer is not an index.")
-    rows, columns = (_as_choice(i, a.shape[axis], axis) for axis, i in enumerate(_pair(key)))
+    rows, columns = (_as_axis_index(i, a.shape[axis], axis) for axis, i in enumerate(_pair(key)))
     if not isinstance(rows, range) and not isinstance(columns, range):
         crossed = rows.shape[1:] == (1,) and columns.ndim > 0 and columns.size == columns.shape[-1]
         if not crossed and (rows.ndim == columns.ndim == 0 or min(rows.ndim, columns.ndim) > 0):

@@ -9,17 +9,12 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import widen
 
-from .._base.dtypes import as_operand, widen
-from .._base.plans import (
-    coo_pattern,
-    is_hypersparse,
-    positions,
-    spread_rows,
-    widest_index,
-)
+from .._base.dtypes import as_operand
+from .._base.plans import broadcast_rows, coo_pattern, host_coords, is_hypersparse, widest_index
 from .._base.stored import from_pattern, issparse, require_sparse
-from .convert import merged
+from .convert import deduplicate
 from .reduce import stored_counts
 from .scipy import sparse_or_none
 
@@ -29,13 +24,13 @@ if TYPE_CHECKING:
 
 def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Pattern]:
     """The factors without their empty rows and columns, and their product in the full shape."""
-    (i, k), (k_again, j) = positions(left, "matmul"), positions(right, "matmul")
+    (i, k), (k_again, j) = host_coords(left, "matmul"), host_coords(right, "matmul")
     rows, i = np.unique(i, return_inverse=True)
     columns, j = np.unique(j, return_inverse=True)
     inner, both = np.unique(np.concatenate([k, k_again]), return_inverse=True)
     small_left = Pattern.coo(i, both[: left.nnz], (len(rows), len(inner)))
     small_right = Pattern.coo(both[left.nnz :], j, (len(inner), len(columns)))
-    row, col = positions(kernels.product_pattern(small_left, small_right), "matmul")
+    row, col = host_coords(kernels.product_pattern(small_left, small_right), "matmul")
     shape = left.shape[0], right.shape[1]
     return (
         small_left,
@@ -69,15 +64,17 @@ def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:
         return kernels.spmm(a.pattern, a.data, x)
     if x.ndim == 1:
         return _sparse_times_dense(a, x[:, None], reduce).squeeze(-1)
-    elements = merged(a)
+    elements = deduplicate(a)
     pattern, values = elements.pattern, elements.values
     if reduce == "max":
         return kernels.segment_max(pattern, values, x)
     if reduce == "min":
         return 0 - kernels.segment_max(pattern, -values, x)
-    values = elements.once(widen(values).astype(mx.result_type(values.dtype, x.dtype, mx.float32)))
+    values = elements.mask_duplicates(
+        widen(values).astype(mx.result_type(values.dtype, x.dtype, mx.float32))
+    )
     counts = mx.maximum(stored_counts(elements, pattern), 1).astype(values.dtype)
-    mean = kernels.spmm(pattern, values / spread_rows(pattern, counts), x)
+    mean = kernels.spmm(pattern, values / broadcast_rows(pattern, counts), x)
     return mean.astype(mx.result_type(a.dtype, x.dtype))
 
 
@@ -140,5 +137,5 @@ def sampled_matmul(mask: SparseArray, p: Any, q: Any) -> SparseArray:
         )
     if not mx.issubdtype(mx.result_type(p, q), mx.inexact):
         p = p.astype(mx.float32)
-    elements = merged(mask)
-    return elements.finish(kernels.sddmm(elements.pattern, p, q.swapaxes(-1, -2)))
+    elements = deduplicate(mask)
+    return elements.to_array(kernels.sddmm(elements.pattern, p, q.swapaxes(-1, -2)))

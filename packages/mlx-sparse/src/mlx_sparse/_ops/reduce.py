@@ -8,18 +8,19 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.arguments import as_integer, widen
 
-from .._base.dtypes import as_axis, as_integer, widen
+from .._base.dtypes import as_axis
 from .._base.plans import (
-    accumulation,
     apply_plan,
     as_one_row,
-    positions,
-    row_maxima,
-    row_totals,
-    spread_rows,
+    broadcast_rows,
+    host_coords,
+    max_rows,
+    scatter_plan,
+    sum_rows,
 )
-from .convert import Merged, merged
+from .convert import Deduplicated, deduplicate
 
 if TYPE_CHECKING:
     from .._array import SparseArray
@@ -50,7 +51,7 @@ def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -
     _refuse_out(out)
     a = a if dtype is None else a.astype(dtype)
     groups, _ = _along(a.pattern, axis, "sum")
-    return _shaped(row_totals(groups, a.data), a.pattern, groups)
+    return _shaped(sum_rows(groups, a.data), a.pattern, groups)
 
 
 def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
@@ -61,11 +62,11 @@ def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) 
     return (sum(a.with_data(widen(a.data)), axis) / float(count)).astype(a.dtype)
 
 
-def stored_counts(elements: Merged, groups: Pattern) -> mx.array:
+def stored_counts(elements: Deduplicated, groups: Pattern) -> mx.array:
     """The distinct stored positions in each row of `groups`, as int32."""
 
     def count() -> mx.array:
-        ones = elements.once(mx.ones(groups.nnz, mx.int32))
+        ones = elements.mask_duplicates(mx.ones(groups.nnz, mx.int32))
         zeros = mx.zeros(groups.shape[0], mx.int32)
         return zeros.at[groups.row].add(ones) if groups.nnz else zeros
 
@@ -73,11 +74,11 @@ def stored_counts(elements: Merged, groups: Pattern) -> mx.array:
 
 
 def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.array:
-    elements = merged(a)
+    elements = deduplicate(a)
     groups, size = _along(elements.pattern, axis, operation)
     if size == 0:
         raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
-    best = row_maxima(groups, elements.values)
+    best = max_rows(groups, elements.values)
     if not explicit:
         has_gaps = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
         best = mx.where(mx.logical_and(has_gaps, best < 0), 0, best)
@@ -109,15 +110,15 @@ def col_sums(a: SparseArray) -> mx.array:
     return sum(a, 0)
 
 
-def _norms(elements: Merged, groups: Pattern) -> mx.array:
-    values = elements.once(widen(elements.values))
+def _norms(elements: Deduplicated, groups: Pattern) -> mx.array:
+    values = elements.mask_duplicates(widen(elements.values))
     # Divided by each row's largest magnitude, so that no square overflows or vanishes.
-    scale = row_maxima(groups, mx.abs(mx.stop_gradient(values)))
+    scale = max_rows(groups, mx.abs(mx.stop_gradient(values)))
     scale = mx.stop_gradient(mx.where(mx.logical_and(scale > 0, scale < mx.inf), scale, 1))
-    divisors = spread_rows(groups, scale)
+    divisors = broadcast_rows(groups, scale)
     parts = [values.real, values.imag] if values.dtype == mx.complex64 else [values]
     squares = [mx.square(part / divisors) for part in parts]
-    totals = row_totals(groups, squares[0] if len(squares) == 1 else squares[0] + squares[1])
+    totals = sum_rows(groups, squares[0] if len(squares) == 1 else squares[0] + squares[1])
     # The root is kept away from zero, where its infinite slope would turn the subgradient to NaN.
     return mx.where(totals == 0, 0, scale * mx.sqrt(mx.where(totals == 0, 1, totals)))
 
@@ -127,13 +128,13 @@ def row_norms(a: SparseArray) -> mx.array:
 
     The gradient is value / norm, for complex values too, and 0 in a row whose norm is 0.
     """
-    elements = merged(a)
+    elements = deduplicate(a)
     return _norms(elements, elements.pattern)
 
 
 def col_norms(a: SparseArray) -> mx.array:
     """The 2-norm of each column; see `row_norms`."""
-    elements = merged(a)
+    elements = deduplicate(a)
     return _norms(elements, elements.pattern.T)
 
 
@@ -147,8 +148,8 @@ def _on_diagonal(a: SparseArray, k: int, *, summed: bool) -> mx.array:
         # The entries off the diagonal go to a spare slot, if they cannot be counted and left out.
         if pattern.traced:
             slots = 0 if summed else mx.minimum(pattern.row, pattern.col)
-            return accumulation(mx.where(pattern.col - pattern.row == k, slots, length), length + 1)
-        row, col = positions(pattern, "diagonal")
+            return scatter_plan(mx.where(pattern.col - pattern.row == k, slots, length), length + 1)
+        row, col = host_coords(pattern, "diagonal")
         entries = np.flatnonzero(col - row == k)
         slots_on_host = np.minimum(row, col)[entries] * (not summed)
         return Pattern.coo(slots_on_host, entries, (length, a.nnz))

@@ -11,7 +11,8 @@ from mlx_sparse_kernels import Pattern
 from .._array import SparseArray
 from .._base.dtypes import as_operand, as_stored_values
 from .._base.stored import from_pattern, require_single, require_sparse
-from ._exchange import Group, all_to_all, group_or_world, numbers_of_all
+from ..linalg._arguments import require_square
+from ._exchange import Group, all_gather_ints, all_to_all, group_or_world
 
 
 def even_share(count: int, *, group: Group | None = None) -> slice:
@@ -29,7 +30,7 @@ class Layout:
 
     def __init__(self, local: Pattern, group: Group) -> None:
         self.group, rank = group, group.rank()
-        heights, widths = numbers_of_all(local.shape, group).T
+        heights, widths = all_gather_ints(local.shape, group).T
         if (widths != widths[0]).any():
             raise ValueError(
                 "[from_local_rows] every rank's part must span all columns of the matrix, but "
@@ -53,7 +54,7 @@ class Layout:
             self.pattern = Pattern.coo(local.row, indices, shape)
 
         #: needs[t, s] entries of rank s's part of a vector are read by rank t.
-        self.needs = numbers_of_all(np.diff(np.searchsorted(halo, starts)), group)
+        self.needs = all_gather_ints(np.diff(np.searchsorted(halo, starts)), group)
         asked = np.array(all_to_all(mx.array(halo), self.needs, group))
         self.outbox = Pattern.csr(
             asked - first, np.arange(len(asked) + 1), (len(asked), self.owned)
@@ -69,7 +70,7 @@ class Layout:
         return y[: self.owned] + kernels.spmm(self.outbox, None, incoming, transpose=True)
 
 
-class _Side(kernels.Structure):
+class _Orientation(kernels.Structure):
     """What a DistributedArray holds: a layout, plain or transposed."""
 
     def __init__(self, layout: Layout, transposed: bool) -> None:
@@ -93,14 +94,14 @@ class DistributedArray(kernels.Container):
         return kernels.unpack(self)[0]
 
     @property
-    def _side(self) -> _Side:
-        side: _Side = kernels.unpack(self)[1]
+    def _orientation(self) -> _Orientation:
+        side: _Orientation = kernels.unpack(self)[1]
         return side
 
     @property
     def group(self) -> Group:
         """The ranks that share the matrix."""
-        return self._side.layout.group
+        return self._orientation.layout.group
 
     @property
     def dtype(self) -> mx.Dtype:
@@ -110,13 +111,17 @@ class DistributedArray(kernels.Container):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the whole matrix."""
-        m, n = self._side.layout.shape
-        return (n, m) if self._side.transposed else (m, n)
+        m, n = self._orientation.layout.shape
+        return (n, m) if self._orientation.transposed else (m, n)
 
     @property
     def rows(self) -> slice:
         """The entries of `A @ x` that this rank gets."""
-        return self._side.layout.columns if self._side.transposed else self._side.layout.rows
+        return (
+            self._orientation.layout.columns
+            if self._orientation.transposed
+            else self._orientation.layout.rows
+        )
 
     @property
     def columns(self) -> slice:
@@ -126,32 +131,34 @@ class DistributedArray(kernels.Container):
     @property
     def halo_size(self) -> int:
         """How many entries of a vector this rank needs from others for its rows."""
-        return int(self._side.layout.needs[self.group.rank()].sum())
+        return int(self._orientation.layout.needs[self.group.rank()].sum())
 
     @property
     def T(self) -> Self:
         """The transpose, at no cost, since no entry changes rank."""
-        side = _Side(self._side.layout, not self._side.transposed)
+        side = _Orientation(self._orientation.layout, not self._orientation.transposed)
         return kernels.pack(type(self), self.data, side)
 
     def with_data(self, values: Any) -> Self:
         """Other values for this rank's entries. It needs no communication."""
         values = as_operand(values, self.dtype, "with_data", "data")
-        data = as_stored_values(values, self._side.layout.pattern.nnz, "with_data")
+        data = as_stored_values(values, self._orientation.layout.pattern.nnz, "with_data")
         if data.ndim != 1:
             raise ValueError(f"[distributed] data must be a vector but has shape {data.shape}.")
-        return kernels.pack(type(self), data, self._side)
+        return kernels.pack(type(self), data, self._orientation)
 
     def diagonal_block(self) -> SparseArray:
         """`A[A.rows, A.rows]` of a square matrix, from which to build a preconditioner."""
-        if self.shape[0] != self.shape[1]:
-            raise ValueError(f"[diagonal_block] A must be square but has shape {self.shape}.")
-        layout = self._side.layout
+        require_square(self.shape, "diagonal_block")
+        layout = self._orientation.layout
         block: SparseArray = from_pattern(layout.pattern, self.data)[:, : layout.owned]
-        return block.T if self._side.transposed else block
+        return block.T if self._orientation.transposed else block
 
     def __matmul__(self, other: Any) -> mx.array:
-        x, layout = as_operand(other, self.dtype, "matmul", "the right operand"), self._side.layout
+        x, layout = (
+            as_operand(other, self.dtype, "matmul", "the right operand"),
+            self._orientation.layout,
+        )
         columns = self.columns
         if x.ndim not in (1, 2) or len(x) != columns.stop - columns.start:
             raise ValueError(
@@ -160,7 +167,7 @@ class DistributedArray(kernels.Container):
             )
         if not mx.issubdtype(x.dtype, mx.inexact):
             x = x.astype(self.dtype)
-        if self._side.transposed:
+        if self._orientation.transposed:
             return layout.fold_halo(kernels.spmm(layout.pattern, self.data, x, transpose=True))
         return kernels.spmm(layout.pattern, self.data, layout.with_halo(x))
 
@@ -180,7 +187,7 @@ def from_local_rows(local: SparseArray, *, group: Group | None = None) -> Distri
     """
     require_single(require_sparse(local, "from_local_rows"), "from_local_rows")
     layout = Layout(local.pattern, group_or_world(group))
-    return kernels.pack(DistributedArray, local.data, _Side(layout, transposed=False))
+    return kernels.pack(DistributedArray, local.data, _Orientation(layout, transposed=False))
 
 
 def shard(matrix: SparseArray, *, group: Group | None = None) -> DistributedArray:

@@ -32,7 +32,7 @@ def evaluated(x: mx.array) -> mx.array:
     return x
 
 
-def numbers_of_all(numbers: Sequence[int] | NDArray[Any], group: Group) -> NDArray[np.int64]:
+def all_gather_ints(numbers: Sequence[int] | NDArray[Any], group: Group) -> NDArray[np.int64]:
     """(ranks, len(numbers))."""
     mine = mx.array(np.asarray(numbers, np.int64)[None])
     return np.array(evaluated(mx.distributed.all_gather(mine, group=group)))
@@ -42,7 +42,7 @@ def _require_same_kind(x: mx.array, group: Group) -> None:
     """A message of another size than its receiver expects would hang or be misread."""
     evaluated(x)
     kind = f"{x.dtype} rows of shape {x.shape[1:]}"
-    kinds = numbers_of_all([zlib.crc32(kind.encode())], group)[:, 0]
+    kinds = all_gather_ints([zlib.crc32(kind.encode())], group)[:, 0]
     others = np.flatnonzero(kinds != kinds[group.rank()])
     if others.size:
         raise ValueError(
@@ -51,7 +51,7 @@ def _require_same_kind(x: mx.array, group: Group) -> None:
         )
 
 
-def _pass_along(packet: mx.array, incoming: int, step: int, group: Group) -> mx.array:
+def _ring_shift(packet: mx.array, incoming: int, step: int, group: Group) -> mx.array:
     """Send to the neighbour at `step`, and receive so many rows from the one on the other side."""
     rank, size = group.rank(), group.size()
 
@@ -84,7 +84,7 @@ def _route(x: mx.array, counts: NDArray[np.int64], group: Group) -> mx.array:
             # A packet holds the rows of one source for this rank, then for those beyond it.
             source = (rank - step * hop) % size
             sizes = counts[source, (rank + step * np.arange(reach - hop + 1)) % size].tolist()
-            packet = _pass_along(packet, sum(sizes), step, group)
+            packet = _ring_shift(packet, sum(sizes), step, group)
             arrived[source], packet = packet[: sizes[0]], packet[sizes[0] :]
     return mx.concatenate([arrived[source] for source in range(size)])
 
@@ -112,7 +112,7 @@ def gather(x: Any, *, group: Group | None = None) -> mx.array:
     if x.ndim == 0:
         raise ValueError("[gather] x must have rows but is a scalar.")
     _require_same_kind(x, group)
-    counts = numbers_of_all([len(x)], group)[:, 0].tolist()
+    counts = all_gather_ints([len(x)], group)[:, 0].tolist()
     longest = max(1, *counts)
     padded = mx.concatenate([x, mx.zeros((longest - len(x), *x.shape[1:]), x.dtype)])
     whole = evaluated(mx.distributed.all_gather(padded, group=group))

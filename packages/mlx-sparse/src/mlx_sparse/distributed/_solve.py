@@ -1,7 +1,6 @@
 """Conjugate gradients over ranks: the ordinary solver, with inner products summed over them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
@@ -9,7 +8,9 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..linalg import LinearOperator
-from ..linalg._iterative.problem import Problem
+from ..linalg._arguments import require_square
+from ..linalg._iterative.cg import CG
+from ..linalg._iterative.problem import prepare
 from ..linalg._linear_map import on_matrices
 from ._array import DistributedArray
 from ._exchange import evaluated
@@ -34,8 +35,7 @@ def cg(
     """
     if not isinstance(A, DistributedArray):
         raise TypeError(f"[cg] A must be a DistributedArray but is {type(A).__name__}.")
-    if A.shape[0] != A.shape[1]:
-        raise ValueError(f"[cg] A must be square but has shape {A.shape}.")
+    size = require_square(A.shape, "cg")
 
     def product(values: mx.array, x: mx.array) -> mx.array:
         return A.with_data(values) @ x
@@ -48,8 +48,8 @@ def cg(
 
     own = A.rows.stop - A.rows.start
     operator = LinearOperator((own, own), product, matmat=product, dtype=A.dtype, params=A.data)
-    problem = Problem("cg", operator, b, x0, M, rtol, atol, maxiter)
     # A is its own adjoint, but a change in one entry is not, and second derivatives see that.
-    problem.A = replace(problem.A, backward=adjoint, opaque=False)
-    problem.settings = replace(problem.settings, inner=inner, default_maxiter=10 * A.shape[0])
+    problem = prepare(
+        CG, operator, b, x0, M, rtol, atol, maxiter, inner=inner, adjoint=adjoint, size=size
+    )
     return problem.solve(callback, return_info)

@@ -24,7 +24,7 @@ from ._dot import dot, vdot
 from ._eigen import eigs, eigsh, lanczos, svds
 from ._iterative import bicgstab, cg, gmres, lsmr, minres
 from ._iterative.implicit_diff import ConvergenceError
-from ._iterative.problem import SolverInfo
+from ._iterative.result import SolverInfo
 from ._operator import LinearOperator, aslinearoperator
 
 sparse_cholesky = cholesky

@@ -10,19 +10,13 @@ import numpy as np
 
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
-from .._base.dtypes import as_integer, as_operand
+from .._base.dtypes import as_operand
 
 
 def require_square(shape: tuple[int, int], operation: str) -> int:
     if shape[0] != shape[1]:
         raise ValueError(f"[{operation}] A must be square but has shape {shape}.")
     return shape[0]
-
-
-def as_count(value: Any, operation: str, name: str, least: int = 0) -> int:
-    if as_integer(value, operation, name) < least:
-        raise ValueError(f"[{operation}] {name} must be at least {least} but is {value}.")
-    return int(value)
 
 
 def as_number(value: Any, operation: str, name: str, least: float = -math.inf) -> float:
@@ -34,9 +28,13 @@ def as_number(value: Any, operation: str, name: str, least: float = -math.inf) -
     return float(value)
 
 
-def require_choice(value: Any, choices: tuple[str, ...], operation: str, name: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"[{operation}] {name} must be one of {choices} but is {value!r}.")
+def require_callable(value: Any, operation: str, name: str) -> None:
+    if not callable(value):
+        raise TypeError(f"[{operation}] {name} must be callable but is {value!r}.")
+
+
+def real_type(dtype: mx.Dtype) -> mx.Dtype:
+    return mx.float64 if dtype == mx.float64 else mx.float32
 
 
 def working_type(*dtypes: mx.Dtype) -> mx.Dtype:
@@ -50,7 +48,7 @@ def epsilon(dtype: mx.Dtype) -> float:
     return 2.0**-52 if dtype == mx.float64 else 2.0**-23
 
 
-def trial_columns(rows: int, count: int, dtype: mx.Dtype, seed: int = 0) -> mx.array:
+def random_probes(rows: int, count: int, dtype: mx.Dtype, seed: int = 0) -> mx.array:
     """Fixed random vectors, on which two linear maps agree only if they are the same."""
     return mx.array(np.random.default_rng(seed).standard_normal((rows, count), "f")).astype(dtype)
 

@@ -7,10 +7,11 @@ from typing import Any, overload
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import require_choice
 
 from .._array import SparseArray
 from .._base.stored import issparse, require_sparse
-from ._arguments import as_columns, require_choice, require_square
+from ._arguments import as_columns, require_square
 
 _METHODS = ("auto", "klu", "lu", "cholesky", "qr")
 _ALIASES = {
@@ -66,7 +67,7 @@ class FactorizedSolve:
     def backend(self) -> str:
         """One of "klu", "cholmod", "umfpack", "eigen-lu", "eigen-cholesky" or "eigen-qr".
 
-        If the members of a batch differ, their names are joined by "+".
+        If the matrices of a batch differ, their names are joined by "+".
         """
         return self._factors.backend
 
@@ -138,14 +139,14 @@ def factorized(A: SparseArray, *, method: str = "auto") -> FactorizedSolve:
 
 
 def splu(A: SparseArray) -> SparseLU:
-    """The LU factorization of a square matrix, with a fill-reducing order."""
+    """The LU factorization of a square matrix, with a fill-reducing ordering."""
     return SparseLU(_checked(_factor(A, "lu", "splu"), "splu"))
 
 
 def cholesky(A: SparseArray, *, upper: bool = False) -> SparseCholesky:
     """The Cholesky factorization of a Hermitian positive definite matrix.
 
-    A may store both triangles or either one. `upper` changes nothing, as the factors are not shown.
+    A may store both triangles or either one. `upper` is ignored, as the factors are private.
     """
     return SparseCholesky(_checked(_factor(A, "cholesky", "cholesky"), "cholesky"))
 
@@ -169,8 +170,8 @@ def spsolve(A: Any, b: Any, *, method: str = "auto") -> Any:
         (..., n) or (..., n, k); a list for a list of matrices.
 
     Raises:
-        FactorizationError: For the first member of the batch that is singular, is not finite or
-            does not suit the method. Under `mx.compile` or `mx.vmap`, that member is NaN instead.
+        FactorizationError: For the first matrix of the batch that is singular, is not finite or
+            does not suit the method. Under `mx.compile` or `mx.vmap`, its solution is NaN instead.
     """
     if issparse(A) or not isinstance(A, Sequence):
         return _solve(_factor(A, method, "spsolve"), b, "spsolve")
@@ -188,8 +189,8 @@ def spsolve_triangular(
 ) -> mx.array:
     """Solve with the lower or upper triangle of A. Entries that are ignored get a zero derivative.
 
-    `unit_diagonal` ignores the stored diagonal and takes ones. `analyzed` changes nothing, as the
-    pattern keeps its own analysis.
+    `unit_diagonal` ignores the stored diagonal and takes ones. `analyzed` is ignored, as the
+    pattern caches its own analysis.
     """
     require_square(require_sparse(A, "spsolve_triangular").shape, "spsolve_triangular")
     triangle = "lower" if lower else "upper"

@@ -14,7 +14,7 @@ Action = Callable[[Arrays, mx.array], mx.array]
 
 
 @dataclass(frozen=True)
-class Map:
+class LinearMap:
     """A linear map and its adjoint on (..., n, k) arrays, as functions of explicit parameters."""
 
     forward: Action
@@ -27,17 +27,17 @@ class Map:
         return self.forward(self.params, x)
 
     @property
-    def H(self) -> "Map":
+    def H(self) -> "LinearMap":
         return replace(self, forward=self.backward, backward=self.forward)
 
-    def on(self, params: Sequence[mx.array]) -> "Map":
+    def with_params(self, params: Sequence[mx.array]) -> "LinearMap":
         return replace(self, params=tuple(params))
 
-    def held(self) -> "Map":
+    def stop_gradient(self) -> "LinearMap":
         """The map with no derivative in its parameters."""
-        return self.on([mx.stop_gradient(a) for a in self.params])
+        return self.with_params([mx.stop_gradient(a) for a in self.params])
 
-    def mapped(self, axes: Sequence[int | None]) -> "Map":
+    def mapped(self, axes: Sequence[int | None]) -> "LinearMap":
         """The map for parameters with those extra axes, on arrays with an extra first axis."""
 
         def lift(action: Action) -> Action:
@@ -46,9 +46,18 @@ class Map:
 
         return replace(self, forward=lift(self.forward), backward=lift(self.backward))
 
-    def after(self, first: "Map") -> "Map":
+    def shifted(self, shift: mx.array) -> "LinearMap":
+        """The map minus shift times the identity."""
+
+        def lower(action: Action) -> Action:
+            return lambda params, x: action(params[1:], x) - params[0] * x
+
+        params = shift, *self.params
+        return LinearMap(lower(self.forward), lower(self.backward), params, self.opaque)
+
+    def compose(self, first: "LinearMap") -> "LinearMap":
         split = len(self.params)
-        return Map(
+        return LinearMap(
             lambda params, x: self.forward(params[:split], first.forward(params[split:], x)),
             lambda params, y: first.backward(params[split:], self.backward(params[:split], y)),
             self.params + first.params,
@@ -56,11 +65,11 @@ class Map:
         )
 
 
-def sparse_map(A: SparseArray) -> Map:
+def sparse_map(A: SparseArray) -> LinearMap:
     # Rows are converted once, since only a product by rows uses every thread.
     rows = A if A.format == "csr" else A.tocsr()
     pattern = rows.pattern
-    return Map(
+    return LinearMap(
         lambda params, x: kernels.spmm(pattern, params[0], x),
         lambda params, y: mx.conj(kernels.spmm(pattern, params[0], mx.conj(y), transpose=True)),
         (rows.data,),

@@ -7,22 +7,23 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
+from mlx_sparse_kernels.arguments import as_integer
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._array import SparseArray
 from .._base.dtypes import as_dtype, as_operand, to_numpy
 from .._base.stored import issparse
 from .._ops.scipy import from_scipy, is_scipy
-from ._arguments import as_columns, as_count, trial_columns
-from ._linear_map import Arrays, Map, on_matrices, sparse_map
+from ._arguments import as_columns, random_probes, require_callable
+from ._linear_map import Arrays, LinearMap, on_matrices, sparse_map
 
 
 def _either(name: str, plain: Any, alias: Any) -> Any:
     if plain is not None and alias is not None:
         raise TypeError(f"[LinearOperator] takes {name} or {name}_fn, but got both.")
     function = alias if plain is None else plain
-    if function is not None and not callable(function):
-        raise TypeError(f"[LinearOperator] {name} must be callable but is {function!r}.")
+    if function is not None:
+        require_callable(function, "LinearOperator", name)
     return function
 
 
@@ -60,7 +61,7 @@ class LinearOperator:
     ) -> None:
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise ValueError(f"[LinearOperator] shape must be two integers but is {shape!r}.")
-        rows, columns = (as_count(extent, "LinearOperator", "an extent") for extent in shape)
+        rows, columns = (as_integer(n, "LinearOperator", "a dimension", least=0) for n in shape)
         self.shape = rows, columns
         self.matvec_fn = _either("matvec", matvec, matvec_fn)
         self.matmat_fn = _either("matmat", matmat, matmat_fn)
@@ -173,9 +174,9 @@ def aslinearoperator(A: Any) -> LinearOperator:
     )
 
 
-def _require_adjoint(A: Map, shape: tuple[int, int], dtype: mx.Dtype) -> None:
+def _require_adjoint(A: LinearMap, shape: tuple[int, int], dtype: mx.Dtype) -> None:
     """Raise unless <A x, y> = <x, A^H y>."""
-    x, y = trial_columns(shape[1], 2, dtype), trial_columns(shape[0], 2, dtype, seed=1)
+    x, y = random_probes(shape[1], 2, dtype), random_probes(shape[0], 2, dtype, seed=1)
     product = A(x)
     parts = [x, y, product.astype(dtype), A.H(y)]
     if is_traced(*parts):
@@ -193,7 +194,7 @@ def _require_adjoint(A: Map, shape: tuple[int, int], dtype: mx.Dtype) -> None:
         )
 
 
-def operator_map(operator: LinearOperator) -> Map:
+def operator_map(operator: LinearOperator) -> LinearMap:
     if operator._matrix is not None:
         return sparse_map(operator._matrix)
     leaves: list[Any] = []
@@ -216,8 +217,12 @@ def operator_map(operator: LinearOperator) -> Map:
         if operator.rmatvec_fn is not None:
             return operator._apply("rmatvec", tree_of(params), y)
         if y.dtype not in checked:
-            _require_adjoint(Map(forward, derived, params).held(), operator.shape, y.dtype)
+            _require_adjoint(
+                LinearMap(forward, derived, params).stop_gradient(), operator.shape, y.dtype
+            )
             checked.add(y.dtype)
         return derived(params, y)
 
-    return Map(forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)), opaque=True)
+    return LinearMap(
+        forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)), opaque=True
+    )

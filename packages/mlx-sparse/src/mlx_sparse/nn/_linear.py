@@ -3,9 +3,11 @@
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
+from mlx_sparse_kernels.arguments import as_integer
+
 from .._array import SparseArray
-from .._base.dtypes import as_integer, as_operand
-from .._base.plans import row_totals, spread_rows
+from .._base.dtypes import as_operand
+from .._base.plans import broadcast_rows, sum_rows
 from .._base.stored import require_single, require_sparse
 from .._creation.random import random_array
 from .._ops.matmul import matmul
@@ -27,7 +29,7 @@ class SparseLinear(Module):
         shape = (as_integer(output_dims, "SparseLinear", "output_dims"), input_dims)
         uniform = random_array(shape, density=density, format="csr")
         pattern = uniform.pattern
-        fan_in = spread_rows(pattern, row_totals(pattern, mx.ones(pattern.nnz)))
+        fan_in = broadcast_rows(pattern, sum_rows(pattern, mx.ones(pattern.nnz)))
         self.weight = SparseParameter(uniform.with_data((2 * uniform.data - 1) * mx.rsqrt(fan_in)))
         if bias:
             self.bias = mx.zeros(output_dims)

@@ -5,11 +5,10 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from .._arguments import (
-    require_choice,
-)
+from mlx_sparse_kernels.arguments import require_choice
+
 from .._operator import Operator
-from .driver import SCORES, Search
+from .driver import SCORES, EigenProblem
 
 
 def eigsh(
@@ -44,7 +43,7 @@ def eigsh(
         ConvergenceError: If any value did not converge. It holds those that did.
     """
     require_choice(which, ("LM", "SM", "LA", "SA"), "eigsh", "which")
-    search = Search("eigsh", A, k, v0, ncv, maxiter, tol)
+    search = EigenProblem("eigsh", A, k, v0, ncv, maxiter, tol)
     found = search.eigenpairs(which, sigma, hermitian=True)
     order = np.argsort(found.values)
     vectors = found.vectors[:, order]
@@ -72,7 +71,7 @@ def eigs(
     smallest real part ("LR", "SR") or imaginary part ("LI", "SI"; its magnitude if A is real).
     """
     require_choice(which, tuple(SCORES), "eigs", "which")
-    search = Search("eigs", A, k, v0, ncv, maxiter, tol)
+    search = EigenProblem("eigs", A, k, v0, ncv, maxiter, tol)
     found = search.eigenpairs(which, sigma, hermitian=False)
     values = search.constant(found.values, mx.complex64, "eigenvalues")
     if not return_eigenvectors:
@@ -100,11 +99,11 @@ def svds(
     require_choice(which, ("LM", "SM"), "svds", "which")
     if return_singular_vectors not in (True, False):
         require_choice(return_singular_vectors, ("u", "vh"), "svds", "return_singular_vectors")
-    search = Search("svds", A, k, v0, ncv, maxiter, tol)
+    search = EigenProblem("svds", A, k, v0, ncv, maxiter, tol)
     wide = search.shape[0] < search.shape[1]
     with search.precise() as (action, dtype):
         tall = action.H if wide else action
-        gram = tall.H.after(tall)
+        gram = tall.H.compose(tall)
         if which == "LM":
             pairs = search.largest_of_gram(gram, dtype)
         else:

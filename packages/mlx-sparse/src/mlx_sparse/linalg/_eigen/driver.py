@@ -11,23 +11,15 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
-from mlx_sparse_kernels.tracing import detach, evaluate, in_transform, is_traced
+from mlx_sparse_kernels.arguments import as_integer, as_values
+from mlx_sparse_kernels.tracing import all_of, detach, evaluate, in_transform, is_traced
 
 from ..._base.dtypes import as_operand, to_numpy
 from ..._base.stored import require_single
 from ..._creation.diagonals import eye
-from .._arguments import (
-    as_count,
-    as_number,
-    epsilon,
-    is_known_false,
-    require_square,
-    working_type,
-)
-from .._iterative.driver import every
+from .._arguments import as_number, epsilon, is_known_false, require_square, working_type
 from .._iterative.implicit_diff import ConvergenceError, without_derivative
-from .._linear_map import Arrays, Map
+from .._linear_map import Arrays, LinearMap
 from .._operator import aslinearoperator, operator_map
 from .arnoldi import Arnoldi, Host, Pairs, random_vector
 
@@ -59,12 +51,12 @@ def start_vector(v0: Any, size: int, dtype: mx.Dtype, operation: str) -> mx.arra
     start = as_operand(v0, dtype, operation, "v0")
     if start.shape != (size,):
         raise ValueError(f"[{operation}] v0 must have shape ({size},) but has shape {start.shape}.")
-    if is_known_false(every(~mx.all(start == 0), mx.isfinite(mx.abs(start)))):
+    if is_known_false(all_of(~mx.all(start == 0), mx.isfinite(mx.abs(start)))):
         raise ValueError(f"[{operation}] v0 must be finite and not zero.")
     return start.astype(working_type(start.dtype, dtype))
 
 
-def prepare(A: Any, operation: str) -> tuple[Any, Map, mx.array]:
+def prepare(A: Any, operation: str) -> tuple[Any, LinearMap, mx.array]:
     """The operator, its map, and a product whose type and dependencies are those of all others."""
     operator = aslinearoperator(A)
     if operator._matrix is not None:
@@ -75,7 +67,7 @@ def prepare(A: Any, operation: str) -> tuple[Any, Map, mx.array]:
 
 
 @dataclass
-class Search:
+class EigenProblem:
     """One call's matrix and options."""
 
     name: str
@@ -89,7 +81,7 @@ class Search:
     def __post_init__(self) -> None:
         self.operator, self.map, self.probe = prepare(self.A, self.name)
         self.shape: tuple[int, int] = self.operator.shape
-        if not 0 < as_count(self.k, self.name, "k") < min(self.shape):
+        if not 0 < as_integer(self.k, self.name, "k") < min(self.shape):
             raise ValueError(
                 f"[{self.name}] k must be from 1 to {min(self.shape) - 1} but is {self.k}."
             )
@@ -105,7 +97,7 @@ class Search:
         self.tol = max(as_number(self.tol, self.name, "tol", 0), self.precision)
 
     @contextlib.contextmanager
-    def precise(self) -> Iterator[tuple[Map, mx.Dtype]]:
+    def precise(self) -> Iterator[tuple[LinearMap, mx.Dtype]]:
         """The map without derivatives, in double precision if it is that of a real sparse array."""
         widen = self.operator._matrix is not None and self.dtype != mx.complex64
         with mx.stream(mx.cpu) if widen else contextlib.nullcontext():
@@ -113,7 +105,7 @@ class Search:
                 mx.stop_gradient(a.astype(mx.float64) if widen else a) for a in self.map.params
             ]
             detach(*params)
-            yield self.map.on(params), mx.float64 if widen else self.dtype
+            yield self.map.with_params(params), mx.float64 if widen else self.dtype
 
     def on_host(self, action: Callable[[mx.array], mx.array], dtype: mx.Dtype) -> Any:
         def apply(x: Host) -> Host:
@@ -137,7 +129,9 @@ class Search:
         known = np.zeros((n, 0)) if known is None else known
         k = self.k - known.shape[1]
         size = (
-            max(2 * k + 1, 20) if self.ncv is None else as_count(self.ncv, self.name, "ncv", k + 1)
+            max(2 * k + 1, 20)
+            if self.ncv is None
+            else as_integer(self.ncv, self.name, "ncv", least=k + 1)
         )
         cycles = min(max(10 * n, 300), 10_000) if self.maxiter is None else self.maxiter
         start = start_vector(self.v0, n, dtype, self.name)
@@ -150,9 +144,9 @@ class Search:
         # Room for a conjugate, for the candidate after the wanted ones, and for a step.
         size = min(n - known.shape[1], max(size, k + 6))
         process = Arnoldi(self.on_host(action, dtype), host, size, hermitian, known)
-        return process.find(k, score, self.tol, as_count(cycles, self.name, "maxiter", 1))
+        return process.find(k, score, self.tol, as_integer(cycles, self.name, "maxiter", least=1))
 
-    def largest_of_gram(self, gram: Map, dtype: mx.Dtype) -> Pairs:
+    def largest_of_gram(self, gram: LinearMap, dtype: mx.Dtype) -> Pairs:
         """Values that the largest ones drown are sought again, in the space without those."""
         pairs, kept = self.run(gram, dtype, "LA", hermitian=True), 0
         noise = epsilon(dtype) ** 2 * pairs.values[0]
@@ -168,7 +162,7 @@ class Search:
             pairs = Pairs(values, vectors, converged, rest.complete)
         return pairs
 
-    def require_resolved(self, U: Host, s: Host, V: Host, tall: Map, dtype: mx.Dtype) -> None:
+    def require_resolved(self, U: Host, s: Host, V: Host, tall: LinearMap, dtype: mx.Dtype) -> None:
         """Checks each singular value on its own scale, which the residuals of A^H A do not."""
         forward, adjoint = self.on_host(tall, dtype), self.on_host(tall.H, dtype)
         trial = random_vector(np.random.default_rng(2), len(V), False)

@@ -6,16 +6,11 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_integer
 from mlx_sparse_kernels.tracing import is_traced
 
-from .._arguments import (
-    as_count,
-    epsilon,
-    is_known_false,
-    require_square,
-    working_type,
-)
-from .._iterative.driver import safe_ratio
+from .._arguments import epsilon, is_known_false, require_square, working_type
+from .._iterative.method import safe_ratio
 from .._operator import Operator
 from .driver import prepare, start_vector, to_mlx
 
@@ -33,7 +28,7 @@ def lanczos(
     """
     operator, action, probe = prepare(A, "lanczos")
     n = require_square(operator.shape, "lanczos")
-    if not 0 < as_count(k, "lanczos", "k") <= n:
+    if not 0 < as_integer(k, "lanczos", "k") <= n:
         raise ValueError(f"[lanczos] k must be from 1 to {n} but is {k}.")
     start = start_vector(v0, n, working_type(probe.dtype), "lanczos")[:, None]
     inner, rng = kernels.column_inner, np.random.default_rng(1)

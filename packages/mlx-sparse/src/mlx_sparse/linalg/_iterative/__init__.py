@@ -1,5 +1,9 @@
-"""Krylov solvers."""
+"""Krylov solvers, one to a file. `method` has the protocol that they follow."""
 
-from .api import bicgstab, cg, gmres, lsmr, minres
+from .bicgstab import bicgstab
+from .cg import cg
+from .gmres import gmres
+from .lsmr import lsmr
+from .minres import minres
 
 __all__ = ["bicgstab", "cg", "gmres", "lsmr", "minres"]

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import mlx.core as mx
 
-from mlx_sparse_kernels.tracing import in_transform
+from mlx_sparse_kernels.tracing import all_of, in_transform
 
-from .._arguments import epsilon, read, trial_columns
-from .._linear_map import Arrays, Map
-from .driver import Settings, every, iterate
+from .._arguments import epsilon, random_probes, read
+from .._linear_map import Arrays, LinearMap
+from .driver import Settings, iterate
 
 _USE_PARAMS = "Pass it as LinearOperator(shape, matvec, params=...), with matvec(params, x)."
 
@@ -57,25 +57,25 @@ def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.ar
     return result
 
 
-def guard_closure(name: str, A: Map, x: mx.array) -> mx.array:
+def guard_captured(name: str, A: LinearMap, x: mx.array) -> mx.array:
     """x, which raises if it is differentiated in an array that A only closes over."""
     if not (A.opaque and in_transform()):
         return x
     message = f"[{name}] the operator closes over an array that is being differentiated. "
     # Nothing else that has a derivative is left in this product.
-    product = A.held()(mx.stop_gradient(x))
+    product = A.stop_gradient()(mx.stop_gradient(x))
     return x + without_derivative(mx.zeros((), x.dtype), product, message + _USE_PARAMS)
 
 
-def _fingerprint(A: Map | None, x: mx.array) -> mx.array:
+def _fingerprint(A: LinearMap | None, x: mx.array) -> mx.array:
     """A product that shows what an opaque map is now, with all that it closes over."""
     if A is None or not A.opaque:
         return mx.zeros((), x.dtype)
-    trial = mx.broadcast_to(trial_columns(x.shape[-2], 1, x.dtype), (*x.shape[:-1], 1))
-    return mx.stop_gradient(A.held()(trial))
+    trial = mx.broadcast_to(random_probes(x.shape[-2], 1, x.dtype), (*x.shape[:-1], 1))
+    return mx.stop_gradient(A.stop_gradient()(trial))
 
 
-def _if_unchanged(name: str, A: Map, before: mx.array, b: mx.array) -> mx.array:
+def _if_unchanged(name: str, A: LinearMap, before: mx.array, b: mx.array) -> mx.array:
     """b, if A is still the map of the forward pass. Otherwise this raises, or is NaN if traced."""
     if not A.opaque or b.size == 0:
         return b
@@ -89,7 +89,9 @@ def _if_unchanged(name: str, A: Map, before: mx.array, b: mx.array) -> mx.array:
     return mx.where(changed, math.nan, b)
 
 
-def _mapped(name: str, A: Map, axes: Sequence[int | None], fingerprint_axis: int | None) -> Map:
+def _mapped(
+    name: str, A: LinearMap, axes: Sequence[int | None], fingerprint_axis: int | None
+) -> LinearMap:
     """A under mx.vmap, for later derivatives, when a mapped array that it closes over is gone."""
     if fingerprint_axis is None or any(axis is not None for axis in axes):
         return A.mapped(axes)
@@ -103,26 +105,33 @@ def _mapped(name: str, A: Map, axes: Sequence[int | None], fingerprint_axis: int
     return replace(A, forward=refuse, backward=refuse)
 
 
-def solve_for_derivative(settings: Settings, A: Map, M: Map | None, b: mx.array) -> mx.array:
+def solve_for_derivative(
+    settings: Settings, A: LinearMap, M: LinearMap | None, b: mx.array
+) -> mx.array:
     """A differentiable solution, whose status nobody sees: a poor one raises, or is NaN."""
     # A tangent has a scale of its own, so only a relative tolerance means anything.
-    rtol = max(settings.rtol, epsilon(b.dtype))
+    name, rtol = settings.method.name, max(settings.rtol, epsilon(b.dtype))
     settings = replace(settings, rtol=rtol, atol=0.0, observe=None)
-    found = iterate(settings, A, M, b)
-    close = found.residual_norm <= max(rtol, math.sqrt(rtol)) * found.right_norm
-    good = mx.logical_or(close, every(found.exhausted, found.residual_norm < found.right_norm))
-    if read(mx.any(every(~good, mx.isfinite(found.residual_norm)))) is True:
-        worst = mx.max(mx.where(good, 0, found.residual_norm / found.right_norm)).item()
+    outcome = iterate(settings, A, M, b)
+    close = outcome.residual_norm <= max(rtol, math.sqrt(rtol)) * outcome.rhs_norm
+    good = mx.logical_or(close, all_of(outcome.stalled, outcome.residual_norm < outcome.rhs_norm))
+    if read(mx.any(all_of(~good, mx.isfinite(outcome.residual_norm)))) is True:
+        worst = mx.max(mx.where(good, 0, outcome.residual_norm / outcome.rhs_norm)).item()
         raise ConvergenceError(
-            f"[{settings.name}] the solve for a derivative stopped at a relative residual of "
+            f"[{name}] the solve for a derivative stopped at a relative residual of "
             f"{worst:.1e}. Raise maxiter, or use a better preconditioner."
         )
-    x = as_solution(settings, A, M, mx.where(good, found.x, math.nan), b)
-    return guard_closure(settings.name, A, x)
+    x = as_solution(settings, A, M, mx.where(good, outcome.x, math.nan), b)
+    return guard_captured(name, A, x)
 
 
 def as_solution(
-    settings: Settings, A: Map, M: Map | None, x: mx.array, b: mx.array, fingerprints: Arrays = ()
+    settings: Settings,
+    A: LinearMap,
+    M: LinearMap | None,
+    x: mx.array,
+    b: mx.array,
+    fingerprints: Arrays = (),
 ) -> mx.array:
     """x, which solves A x = b, with the derivatives that follow from that equation.
 
@@ -131,12 +140,12 @@ def as_solution(
     which makes derivatives of every order. They run later, so they are given the `fingerprints`
     that A and M had at the solve.
     """
-    name, count = settings.name, len(A.params)
+    name, count = settings.method.name, len(A.params)
     fingerprints = fingerprints or (_fingerprint(A, x), _fingerprint(M, x))
 
-    def split(inputs: Sequence[mx.array]) -> tuple[Map, Map | None, mx.array, mx.array]:
+    def split(inputs: Sequence[mx.array]) -> tuple[LinearMap, LinearMap | None, mx.array, mx.array]:
         x, b, *params, _, _ = inputs
-        return A.on(params[:count]), M and M.on(params[count:]), x, b
+        return A.with_params(params[:count]), M and M.with_params(params[count:]), x, b
 
     def product(x: mx.array, params: Sequence[mx.array], chosen: list[int]) -> Any:
         """A x as a function of the chosen parameters."""
@@ -167,8 +176,8 @@ def as_solution(
         results[1] = y
         if chosen := [i for i, a in enumerate(A.params) if mx.issubdtype(a.dtype, mx.inexact)]:
             function = product(output, A.params, chosen)
-            found = mx.vjp(function, [A.params[i] for i in chosen], [-y])[1]
-            for i, part in zip(chosen, found, strict=True):
+            parts = mx.vjp(function, [A.params[i] for i in chosen], [-y])[1]
+            for i, part in zip(chosen, parts, strict=True):
                 results[2 + i] = part
         return tuple(results)
 
@@ -187,7 +196,7 @@ def as_solution(
     solution.vjp(vjp)
     solution.vmap(vmap)
     # The solution does not depend on the preconditioner.
-    unused = M.held().params if M else ()
+    unused = M.stop_gradient().params if M else ()
     wide = mx.broadcast_to(b, x.shape).astype(x.dtype)
     result: mx.array = solution(mx.stop_gradient(x), wide, *A.params, *unused, *fingerprints)
     return result

@@ -1,208 +1,161 @@
 """One iterative solve, from the user's arguments to its report."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_integer
 from mlx_sparse_kernels.tracing import in_transform
 
 from ..._ops.scipy import sparse_or_none
 from .._arguments import (
     as_columns,
-    as_count,
     as_number,
     read,
+    real_type,
+    require_callable,
     require_square,
     working_type,
 )
+from .._linear_map import Action, LinearMap
 from .._operator import aslinearoperator, operator_map
+from .._preconditioning.base import Preconditioner
 from .._preconditioning.convert import aspreconditioner
-from . import krylov
-from .driver import BREAKDOWN, NOT_FINITE, NOT_POSITIVE, Outcome, Settings, iterate
-from .implicit_diff import as_solution, guard_closure
+from .driver import Outcome, Settings, iterate
+from .implicit_diff import as_solution, guard_captured
+from .method import Inner, Method
+from .result import SolverInfo
 
 Callback = Callable[[Any], object] | None
-_REASONS = {
-    0: ("converged", None),
-    1: ("iteration_limit", None),
-    BREAKDOWN: ("numerical_breakdown", "breakdown"),
-    NOT_POSITIVE: (
-        "invalid_preconditioner_or_operator",
-        "non_positive_preconditioned_inner_product",
-    ),
-    NOT_FINITE: ("non_finite", "non_finite"),
-}
-
-
-@dataclass(frozen=True)
-class SolverInfo:
-    """How an iterative solve ended. Under `mx.compile` or `mx.vmap`, its numbers are arrays.
-
-    With several right-hand sides or a batch, `status`, `iterations` and the norms are the worst of
-    all, and the fields that start with `column_` have one entry for each.
-
-    Attributes:
-        status: As `cg` returns it. `int(info)` gives it too.
-        residual_norm: The norm of the true residual.
-        preconditioned_residual_norm: That of M times the residual, or None without M.
-        restart: The steps in a cycle of `gmres`, or None for another solver.
-        preconditioner: The `kind` of M, or None.
-    """
-
-    solver: str
-    status: Any
-    iterations: Any
-    residual_norm: Any
-    preconditioned_residual_norm: Any
-    column_status: mx.array
-    column_iterations: mx.array
-    column_residual_norm: mx.array
-    rtol: float
-    atol: float
-    maxiter: int
-    restart: int | None
-    preconditioner: str | None
-
-    @property
-    def info(self) -> Any:
-        """Another name for `status`."""
-        return self.status
-
-    @property
-    def converged(self) -> Any:
-        """Whether every column reached its target."""
-        return self.status == 0
-
-    @property
-    def convergence_reason(self) -> str:
-        """Why it stopped.
-
-        One of "converged", "iteration_limit", "numerical_breakdown", "non_finite" and
-        "invalid_preconditioner_or_operator".
-        """
-        return _REASONS[min(int(self), 1)][0]
-
-    @property
-    def breakdown_reason(self) -> str | None:
-        """The cause of a negative status, or None.
-
-        One of "breakdown", "non_positive_preconditioned_inner_product" and "non_finite".
-        """
-        return _REASONS[min(int(self), 1)][1]
-
-    @property
-    def message(self) -> str:
-        """The reason, the iterations and the residual in one line."""
-        return (
-            f"{self.solver}: {self.convergence_reason.replace('_', ' ')} after "
-            f"{int(self.iterations)} iterations, at a residual of {float(self.residual_norm):.3g}"
-        )
-
-    def __int__(self) -> int:
-        return int(self.status)
 
 
 def _largest(values: mx.array) -> mx.array:
     return mx.max(values) if values.size else mx.zeros((), values.dtype)
 
 
-class Problem:
-    """The checked arguments of one call."""
+class Problem(NamedTuple):
+    """The checked arguments of one call. `restore` gives a result the rank of the user's b."""
 
-    def __init__(
-        self, name: str, A: Any, b: Any, x0: Any, M: Any, rtol: Any, atol: Any, maxiter: Any
-    ) -> None:
-        matrix = sparse_or_none(A, b.dtype if isinstance(b, mx.array) else None)
-        self.operator = aslinearoperator(A if matrix is None else matrix)
-        rows, columns = self.operator.shape
-        if name != "lsmr":
-            require_square(self.operator.shape, name)
-        self.A = operator_map(self.operator)
-        # Not with parameters: a second derivative may move them off the Hermitian matrices.
-        if name in ("cg", "minres") and self.operator._matrix is None and not self.A.params:
-            self.A = replace(self.A, backward=self.A.forward)
-        self.preconditioner = None if M is None else aspreconditioner(M, (columns, columns))
-        self.M = self.preconditioner._map if self.preconditioner else None
-        if self.M and name in ("cg", "minres", "lsmr"):
-            self.M = replace(self.M, backward=self.M.forward)
+    settings: Settings
+    shape: tuple[int, int]
+    A: LinearMap
+    M: LinearMap | None
+    preconditioner: Preconditioner | None
+    b: mx.array
+    x0: mx.array | None
+    restore: Callable[[mx.array], mx.array]
 
-        b, self.restore = as_columns(b, rows, self.operator.dtype, name)
-        self.x0 = None if x0 is None else as_columns(x0, columns, b.dtype, name, "x0")[0]
-        given = (b, self.x0, self.operator)
-        dtype = working_type(*(part.dtype for part in given if part is not None and part.dtype))
-        if self.preconditioner and self.preconditioner.dtype == mx.complex64:
-            dtype = mx.complex64
-        self.b = b.astype(dtype)
-        if self.x0 is not None:
-            if self.x0.shape[-1] not in (1, b.shape[-1]):
-                raise ValueError(
-                    f"[{name}] x0 must have {b.shape[-1]} columns, as b has, "
-                    f"but has shape {self.x0.shape}."
-                )
-            self.x0 = self.x0.astype(dtype)
-        self.settings = Settings(
-            name,
-            getattr(krylov, name),
-            rtol=as_number(rtol, name, "rtol", 0),
-            atol=as_number(atol, name, "atol", 0),
-            maxiter=None if maxiter is None else as_count(maxiter, name, "maxiter"),
-            default_maxiter=10 * columns,
-        )
-
-    def iterate(self, callback: Callback, callback_type: str = "x") -> Outcome:
-        if callback is None:
-            return iterate(self.settings, self.A, self.M, self.b, self.x0)
-        if not callable(callback):
-            raise TypeError(
-                f"[{self.settings.name}] callback must be callable but is {callback!r}."
+    def coefficient(self, value: Any, name: str) -> mx.array | None:
+        """A real scalar, which may be an array to differentiate. None for a Python zero."""
+        if not isinstance(value, mx.array):
+            number = as_number(value, self.settings.method.name, name)
+            return mx.array(number, dtype=real_type(self.b.dtype)) if number else None
+        if value.ndim != 0 or value.dtype == mx.complex64:
+            raise ValueError(
+                f"[{self.settings.method.name}] {name} must be a real scalar but is {value.dtype} "
+                f"of shape {value.shape}."
             )
+        return value
 
-        def observe(x: Callable[[], mx.array], residual: mx.array) -> None:
-            callback(self.restore(x()) if callback_type == "x" else _largest(residual).item())
+    def iterate(self, callback: Callback, pass_norm: bool = False) -> Outcome:
+        """Solve without derivatives. The callback gets x, or with `pass_norm` the residual norm."""
+        settings = self.settings
+        if callback is not None:
+            require_callable(callback, settings.method.name, "callback")
 
-        return iterate(replace(self.settings, observe=observe), self.A, self.M, self.b, self.x0)
+            def observe(x: Callable[[], mx.array], residual: mx.array) -> None:
+                callback(_largest(residual).item() if pass_norm else self.restore(x()))
+
+            settings = replace(settings, observe=observe)
+        return iterate(settings, self.A, self.M, self.b, self.x0)
 
     def solve(
-        self,
-        callback: Callback,
-        return_info: bool,
-        callback_type: str = "x",
-        restart: int | None = None,
+        self, callback: Callback, info: bool, pass_norm: bool = False, restart: int | None = None
     ) -> tuple[mx.array, Any]:
-        found = self.iterate(callback, callback_type)
-        x = found.x
+        outcome = self.iterate(callback, pass_norm)
+        x = outcome.x
         if in_transform():
             x = as_solution(self.settings, self.A, self.M, x, self.b)
-        return self.report(x, found, return_info, restart)
+        return self.report(x, outcome, info, restart)
 
     def report(
-        self, x: mx.array, found: Outcome, return_info: bool, restart: int | None = None
+        self, x: mx.array, outcome: Outcome, return_info: bool, restart: int | None = None
     ) -> tuple[mx.array, Any]:
         settings = self.settings
-        x = guard_closure(settings.name, self.A, x)
-        fault = _largest(-found.status)
-        status = read(mx.where(fault > 0, -fault, _largest(found.status)))
+        x = guard_captured(settings.method.name, self.A, x)
+        fault = _largest(-outcome.status)
+        status = read(mx.where(fault > 0, -fault, _largest(outcome.status)))
         if not return_info:
             return self.restore(x), status
         weighted = None
         if self.M is not None:
-            r = self.b - self.A(found.x)
-            z = mx.stop_gradient(self.M(self.A.H(r) if settings.least_squares else r))
+            r = self.b - self.A(outcome.x)
+            z = mx.stop_gradient(self.M(self.A.H(r) if settings.method.least_squares else r))
             weighted = read(_largest(mx.sqrt(mx.real(settings.inner(z, z)))))
         return self.restore(x), SolverInfo(
-            solver=settings.name,
+            solver=settings.method.name,
             status=status,
-            iterations=read(_largest(found.iterations)),
-            residual_norm=read(_largest(found.residual_norm)),
+            iterations=read(_largest(outcome.iterations)),
+            residual_norm=read(_largest(outcome.residual_norm)),
             preconditioned_residual_norm=weighted,
-            column_status=self.restore(found.status.squeeze(-2)),
-            column_iterations=self.restore(found.iterations.squeeze(-2)),
-            column_residual_norm=self.restore(found.residual_norm.squeeze(-2)),
+            column_status=self.restore(outcome.status.squeeze(-2)),
+            column_iterations=self.restore(outcome.iterations.squeeze(-2)),
+            column_residual_norm=self.restore(outcome.residual_norm.squeeze(-2)),
             rtol=settings.rtol,
             atol=settings.atol,
             maxiter=settings.default_maxiter if settings.maxiter is None else settings.maxiter,
             restart=restart,
             preconditioner=self.preconditioner.kind if self.preconditioner else None,
         )
+
+
+def prepare(
+    method: Method,
+    A: Any,
+    b: Any,
+    x0: Any,
+    M: Any,
+    rtol: Any,
+    atol: Any,
+    maxiter: Any,
+    *,
+    inner: Inner = kernels.column_inner,
+    adjoint: Action | None = None,
+    size: int | None = None,
+) -> Problem:
+    """Check a solver's arguments.
+
+    For one rank's part of a system, `inner` sums over all ranks, `adjoint` is that of A as a
+    function of its parameters, and `size` counts all the unknowns.
+    """
+    name, matrix = method.name, sparse_or_none(A, b.dtype if isinstance(b, mx.array) else None)
+    operator = aslinearoperator(A if matrix is None else matrix)
+    rows, columns = operator.shape
+    if not method.least_squares:
+        require_square(operator.shape, name)
+    A = operator_map(operator)
+    if adjoint is not None:
+        A = LinearMap(A.forward, adjoint, A.params)
+    elif method.hermitian and not A.params:
+        # Not with parameters: a second derivative may move them off the Hermitian matrices.
+        A = replace(A, backward=A.forward)
+    preconditioner = None if M is None else aspreconditioner(M, (columns, columns))
+    M = preconditioner._map if preconditioner else None
+    if M and method.hermitian_preconditioner:
+        M = replace(M, backward=M.forward)
+
+    b, restore = as_columns(b, rows, operator.dtype, name)
+    x0 = None if x0 is None else as_columns(x0, columns, b.dtype, name, "x0")[0]
+    if x0 is not None and x0.shape[-1] not in (1, b.shape[-1]):
+        raise ValueError(f"[{name}] x0 must have {b.shape[-1]} columns but has shape {x0.shape}.")
+    dtype = working_type(*(p.dtype for p in (b, x0, operator) if p is not None and p.dtype))
+    if preconditioner and preconditioner.dtype == mx.complex64:
+        dtype = mx.complex64
+    b, x0 = b.astype(dtype), None if x0 is None else x0.astype(dtype)
+    rtol, atol = as_number(rtol, name, "rtol", 0), as_number(atol, name, "atol", 0)
+    maxiter = None if maxiter is None else as_integer(maxiter, name, "maxiter", least=0)
+    settings = Settings(method, rtol, atol, maxiter, 10 * (size or columns), inner)
+    return Problem(settings, operator.shape, A, M, preconditioner, b, x0, restore)

@@ -5,16 +5,12 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import as_integer
+
 from ..._array import SparseArray
 from ..._base.stored import require_sparse
-from .._arguments import (
-    as_columns,
-    as_count,
-    is_known_false,
-    require_square,
-    working_type,
-)
-from .._linear_map import Map
+from .._arguments import as_columns, is_known_false, require_square, working_type
+from .._linear_map import LinearMap
 
 
 class Preconditioner:
@@ -33,7 +29,9 @@ class Preconditioner:
     is_symmetric = False
     is_positive_definite = False
 
-    def __init__(self, action: Map, size: int, dtype: mx.Dtype, nnz: int, **details: Any) -> None:
+    def __init__(
+        self, action: LinearMap, size: int, dtype: mx.Dtype, nnz: int, **details: Any
+    ) -> None:
         self._map = action
         self.shape = size, size
         self.dtype = dtype
@@ -59,10 +57,12 @@ class Preconditioner:
 def size_of(A_or_shape: Any, operation: str) -> int:
     shape = getattr(A_or_shape, "shape", A_or_shape)
     if not isinstance(shape, Sequence):
-        return as_count(shape, operation, "the size")
+        return as_integer(shape, operation, "the size", least=0)
     if len(shape) != 2:
         raise ValueError(f"[{operation}] the shape must be two integers but is {shape!r}.")
-    return as_count(require_square((shape[0], shape[1]), operation), operation, "the size")
+    return as_integer(
+        require_square((shape[0], shape[1]), operation), operation, "the size", least=0
+    )
 
 
 def square_matrix(A: Any, operation: str) -> SparseArray:

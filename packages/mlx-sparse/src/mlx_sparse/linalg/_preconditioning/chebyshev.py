@@ -4,14 +4,11 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import as_integer
+
 from ..._array import SparseArray
-from .._arguments import (
-    as_count,
-    as_number,
-    is_known_false,
-    read,
-)
-from .._linear_map import Arrays, Map, sparse_map
+from .._arguments import as_number, is_known_false, read
+from .._linear_map import Arrays, LinearMap, sparse_map
 from .base import Preconditioner, square_matrix
 
 
@@ -41,7 +38,7 @@ def chebyshev(
     and `lambda_min` is a thirtieth of it.
     """
     matrix = square_matrix(A, "chebyshev")
-    steps = as_count(degree, "chebyshev", "degree", 1)
+    steps = as_integer(degree, "chebyshev", "degree", least=1)
     if not estimate and None in (lambda_min, lambda_max):
         raise ValueError("[chebyshev] estimate=False needs both lambda_min and lambda_max.")
     sums = matrix.with_data(mx.abs(matrix.data)) @ mx.ones(A.shape[0])
@@ -73,7 +70,7 @@ def chebyshev(
 
     shown = [bound if bound.ndim else read(bound) for bound in (low, high)]
     return ChebyshevPreconditioner(
-        Map(action, action, (low, high, *product.params)),
+        LinearMap(action, action, (low, high, *product.params)),
         A.shape[0],
         matrix.dtype,
         A.nnz,

@@ -7,11 +7,9 @@ import mlx.core as mx
 
 from ..._base.stored import issparse, require_sparse
 from ..._ops.scipy import is_scipy
-from .._arguments import (
-    require_square,
-)
+from .._arguments import require_square
 from .._direct import FactorizedSolve
-from .._linear_map import Arrays, Map
+from .._linear_map import Arrays, LinearMap
 from .._operator import LinearOperator, aslinearoperator, operator_map
 from .base import Preconditioner, size_of
 from .diagonal import identity
@@ -41,7 +39,7 @@ def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
         return action.forward(params, y)
 
     return CallablePreconditioner(
-        Map(action.forward, backward, action.params, action.opaque),
+        LinearMap(action.forward, backward, action.params, action.opaque),
         require_square(operator.shape, "aspreconditioner"),
         operator.dtype or mx.float32,
         -1,

@@ -6,16 +6,12 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import require_choice
+
 from ..._array import SparseArray
 from ..._base.dtypes import as_operand
-from .._arguments import (
-    as_number,
-    is_known_false,
-    read,
-    require_choice,
-    working_type,
-)
-from .._linear_map import Map
+from .._arguments import as_number, is_known_false, read, working_type
+from .._linear_map import LinearMap
 from .base import Preconditioner, size_of, square_matrix
 
 
@@ -56,14 +52,14 @@ def _is_positive(values: mx.array) -> mx.array:
 
 def identity(A_or_shape: Any, *, dtype: mx.Dtype | None = None) -> IdentityPreconditioner:
     """No preconditioning."""
-    action = Map(lambda _, x: x, lambda _, x: x)
+    action = LinearMap(lambda _, x: x, lambda _, x: x)
     return IdentityPreconditioner(action, size_of(A_or_shape, "identity"), dtype or mx.float32, 0)
 
 
 def _scaling(inverse: mx.array, operation: str) -> dict[str, Any]:
     if is_known_false(mx.isfinite(mx.abs(inverse))):
         raise ValueError(f"[{operation}] the diagonal must be finite but holds NaN or infinity.")
-    action = Map(
+    action = LinearMap(
         lambda params, x: (params[0][..., None] * x).astype(x.dtype),
         lambda params, x: (mx.conj(params[0])[..., None] * x).astype(x.dtype),
         (inverse,),

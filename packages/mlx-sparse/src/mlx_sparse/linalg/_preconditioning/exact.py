@@ -7,11 +7,9 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 
 from ..._array import SparseArray
-from .._arguments import (
-    require_square,
-)
+from .._arguments import require_square
 from .._direct import FactorizedSolve, factorized, solve_columns
-from .._linear_map import Arrays, Map
+from .._linear_map import Arrays, LinearMap
 from .base import Preconditioner
 
 
@@ -23,11 +21,11 @@ class ExactFactorPreconditioner(Preconditioner):
     method: str
 
 
-def inverse_map(factors: kernels.Factorization) -> Map:
+def inverse_map(factors: kernels.Factorization) -> LinearMap:
     def action(trans: str) -> Callable[[Arrays, mx.array], mx.array]:
         return lambda parts, x: solve_columns(factors.with_arrays(parts), x, trans).astype(x.dtype)
 
-    return Map(action("N"), action("H"), factors.arrays)
+    return LinearMap(action("N"), action("H"), factors.arrays)
 
 
 def from_factorized(solver: FactorizedSolve) -> ExactFactorPreconditioner:

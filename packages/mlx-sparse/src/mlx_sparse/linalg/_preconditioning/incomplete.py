@@ -8,10 +8,7 @@ import mlx_sparse_kernels as kernels
 
 from ..._array import SparseArray
 from ..._creation.blocks import tril, triu
-from .._arguments import (
-    as_number,
-    is_known_false,
-)
+from .._arguments import as_number, is_known_false
 from .base import Preconditioner, square_matrix
 from .exact import inverse_map
 
@@ -64,7 +61,7 @@ def ilu0(
     L, U = tril(both, format="csr"), triu(both, format="csr")
     L = L.with_data(mx.where(_on_diagonal(L), 1, L.data))
     lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
-    action = inverse_map(kernels.factor(U.pattern, U.data, "upper")).after(lower)
+    action = inverse_map(kernels.factor(U.pattern, U.data, "upper")).compose(lower)
     return ILU0Preconditioner(
         action, A.shape[0], L.dtype, L.nnz + U.nnz, L=L, U=U, nnz_L=L.nnz, nnz_U=U.nnz, shift=shift
     )
@@ -94,5 +91,5 @@ def ichol0(A: SparseArray, *, shift: float = 0.0, check: bool = True) -> IC0Prec
     L = L.with_data(mx.where(_on_diagonal(L), 1, L.data) * roots)
     lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
     return IC0Preconditioner(
-        lower.H.after(lower), A.shape[0], L.dtype, L.nnz, L=L, nnz_L=L.nnz, shift=shift
+        lower.H.compose(lower), A.shape[0], L.dtype, L.nnz, L=L, nnz_L=L.nnz, shift=shift
     )
