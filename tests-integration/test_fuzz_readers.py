@@ -132,7 +132,7 @@ CLOUDS = {
 
 
 def fuzz(path, read, spoil, check, rounds=150):
-    refused = 0
+    outcomes = set()
     for number, rng in generators(path.name, rounds):
         try:
             path.write_bytes(data := spoil(rng))
@@ -141,13 +141,14 @@ def fuzz(path, read, spoil, check, rounds=150):
             except ValueError as error:
                 if not str(error).startswith(f"[{read.__name__}] {path}: "):
                     raise
-                refused += 1
+                outcomes.add("refused")
             else:
                 check(result, data)
+                outcomes.add("read")
         except BaseException as error:
             error.add_note(f"in round {number}")
             raise
-    assert refused
+    assert outcomes == {"read", "refused"}
 
 
 @pytest.mark.parametrize("name", CLOUDS)

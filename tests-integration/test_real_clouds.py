@@ -155,10 +155,14 @@ def test_las_that_promises_too_much(tmp_path, rng, name):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=f"{name}: .*(promises|truncated)"):
             io.read_points(path)
+    whole = set()
     for place in range(4, 375):
         path.write_bytes(patched(place, "B", 255))
         with contextlib.suppress(ValueError):
-            assert len(io.read_points(path)) <= 500
+            count = len(io.read_points(path))
+            assert count <= 500
+            whole |= {place} if count == 500 else set()
+    assert whole >= set(range(8, 24))  # the project's identifier, which may hold anything
 
 
 @pytest.mark.parametrize("name", ["a.las", "a.laz"])

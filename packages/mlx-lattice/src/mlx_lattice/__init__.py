@@ -4,16 +4,10 @@ from importlib.metadata import version as _version
 
 from mlx_sparse_kernels import compile, jvp, vjp
 
-from . import (
-    _moved_modules,  # noqa: F401
-    _sparse_check,  # noqa: F401  (must run before anything uses mlx_sparse)
-    core,
-    interop,
-    io,
-    models,
-    nn,
-    ops,
-)
+from . import _sparse_check  # noqa: F401  (must run before anything uses mlx_sparse)
+
+# isort: split
+from . import _moved_modules, core, interop, io, models, nn, ops  # noqa: F401
 from ._info import backend_info
 from ._plot import plot
 from .core import (

@@ -10,18 +10,14 @@ import numpy as np
 from mlx.nn.layers.base import Module
 from mlx.utils import tree_flatten
 
-from mlx_sparse_kernels.arguments import as_indices, as_values
+from mlx_sparse_kernels.arguments import as_indices, as_values, require_choice
 
-from .core import SparseTensor
+from .core._arguments import require_shape
 from .core._geometry import IntOrTriple, as_triple
+from .core._tensor import SparseTensor, layout_of
 
 _LIBRARIES = ("minkowski", "spconv", "torchsparse", "torchsparse-2.0")
 _FINEST_GRID = ("minkowski", "torchsparse-2.0")
-
-
-def _require_library(library: str, operation: str) -> None:
-    if library not in _LIBRARIES:
-        raise ValueError(f"[{operation}] library must be one of {_LIBRARIES} but is {library!r}.")
 
 
 def _axis_order(axes: str, operation: str) -> list[int]:
@@ -31,7 +27,7 @@ def _axis_order(axes: str, operation: str) -> list[int]:
     return [axes.index(axis) for axis in "xyz"]
 
 
-def _off_torch(value: Any) -> Any:
+def _from_torch(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
@@ -49,19 +45,20 @@ def convert_weight(
     stride: IntOrTriple = 1,
     axes: str = "xyz",
 ) -> mx.array:
-    """Another library's convolution weight, plain or transposed, as (C_out, Kx, Ky, Kz, C_in).
+    """Convert another library's convolution weight to (C_out, Kx, Ky, Kz, C_in).
 
     Args:
-        weight: An MLX, NumPy or PyTorch array.
+        weight: An MLX, NumPy or PyTorch array, of a plain or a transposed convolution.
         library: "minkowski", "spconv" (2.2 and later), "torchsparse" or "torchsparse-2.0".
         kernel_size: Along x, y and z. Needed where the weight does not show it and it is no cube.
         stride: Matters only for spconv, which lays out a pointwise weight of stride 1 differently.
         axes: What the library's three coordinate columns were. Detectors on spconv use "zyx".
     """
-    _require_library(library, "convert_weight")
-    order = _axis_order(axes, "convert_weight")
-    array = as_values(_off_torch(weight), "convert_weight", "weight")
-    size = None if kernel_size is None else as_triple(kernel_size, "kernel_size")
+    operation = "convert_weight"
+    require_choice(library, _LIBRARIES, operation, "library")
+    order = _axis_order(axes, operation)
+    array = as_values(_from_torch(weight), operation, "weight")
+    size = None if kernel_size is None else as_triple(kernel_size, operation, "kernel_size")
     if array.ndim not in ((5,) if library == "spconv" else (2, 3)):
         layout = "(C_out, K, K, K, C_in)" if library == "spconv" else "(K, C_in, C_out)"
         raise ValueError(f"[convert_weight] {library} has weights {layout}, not {array.shape}.")
@@ -69,7 +66,7 @@ def convert_weight(
     if library != "spconv":
         array = array if array.ndim == 3 else array[None]
         taps, c_in, c_out = array.shape
-        size = size or as_triple(max(1, round(taps ** (1 / 3))), "kernel_size")
+        size = size or as_triple(max(1, round(taps ** (1 / 3))), operation, "kernel_size")
         if math.prod(size) != taps:
             raise ValueError(
                 f"[convert_weight] a kernel of size {size} does not have the {taps} taps of this "
@@ -81,7 +78,7 @@ def convert_weight(
             array = array.reshape(*theirs[::-1], c_in, c_out).transpose(4, 2, 1, 0, 3)
         else:
             array = array.reshape(*theirs, c_in, c_out).transpose(4, 0, 1, 2, 3)
-    elif array.shape[1:4] == (1, 1, 1) and as_triple(stride, "stride") == (1, 1, 1):
+    elif array.shape[1:4] == (1, 1, 1) and as_triple(stride, operation, "stride") == (1, 1, 1):
         # spconv multiplies by this weight's memory viewed as (C_in, C_out), whatever its shape.
         array = array.reshape(array.shape[4], array.shape[0]).T.reshape(array.shape)
     array = array.transpose(0, *(1 + axis for axis in order), 4)
@@ -99,15 +96,17 @@ def convolution_options(
     *,
     transposed: bool = False,
 ) -> dict[str, Any]:
-    """The keywords that give our convolution the geometry of another library's.
+    """The keywords that give a convolution the geometry of another library's.
 
     They are for `conv3d`, or with `transposed` for `conv_transpose3d`, and for their modules. A
     submanifold convolution needs none but its kernel size and dilation.
     """
-    _require_library(library, "convolution_options")
-    size, step = as_triple(kernel_size, "kernel_size"), as_triple(dilation, "dilation")
+    operation = "convolution_options"
+    require_choice(library, _LIBRARIES, operation, "library")
+    size = as_triple(kernel_size, operation, "kernel_size")
+    step = as_triple(dilation, operation, "dilation")
     options: dict[str, Any] = {"kernel_size": size, "stride": stride, "dilation": step}
-    if library == "torchsparse" and as_triple(stride, "stride") == (1, 1, 1):
+    if library == "torchsparse" and as_triple(stride, operation, "stride") == (1, 1, 1):
         padding = 0  # it centres the kernel and keeps the input's coordinates
     elif library not in _FINEST_GRID:
         return options | {"padding": padding, "convention": "dense"}
@@ -120,7 +119,7 @@ def convolution_options(
 
 def _columns(library: str, axes: str, operation: str) -> list[int]:
     """Where the library keeps the batch, x, y and z."""
-    _require_library(library, operation)
+    require_choice(library, _LIBRARIES, operation, "library")
     order = _axis_order(axes, operation)
     return [3, *order] if library == "torchsparse-2.0" else [0, *(1 + axis for axis in order)]
 
@@ -128,33 +127,33 @@ def _columns(library: str, axes: str, operation: str) -> list[int]:
 def convert_coordinates(
     coords: Any, library: str, *, stride: IntOrTriple = 1, axes: str = "xyz"
 ) -> mx.array:
-    """Another library's (N, 4) coordinates, for `SparseTensor(coords, feats, stride)`.
+    """Convert another library's (N, 4) coordinates, for `SparseTensor(coords, feats, stride)`.
 
     Args:
         stride: The tensor's stride along x, y and z.
         axes: What the library's three coordinate columns were.
     """
-    columns = _columns(library, axes, "convert_coordinates")
-    theirs = np.array(as_indices(_off_torch(coords), "convert_coordinates", "coords"))
-    if theirs.ndim != 2 or theirs.shape[1] != 4:
-        raise ValueError(f"[convert_coordinates] coords must be (N, 4) but are {theirs.shape}.")
-    unit = np.array([1, *as_triple(stride, "stride")]) if library in _FINEST_GRID else 1
+    operation = "convert_coordinates"
+    columns = _columns(library, axes, operation)
+    theirs = np.array(as_indices(_from_torch(coords), operation, "coords"))
+    require_shape(theirs, ("N", 4), operation, "coords")
+    unit = np.array([1, *as_triple(stride, operation, "stride")]) if library in _FINEST_GRID else 1
     ours, remainder = np.divmod(theirs[:, columns].astype(np.int64), unit)
     if remainder.any():
         raise ValueError(
             f"[convert_coordinates] in {library}, coordinates are multiples of the stride, "
             f"{stride}, unlike {theirs[remainder.any(axis=1)][0].tolist()}."
         )
-    return _as_int32(ours, "convert_coordinates")
+    return _as_int32(ours, operation)
 
 
 def export_coordinates(x: SparseTensor, library: str, *, axes: str = "xyz") -> mx.array:
     """The coordinates of a tensor's active rows as another library has them, in int32."""
     columns = _columns(library, axes, "export_coordinates")
-    ours = np.array(x.coords, np.int64)[: int(x.active_rows[0])]
+    ours = layout_of(x, "export_coordinates").map.host_coords("export_coordinates")
     if library == "spconv" and (ours < 0).any():
         raise ValueError("[export_coordinates] spconv has no negative coordinates. Shift them.")
-    theirs = np.empty_like(ours)
+    theirs = np.empty_like(ours, np.int64)
     theirs[:, columns] = ours * (np.array([1, *x.stride]) if library in _FINEST_GRID else 1)
     return _as_int32(theirs, "export_coordinates")
 
@@ -167,7 +166,7 @@ def _as_int32(coords: Any, operation: str) -> mx.array:
 
 
 def _common_name(name: str) -> str:
-    """A parameter's name without what only one side adds.
+    """A parameter's name without the parts that only one library adds.
 
     MLX keeps the members of a Sequential under `layers`, and DataParallel adds `module`.
     """
@@ -193,7 +192,7 @@ def load_weights(
         rename: Gives the model's name for each name of `state`, or None to leave it out.
         axes: What the library's three coordinate columns were.
     """
-    _require_library(library, "load_weights")
+    require_choice(library, _LIBRARIES, "load_weights", "library")
     targets = {_common_name(n): (n, p) for n, p in list[Any](tree_flatten(model.parameters()))}
     modules = dict(model.named_modules())
     loaded: dict[str, mx.array] = {}
@@ -208,10 +207,10 @@ def load_weights(
         if name not in targets and path[-1:] in (["bn"], ["linear"]):
             name = ".".join([*path[:-1], last])
         if name not in targets or targets[name][0] in loaded:
-            problems.append(f"{theirs} has no place of its own in the model")
+            problems.append(f"{theirs} matches no unused parameter of the model")
             continue
         ours, current = targets[name]
-        array = as_values(_off_torch(value), "load_weights", theirs)
+        array = as_values(_from_torch(value), "load_weights", theirs)
         try:
             if current.ndim == 5:
                 stride = modules[ours.rpartition(".")[0]].spec.stride
@@ -226,7 +225,7 @@ def load_weights(
         except ValueError as error:
             problems.append(f"{theirs}: {error}")
         loaded[ours] = array.astype(current.dtype)
-    problems += [f"nothing fills {ours}" for ours, _ in targets.values() if ours not in loaded]
+    problems += [f"{ours} is missing" for ours, _ in targets.values() if ours not in loaded]
     if problems:
         raise ValueError("[load_weights] the weights do not fit:\n  " + "\n  ".join(problems))
     model.load_weights(list(loaded.items()))

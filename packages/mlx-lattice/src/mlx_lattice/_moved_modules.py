@@ -1,10 +1,12 @@
-"""Lets old pickles find functions and classes whose private module has been renamed."""
+"""Lets stored pickles find the functions and classes that have left a private module."""
 
 import sys
 
 from . import core, io, ops
 
-_MOVED = {core: ["_manager", "_map"], io: ["_points"], ops: ["_global", "_points"]}
-
-for package, modules in _MOVED.items():
-    sys.modules.update({f"{package.__name__}.{module}": package for module in modules})
+for name, package in [("_manager", core), ("_map", core), ("_points", io)]:
+    sys.modules[f"{package.__name__}.{name}"] = package
+sys.modules[f"{ops.__name__}._global"] = sys.modules[f"{ops.__name__}._points"] = ops
+vars(ops._convolution).update(linear=ops.linear, linear_features=ops.linear_features)
+for name in "sparse_collate", "sparse_from_coordinates":
+    vars(ops._coordinates)[name] = getattr(ops, name)

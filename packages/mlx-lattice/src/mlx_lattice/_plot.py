@@ -1,4 +1,4 @@
-"""A picture of a sparse tensor."""
+"""Plotting a sparse tensor with matplotlib."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
-from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.arguments import require_choice
 
-from .core import SparseTensor
+from .core._arguments import as_array
+from .core._tensor import SparseTensor, layout_of
 
 _VIEWS = {"xy": (0, 1, 2), "xz": (0, 2, 1), "yz": (1, 2, 0)}
 
@@ -20,12 +21,7 @@ def _colour_values(x: SparseTensor, color: Any) -> tuple[NDArray[Any], str]:
             raise ValueError(f"[plot] the tensor has {x.channels} channels but color is {color}.")
         values, label = x.feats[:, color], f"channel {color}"
     else:
-        values, label = as_values(color, "plot", "color"), ""
-        if values.shape != (x.capacity,):
-            raise ValueError(
-                f"[plot] color must be a channel or have shape ({x.capacity},) "
-                f"but has shape {values.shape}."
-            )
+        values, label = as_array(color, (x.capacity,), "plot", "color"), ""
     if values.dtype == mx.complex64:
         values = mx.abs(values)
     return np.array(values.astype(mx.float32, stream=mx.cpu)), label
@@ -69,16 +65,13 @@ def plot(
         resolution: A flat view has at most this many pixels along each side.
         style: Passed to matplotlib: cmap, vmin, vmax and the like.
     """
-    if not isinstance(x, SparseTensor):
-        raise TypeError(f"[plot] needs a SparseTensor but got {type(x).__name__}.")
-    if view != "3d" and view not in _VIEWS:
-        raise ValueError(f'[plot] view must be "3d", "xy", "xz" or "yz" but is {view!r}.')
+    coords = layout_of(x, "plot").map.host_coords("plot").astype(np.int64)
+    require_choice(view, ["3d", *_VIEWS], "plot", "view")
     if resolution < 1:
         raise ValueError(f"[plot] resolution must be at least 1 but is {resolution}.")
     if ax is not None and (ax.name == "3d") != (view == "3d"):
         raise ValueError(f'[plot] view "{view}" does not fit axes with projection "{ax.name}".')
     axes = list(_VIEWS.get(view, (0, 1, 2)))
-    coords = np.array(x.coords, np.int64)[: int(x.active_rows[0])]
     rows = np.flatnonzero(coords[:, 0] == batch)
     cells, stride = coords[rows, 1:][:, axes], np.array(x.stride)[axes]
     if color is None:

@@ -5,7 +5,7 @@ from mlx_sparse_kernels import Container
 
 if not issubclass(getattr(mlx_sparse, "CSRArray", object), Container):
     raise ImportError(
-        f"mlx-lattice needs the mlx-sparse of its own repository, but {mlx_sparse.__file__} is "
+        f"[mlx_lattice] needs the mlx-sparse of its own repository, but {mlx_sparse.__file__} is "
         "another project of the same name. Uninstall that, and install packages/mlx-sparse by "
         "path or git URL."
     )

@@ -1,50 +1,66 @@
-"""Checks of what users pass. Each raises ValueError."""
+"""Checks of the arrays and numbers that this package's functions take."""
 
-import operator
-from collections.abc import Iterable
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
-from mlx_sparse_kernels.arguments import INT32_MAX, as_indices, as_values
-
-
-def as_integers(value: Any, operation: str, name: str, advice: str = "") -> mx.array:
-    try:
-        return as_indices(value, operation, name)
-    except TypeError as error:
-        raise ValueError(f"{error}{advice}") from None
+from mlx_sparse_kernels.arguments import as_indices, as_values
 
 
-def as_coords(value: Any, operation: str, name: str = "coords", width: int = 4) -> mx.array:
-    coords = as_integers(value, operation, name, " ops.voxelize turns points into coordinates.")
-    if coords.ndim != 2 or coords.shape[1] != width:
-        raise ValueError(
-            f"[{operation}] {name} must have shape (N, {width}) but has {coords.shape}."
-        )
-    return coords
+def require_shape(array: Any, shape: tuple[int | str, ...], operation: str, name: str) -> None:
+    """Raise unless the array has that shape, in which a string matches any size."""
+    found = array.shape
+    if found != shape and (
+        len(found) != len(shape)
+        or any(a != b and not isinstance(b, str) for a, b in zip(found, shape, strict=True))
+    ):
+        wanted = str(shape).replace("'", "")
+        raise ValueError(f"[{operation}] {name} must have shape {wanted} but has shape {found}.")
 
 
-def as_features(feats: Any, rows: int, operation: str, name: str = "feats") -> mx.array:
-    array = as_values(feats, operation, name)
-    if array.ndim != 2 or array.shape[0] != rows:
-        raise ValueError(
-            f"[{operation}] {name} must have shape ({rows}, C) but has shape {array.shape}."
-        )
+def require_positive(value: float, operation: str, name: str) -> None:
+    if not value > 0:
+        raise ValueError(f"[{operation}] {name} must be positive but is {value}.")
+
+
+def as_array(value: Any, shape: tuple[int | str, ...], operation: str, name: str) -> mx.array:
+    array = as_values(value, operation, name)
+    require_shape(array, shape, operation, name)
     return array
 
 
-def as_count(value: Any, name: str, least: int = 0) -> int:
-    if (
-        isinstance(value, bool)
-        or not hasattr(value, "__index__")
-        or not least <= value <= INT32_MAX
-    ):
-        raise ValueError(f"{name} must be an integer from {least} to {INT32_MAX} but is {value!r}.")
-    return operator.index(value)
+def as_mask(value: Any, shape: tuple[int, ...], operation: str) -> mx.array:
+    mask = as_array(value, shape, operation, "mask")
+    if mask.dtype != mx.bool_:
+        raise ValueError(f"[{operation}] mask must be bool but is {mask.dtype}.")
+    return mask
 
 
-def require_choice(operation: str, name: str, value: object, choices: Iterable[str]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise ValueError(f"[{operation}] {name} must be one of {listed} but is {value!r}.")
+def as_integers(
+    value: Any, shape: tuple[int | str, ...] | None, operation: str, name: str, advice: str = ""
+) -> mx.array:
+    """`as_indices` with an optional shape. This package raises `ValueError` for other types too."""
+    try:
+        array = as_indices(value, operation, name)
+    except TypeError as error:
+        raise ValueError(f"{error}{advice}") from None
+    if shape is not None:
+        require_shape(array, shape, operation, name)
+    return array
+
+
+def as_coords(value: Any, operation: str, name: str = "coords", width: int = 4) -> mx.array:
+    advice = " ops.voxelize turns points into coordinates."
+    return as_integers(value, ("N", width), operation, name, advice)
+
+
+def as_counts(value: Any, operation: str, name: str = "batch_counts") -> tuple[int, ...]:
+    counts = np.asarray(value)
+    if counts.ndim != 1 or (counts.size and (counts.dtype.kind not in "iu" or counts.min() < 0)):
+        raise ValueError(f"[{operation}] {name} must list numbers of rows but is {value!r}.")
+    return tuple(counts.tolist())
+
+
+def as_floating(feats: mx.array) -> mx.array:
+    return feats if mx.issubdtype(feats.dtype, mx.inexact) else feats.astype(mx.float32)

@@ -1,30 +1,56 @@
-"""Coordinate maps: one set of distinct coordinates, and everything derived from it."""
+"""Coordinate maps: sets of distinct coordinates, which cache what is derived from them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary, ref
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
-from mlx_sparse_kernels.tracing import FrozenArray, array_id, is_traced
+from mlx_sparse_kernels.tracing import FrozenArray, all_of, array_id, is_traced
 
-from ._gather import both, compact, take_indices, within
 from ._geometry import POINTWISE, Triple, Window, as_triple
+from ._in_place import alias
+from ._indices import compact, take_indices, within
 
-if TYPE_CHECKING:
-    from ._identity import CoordinateManager
+# A new map, or a weak reference to an existing one with the same rows.
+_Built: TypeAlias = "CoordinateMap | ref[CoordinateMap]"
+
+# How far back a loop of operations is recognized: enough for a U-Net's levels, down and up.
+_MAX_ANCESTORS = 24
 
 # Finds a live map by its arrays. Each map keeps those alive, so no id is stale.
 _live: "WeakValueDictionary[tuple[Any, ...], CoordinateMap]" = WeakValueDictionary()
+_registry_ids = itertools.count()
+
+
+class MapRegistry:
+    """The live maps of one `CoordinateManager`, by the ids of their keys."""
+
+    def __init__(self) -> None:
+        self._id = next(_registry_ids)
+        self._maps: WeakValueDictionary[int, CoordinateMap] = WeakValueDictionary()
+
+    def owns(self, key: "CoordinateMapKey") -> bool:
+        """Whether this manager issued the key."""
+        found = self._maps.get(key.id) if isinstance(key, CoordinateMapKey) else None
+        return found is not None and found.key == key
+
+    def _map_of(self, key: "CoordinateMapKey") -> "CoordinateMap":
+        if not self.owns(key):
+            raise ValueError(f"[CoordinateManager] {key!r} does not belong to {self!r}.")
+        found = self._maps[key.id]
+        found.require_usable()
+        return found
 
 
 @dataclass(frozen=True)
 class CoordinateMapKey:
-    """Names one set of coordinates in one manager, and keeps it alive."""
+    """Identifies one set of coordinates in one manager, and keeps it alive."""
 
     id: int
     stride: Triple
@@ -33,11 +59,11 @@ class CoordinateMapKey:
 
 
 class CoordinateMap(kernels.Structure):
-    """Distinct coordinates at a stride. Owns the maps and the relations that come from it."""
+    """Distinct coordinates at a stride. Caches the maps and relations derived from it."""
 
     def __init__(
         self,
-        manager: "CoordinateManager",
+        manager: MapRegistry,
         table: kernels.CoordinateTable,
         stride: Triple,
         *,
@@ -51,8 +77,9 @@ class CoordinateMap(kernels.Structure):
         self.count = None if self.traced else int(table.active_rows.reshape(()))
         self._coords = FrozenArray(table.coords if coords is None else coords)
         self._sources: list[FrozenArray] = []
+        self._ancestors: tuple[ref[CoordinateMap], ...] = ()
         manager._maps[hash(self)] = self
-        self.remember(self.coords, table.active_rows)
+        self.register(self.coords, table.active_rows)
 
     @property
     def key(self) -> CoordinateMapKey:
@@ -71,8 +98,8 @@ class CoordinateMap(kernels.Structure):
         return self.table.active_rows
 
     @property
-    def padding_from(self) -> mx.array | None:
-        """`active_rows`, or None where there is known to be no padding."""
+    def padding_start(self) -> mx.array | None:
+        """`active_rows`, or None if the map is known to have no padding."""
         return None if self.count == self.capacity else self.active_rows
 
     @property
@@ -88,50 +115,51 @@ class CoordinateMap(kernels.Structure):
             )
         return np.asarray(self.table.coords)[: self.count]
 
-    def without_padding(self, feats: mx.array) -> mx.array:
+    def zero_padding(self, feats: mx.array) -> mx.array:
         """The features with zeros in their padding rows, and so in those of their gradient.
 
         On a traced map the result always depends on the map's arrays. If the map has escaped from
         its trace, evaluation then fails instead of pairing rows that do not belong together.
         """
-        if self.padding_from is None:
+        if self.padding_start is None:
             return feats
         if mx.issubdtype(feats.dtype, mx.floating):
             return kernels.channel_affine(feats, active_rows=self.active_rows)
         return mx.where(self.is_active[:, None], feats, mx.zeros((), feats.dtype))
 
-    def padded_for_function(self, feats: mx.array) -> mx.array:
+    def fill_padding(self, feats: mx.array) -> mx.array:
         """The features with a constant copy of the first row in each padding row.
 
         A user's function may be singular at zero, and 0 * NaN there would reach its parameters.
         """
-        if self.padding_from is None:
-            return mx.array(feats)  # a handle of its own, in case the function works in place
+        if self.padding_start is None:
+            return alias(feats)  # in case the function works in place
         first = mx.where(self.active_rows > 0, feats[..., :1, :], mx.ones((), feats.dtype))
         return mx.where(self.is_active[:, None], feats, mx.stop_gradient(first))
 
-    def remember(self, coords: mx.array, active_rows: mx.array | None) -> None:
-        """Let a rebuild from these arrays find this map, with its manager or with none."""
+    def register(self, coords: mx.array, active_rows: mx.array | None) -> None:
+        """Let `find_map` find this map by these arrays, with its manager or with none."""
         self._sources += [FrozenArray(a) for a in (coords, active_rows) if a is not None]
         for manager in (None, self.manager):
             _live.setdefault(_lookup_key(manager, coords, active_rows, self.stride), self)
 
-    def stride_after(self, step: Triple) -> Triple:
-        total = [mine * factor for mine, factor in zip(self.stride, step, strict=True)]
-        return as_triple(total, "The output's stride")
+    def stride_after(self, step: Triple, operation: str) -> Triple:
+        total = [stride * factor for stride, factor in zip(self.stride, step, strict=True)]
+        return as_triple(total, operation, "the output's stride")
 
-    def stride_before(self, step: Triple) -> Triple:
-        if np.any(np.mod(self.stride, step)):
+    def stride_before(self, step: Triple, operation: str) -> Triple:
+        (x, y, z), remainders = zip(*map(divmod, self.stride, step), strict=True)
+        if any(remainders):
             raise ValueError(
-                f"Upsampling by stride {step} needs a tensor whose stride is a multiple of that, "
-                f"but its stride is {self.stride}."
+                f"[{operation}] the tensor's stride must be a multiple of the upsampling stride "
+                f"{step} but is {self.stride}."
             )
-        return as_triple(np.floor_divide(self.stride, step).tolist(), "stride")
+        return x, y, z
 
-    def require_stride(self, stride: Triple) -> None:
+    def require_stride(self, stride: Triple, operation: str) -> None:
         if self.stride != stride:
             raise ValueError(
-                f"The target coordinates must have the output's stride, {stride}, "
+                f"[{operation}] the target coordinates must have the output's stride, {stride}, "
                 f"but have stride {self.stride}."
             )
 
@@ -140,7 +168,7 @@ class CoordinateMap(kernels.Structure):
         return mx.where(other.is_active, self.table.lookup(other.table.coords), -1)
 
     def relation_to(self, coarse: "CoordinateMap", window: Window) -> kernels.Relation:
-        """The pairs from these coordinates onto the coarse ones. Its `T` goes the other way."""
+        """The kernel map from these coordinates to the coarse ones. Its `T` upsamples."""
 
         def build() -> kernels.Relation:
             return kernels.map_kernel(
@@ -156,109 +184,121 @@ class CoordinateMap(kernels.Structure):
     def with_stride(self, stride: Triple) -> "CoordinateMap":
         if stride == self.stride:
             return self
-        return self.derived(
-            ("stride", stride),
-            lambda: CoordinateMap(self.manager, self.table, stride, parents=[self]),
-        )
+        return self._derived_map(("stride", stride), lambda: self._from_table(self.table, stride))
 
     def with_capacity(self, capacity: int) -> "CoordinateMap":
         """The same active rows, which must fit."""
         if capacity == self.capacity:
             return self
 
-        def build() -> CoordinateMap:
+        def build() -> _Built:
             coords = take_indices(self.table.coords, mx.arange(capacity))
             return self._child(coords, self.active_rows, self.stride, keep_capacity=True)
 
-        return self.derived(("capacity", capacity), build)
+        return self._derived_map(("capacity", capacity), build)
 
     def subset(self, rows: mx.array, count: mx.array) -> "CoordinateMap":
         """The first `count` of those distinct rows."""
-        return self._child(take_indices(self.table.coords, rows), count, self.stride)
+        built = self._child(take_indices(self.table.coords, rows), count, self.stride)
+        return (built() or self.subset(rows, count)) if isinstance(built, ref) else built
 
-    def downsampled(self, step: Triple) -> "CoordinateMap":
+    def downsampled(self, step: Triple, operation: str) -> "CoordinateMap":
         """The distinct floor(coordinates / step), by first appearance."""
         if step == (1, 1, 1):
             return self
-        stride = self.stride_after(step)
-        return self.derived(
-            ("downsampled", step),
-            lambda: self._child(self.table.coords, self.active_rows, stride, step=step),
-        )
 
-    def covering(self, window: Window, shape: Triple | None) -> "CoordinateMap":
+        def build() -> _Built:
+            stride = self.stride_after(step, operation)
+            return self._child(self.table.coords, self.active_rows, stride, step=step)
+
+        return self._derived_map(("downsampled", step), build)
+
+    def covering(self, window: Window, shape: Triple | None, operation: str) -> "CoordinateMap":
         """The coarse cells within `shape` whose window holds one of these coordinates."""
         if window == POINTWISE:
             return self
 
-        def build() -> CoordinateMap:
+        def build() -> _Built:
             reached = self._positions() - mx.array(window.offsets)
             step = mx.array(window.stride)
             aligned = mx.all(reached % step == 0, axis=-1)
-            stride = self.stride_after(window.stride)
-            return self._generate(reached // step, aligned, window.overlap, stride, shape)
+            stride = self.stride_after(window.stride, operation)
+            return self._generate(
+                operation, reached // step, aligned, window.overlap, stride, shape
+            )
 
-        return self.derived(("covering", window, shape), build)
+        return self._derived_map(("covering", window, shape), build)
 
-    def expanded(self, window: Window, shape: Triple | None = None) -> "CoordinateMap":
+    def expanded(self, window: Window, shape: Triple | None, operation: str) -> "CoordinateMap":
         """The fine cells within `shape` that lie in the window of one of these coordinates."""
         if window == POINTWISE:
             return self
 
-        def build() -> CoordinateMap:
-            stride = self.stride_before(window.stride)
+        def build() -> _Built:
+            stride = self.stride_before(window.stride, operation)
             cells = self._positions() * mx.array(window.stride) + mx.array(window.offsets)
-            return self._generate(cells, None, cells.shape[1], stride, shape)
+            return self._generate(operation, cells, None, cells.shape[1], stride, shape)
 
-        return self.derived(("expanded", window, shape), build)
+        return self._derived_map(("expanded", window, shape), build)
 
     def joined(self, other: "CoordinateMap", join: str) -> "CoordinateMap":
-        """The rows of an inner, left, right or outer join, on an existing map if they fill one."""
+        """The rows of an inner, left, right or outer join, as an operand if it has just those."""
         if other is self or join in ("left", "right"):
             return other if join == "right" else self
 
-        def build() -> CoordinateMap | None:
+        def build() -> _Built:
             if join == "inner":
                 coords, keep = self.table.coords, other.rows_of(self) >= 0
             else:
                 coords = mx.concatenate([self.table.coords, other.table.coords])
                 keep = mx.concatenate([self.is_active, other.is_active])
             rows, count = compact(keep)
-            result = self._child(take_indices(coords, rows), count, self.stride, others=[other])
-            # None, because a map that kept itself would be a cycle.
-            return None if not result.traced and result.count == self.count else result
+            if not is_traced(count) and count.item() == self.count and not other.traced:
+                return ref(self)
+            return self._child(take_indices(coords, rows), count, self.stride, others=[other])
 
-        return self.derived(("join", join), build, other) or self
+        return self._derived_map(("join", join), build, other)
+
+    def _derived_map(
+        self, key: Hashable, build: Callable[[], _Built], *others: "CoordinateMap"
+    ) -> "CoordinateMap":
+        built = self.derived(key, build, *others)
+        if isinstance(built, ref):
+            return built() or self._derived_map((key, "rebuilt"), build, *others)
+        return built
 
     def _positions(self) -> mx.array:
         return self.table.coords[:, None, 1:].astype(mx.int64)
 
     def _generate(
         self,
+        operation: str,
         cells: mx.array,
         keep: mx.array | None,
-        most_per_row: int,
+        max_per_row: int,
         stride: Triple,
         shape: Triple | None,
-    ) -> "CoordinateMap":
+    ) -> _Built:
         """The map of the kept (capacity, taps, 3) cells, each in the batch of its row."""
         taps = cells.shape[1]
         if self.capacity * taps > INT32_MAX:
-            raise OverflowError(f"{self.capacity} rows times {taps} taps is beyond int32.")
+            raise OverflowError(
+                f"[{operation}] {self.capacity} rows times {taps} taps overflow int32."
+            )
         if shape is not None:
             inside = mx.all(within(cells, 0, mx.array(shape) - 1), axis=-1)
-            keep = both(inside, keep)
+            keep = all_of(inside, keep)
         batches = mx.broadcast_to(self.table.coords[:, None, :1], (self.capacity, taps, 1))
         coords = mx.concatenate([batches.astype(mx.int64), cells], axis=-1).flatten(0, 1)
         count = self.active_rows * taps
         if keep is not None:
-            keep = both(keep, self.is_active[:, None]).flatten()
-            rows, count = compact(keep, self.capacity * most_per_row)
+            keep = all_of(keep, self.is_active[:, None]).flatten()
+            rows, count = compact(keep, self.capacity * max_per_row)
             coords = take_indices(coords, rows)
         try:
             return self._child(coords, count, stride)
         except ValueError as error:
-            raise ValueError(f"The generated coordinates must fit in int32. {error}") from None
+            raise ValueError(f"[{operation}] the output must fit in int32. {error}") from None
 
     def _child(
         self,
@@ -269,27 +309,40 @@ class CoordinateMap(kernels.Structure):
         step: Triple = (1, 1, 1),
         keep_capacity: bool = False,
         others: Sequence["CoordinateMap"] = (),
-    ) -> "CoordinateMap":
+    ) -> _Built:
         table = kernels.hash_coordinates(
             coords, active_rows=count, stride=step, keep_capacity=keep_capacity, clip_active=True
         )
-        return CoordinateMap(self.manager, table, stride, parents=[self, *others])
+        return self._from_table(table, stride, others)
+
+    def _from_table(
+        self, table: kernels.CoordinateTable, stride: Triple, others: Sequence["CoordinateMap"] = ()
+    ) -> _Built:
+        """Reuse an ancestor with the same rows, so that a loop of operations builds nothing new.
+
+        The reference to it is weak, because its cache holds this map.
+        """
+        child = CoordinateMap(self.manager, table, stride, parents=[self, *others])
+        child._ancestors = (ref(self), *self._ancestors[: _MAX_ANCESTORS - 1])
+        for reference in () if child.traced else child._ancestors:
+            known = reference()
+            if (
+                known is not None
+                and (known.stride, known.count) == (stride, child.count)
+                and np.array_equal(known.table.coords, table.coords)
+            ):
+                return reference
+        return child
 
 
 def find_map(
-    manager: "CoordinateManager | None",
-    coords: mx.array,
-    active_rows: mx.array | None,
-    stride: Triple,
+    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Triple
 ) -> CoordinateMap | None:
     return _live.get(_lookup_key(manager, coords, active_rows, stride))
 
 
 def _lookup_key(
-    manager: "CoordinateManager | None",
-    coords: mx.array,
-    active_rows: mx.array | None,
-    stride: Triple,
+    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Triple
 ) -> tuple[Any, ...]:
     active: Any = coords.shape[:1]
     if active_rows is not None:

@@ -1,62 +1,13 @@
-"""Index arithmetic that gives exact sizes where it can read them, and padding where it cannot."""
-
-from typing import Any
+"""Differentiable gathers and segment reductions of feature rows."""
 
 import mlx.core as mx
-import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.tracing import evaluate, is_traced
+from mlx_sparse_kernels.arguments import widen
+from mlx_sparse_kernels.tracing import in_transform
 
-from ._arguments import as_integers
-
-
-def both(a: mx.array, b: mx.array | None) -> mx.array:
-    """a and b, where None is true. Under mx.vmap, `a & b` is wrong if only one side is mapped."""
-    return a if b is None else mx.logical_and(a, b)
-
-
-def within(values: mx.array, low: Any, high: Any) -> mx.array:
-    """low <= values <= high."""
-    return both(values >= low, values <= high)
-
-
-def leading_mask(size: int, active_rows: Any, operation: str) -> mx.array:
-    """Which of `size` rows come before the padding."""
-    if active_rows is None:
-        return mx.ones(size, mx.bool_)
-    active = as_integers(active_rows, operation, "active_rows")
-    if active.size != 1 or not (is_traced(active) or 0 <= int(active.reshape(())) <= size):
-        raise ValueError(
-            f"[{operation}] active_rows must be one integer from 0 to {size} but is {active_rows}."
-        )
-    return mx.arange(size) < active.reshape(1)
-
-
-def on_host(array: mx.array) -> np.ndarray[Any, Any]:
-    """Reads what may depend on features, without cutting an outer derivative's graph."""
-    evaluate(array)
-    return np.asarray(array)
-
-
-def compact(mask: mx.array, most: int | None = None) -> tuple[mx.array, mx.array]:
-    """The positions where the mask is true, and their number as an array (1,).
-
-    For a traced mask, -1 pads the positions to `most`, by default the mask's length.
-    """
-    mask = mx.stop_gradient(mask)
-    if not is_traced(mask):
-        found = np.flatnonzero(on_host(mask)).astype(np.int32)
-        return mx.array(found), mx.array([found.size], mx.int32)
-    rows = mx.sort(mx.where(mask, mx.arange(mask.size), mask.size))[:most]
-    return mx.where(rows < mask.size, rows, -1), mask.sum(keepdims=True).astype(mx.int32)
-
-
-def take_indices(source: mx.array, rows: mx.array) -> mx.array:
-    """source[rows] for integer structure. What a row of -1 gives is arbitrary."""
-    if source.shape[0] == 0:
-        return mx.zeros((*rows.shape, *source.shape[1:]), source.dtype)
-    return mx.take(source, mx.clip(rows, 0, source.shape[0] - 1), axis=0)
+from ._arguments import as_floating
+from ._indices import take_indices
 
 
 def gather_plan(rows: mx.array, sources: int) -> kernels.Pattern:
@@ -64,14 +15,43 @@ def gather_plan(rows: mx.array, sources: int) -> kernels.Pattern:
     return kernels.map_neighbors(rows[:, None], sources).pattern
 
 
-def gather(plan: kernels.Pattern, feats: mx.array) -> mx.array:
-    """Applies a plan with at most one entry in each row to features of any type."""
+def gather(plan: kernels.Pattern, feats: mx.array, fill: float = 0) -> mx.array:
+    """Apply a plan with at most one entry in each row to features of any type."""
     if mx.issubdtype(feats.dtype, mx.inexact):
-        return kernels.spmm(plan, None, feats)
-    # Labels and masks would not survive a trip through floating point.
-    entries = kernels.segment_argmax(plan, None, mx.zeros((plan.shape[1], 1)))
-    picked = take_indices(feats, take_indices(plan.col, entries[:, 0]))
-    return mx.where(entries >= 0, picked, mx.zeros((), feats.dtype))
+        gathered = kernels.spmm(plan, None, feats)
+    else:  # floating point would round large integers
+        entries = kernels.segment_argmax(plan, None, mx.zeros((plan.shape[1], 1)))
+        picked = take_indices(feats, take_indices(plan.col, entries[:, 0]))
+        gathered = mx.where(entries >= 0, picked, mx.zeros((), feats.dtype))
+    if isinstance(fill, mx.array) or fill != 0:  # an array needs its gradient even at zero
+        return mx.where(row_counts(plan) > 0, gathered, broadcast_rows(fill, gathered))
+    return gathered
+
+
+def needs_explicit_broadcast() -> bool:
+    """Whether MLX might differentiate a broadcast with its CPU sum, which drifts by percents."""
+    return in_transform() and mx.default_device() == mx.Device(mx.cpu)
+
+
+def broadcast_rows(vector: mx.array | float, matrix: mx.array) -> mx.array | float:
+    """A number or (C,) vector, ready to combine with the matrix, with an accurate gradient."""
+    if not (isinstance(vector, mx.array) and needs_explicit_broadcast()):
+        return vector
+    if matrix.ndim != 2 or vector.ndim > 1 or not mx.issubdtype(vector.dtype, mx.floating):
+        return vector
+    zeros = mx.zeros((len(matrix), vector.size), vector.dtype)
+    return kernels.channel_affine(zeros, shift=vector.reshape(vector.size))
+
+
+def reduce_rows(pattern: kernels.Pattern, feats: mx.array, mode: str) -> mx.array:
+    """The "sum", "avg" or "max" of the feature rows that each row of the pattern lists, or 0."""
+    feats = as_floating(feats)
+    if mode == "max":
+        return kernels.segment_max(pattern, None, feats)
+    if mode == "sum":
+        return kernels.spmm(pattern, None, feats)
+    sums = kernels.spmm(pattern, None, widen(feats))
+    return (sums / mx.maximum(row_counts(pattern), 1)).astype(feats.dtype)
 
 
 def row_counts(plan: kernels.Pattern) -> mx.array:
@@ -80,14 +60,5 @@ def row_counts(plan: kernels.Pattern) -> mx.array:
 
 
 def stored_mask(pattern: kernels.Pattern) -> mx.array:
-    """Which entries are real. A traced kernel map has surplus ones, which belong to no row."""
+    """Which entries belong to a row. The others pad a traced kernel map."""
     return mx.arange(pattern.nnz) < pattern.indptr[-1]
-
-
-def as_floating(feats: mx.array) -> mx.array:
-    return feats if mx.issubdtype(feats.dtype, mx.inexact) else feats.astype(mx.float32)
-
-
-def widened(feats: mx.array) -> mx.array:
-    """In the type that sums are kept in."""
-    return feats.astype(mx.result_type(feats.dtype, mx.float32))

@@ -1,8 +1,8 @@
-"""The shape of a kernel, and where its taps fall."""
+"""Kernel geometry: sizes, tap offsets and output shapes."""
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,13 +16,17 @@ IntOrTriple: TypeAlias = int | Sequence[int]
 MAX_VOLUME = 2**20
 
 
-def as_triple(value: Any, name: str, least: int = 1) -> Triple:
+def as_triple(value: Any, operation: str, name: str, least: int = 1) -> Triple:
     try:
-        x, y, z = map(operator.index, value if isinstance(value, Iterable) else (value,) * 3)
+        x, y, z = map(operator.index, value if hasattr(value, "__iter__") else (value,) * 3)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be one integer or three but is {value!r}.") from None
+        raise ValueError(
+            f"[{operation}] {name} must be one integer or three but is {value!r}."
+        ) from None
     if min(x, y, z) < least or max(x, y, z) > INT32_MAX:
-        raise ValueError(f"{name} must be from {least} to {INT32_MAX} but is {value!r}.")
+        raise ValueError(
+            f"[{operation}] {name} must be from {least} to {INT32_MAX} but is {value}."
+        )
     return x, y, z
 
 
@@ -42,12 +46,7 @@ class KernelSpec:
         padding: IntOrTriple = 0,
         dilation: IntOrTriple = 1,
     ) -> None:
-        object.__setattr__(self, "size", as_triple(size, "kernel_size"))
-        object.__setattr__(self, "stride", as_triple(stride, "stride"))
-        object.__setattr__(self, "padding", as_triple(padding, "padding", least=0))
-        object.__setattr__(self, "dilation", as_triple(dilation, "dilation"))
-        if self.volume > MAX_VOLUME:
-            raise ValueError(f"A kernel may have {MAX_VOLUME} taps but {self.size} has more.")
+        vars(self).update(vars(kernel_spec("KernelSpec", size, stride, padding, dilation)))
 
     @property
     def volume(self) -> int:
@@ -66,8 +65,24 @@ class KernelSpec:
         return odd and self.stride == (1, 1, 1) and self.padding == (0, 0, 0)
 
 
+def kernel_spec(
+    operation: str, size: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1
+) -> KernelSpec:
+    """A `KernelSpec`, with errors that name the operation."""
+    spec = object.__new__(KernelSpec)
+    vars(spec).update(
+        size=as_triple(size, operation, "kernel_size"),
+        stride=as_triple(stride, operation, "stride"),
+        padding=as_triple(padding, operation, "padding", least=0),
+        dilation=as_triple(dilation, operation, "dilation"),
+    )
+    if spec.volume > MAX_VOLUME:
+        raise ValueError(f"[{operation}] a kernel may have {MAX_VOLUME} taps but is {spec.size}.")
+    return spec
+
+
 class Window(NamedTuple):
-    """Tap j joins a coarse cell to the fine one at coarse * stride + start + j * dilation.
+    """Tap j pairs a coarse cell with the fine cell coarse * stride + start + j * dilation.
 
     Every kind of kernel is a window, so a convolution and its transpose share their pairs.
     """
@@ -78,7 +93,7 @@ class Window(NamedTuple):
     start: tuple[int, ...]
 
     @staticmethod
-    def centred(spec: KernelSpec) -> "Window":
+    def centered(spec: KernelSpec) -> "Window":
         """An odd size is centred and an even one starts at zero. Padding then shifts the window."""
         axes = zip(spec.size, spec.dilation, spec.padding, strict=True)
         start = tuple(-(k // 2 if k % 2 else 0) * d - p for k, d, p in axes)
@@ -102,12 +117,13 @@ class Window(NamedTuple):
         return math.prod(-(-k * math.gcd(s, d) // s) for k, s, d in axes)
 
 
-POINTWISE = Window.centred(KernelSpec(1))
+POINTWISE = Window.centered(KernelSpec(1))
 
 
 def kernel_offsets(kernel_size: IntOrTriple, dilation: IntOrTriple = 1) -> tuple[Triple, ...]:
     """The offset of each tap of a forward kernel, z fastest. Odd sizes are centred."""
-    return as_triples(Window.centred(KernelSpec(kernel_size, dilation=dilation)).offsets)
+    spec = kernel_spec("kernel_offsets", kernel_size, dilation=dilation)
+    return as_triples(Window.centered(spec).offsets)
 
 
 def as_triples(rows: np.ndarray[Any, Any]) -> tuple[Triple, ...]:
@@ -117,18 +133,15 @@ def as_triples(rows: np.ndarray[Any, Any]) -> tuple[Triple, ...]:
 def submanifold_spec(
     operation: str, kernel_size: IntOrTriple, dilation: IntOrTriple = 1
 ) -> KernelSpec:
-    spec = KernelSpec(kernel_size, dilation=dilation)
+    spec = kernel_spec(operation, kernel_size, dilation=dilation)
     if not spec.is_centered_submanifold:
         raise ValueError(f"[{operation}] kernel_size must be odd but is {spec.size}.")
     return spec
 
 
 def dense_output_shape(spec: KernelSpec, shape: Triple, *, transposed: bool) -> Triple:
-    """The spatial shape that a dense layer gives for an input of that shape."""
-    size, stride, padding, dilation = np.array(
-        [spec.size, spec.stride, spec.padding, spec.dilation]
-    )
-    reach = dilation * (size - 1) - 2 * padding
-    last = np.array(shape) - 1
-    extents = (last * stride + reach if transposed else (last - reach) // stride) + 1
-    return as_triple(extents.tolist(), f"The output shape of {spec} on spatial_shape {shape}")
+    """The spatial shape that a dense layer gives for an input of that shape. It is not checked."""
+    axes = zip(shape, spec.size, spec.stride, spec.padding, spec.dilation, strict=True)
+    reaches = [(n - 1, s, d * (k - 1) - 2 * p) for n, k, s, p, d in axes]
+    x, y, z = ((last * s + r if transposed else (last - r) // s) + 1 for last, s, r in reaches)
+    return x, y, z

@@ -1,4 +1,4 @@
-"""The plain results of coordinate operations. All their arrays of rows are int32."""
+"""The results of coordinate operations. All their arrays of rows are int32."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,10 +6,12 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from ._coordinate_map import CoordinateMap
+from ._in_place import allow_in_place
 
 
+@allow_in_place
 class CoordinateSet(NamedTuple):
-    """Distinct (capacity, 4) coordinates, of which the first `active_rows` (1,) count."""
+    """Distinct (capacity, 4) coordinates, of which the first `active_rows` (1,) are in use."""
 
     coords: mx.array
     active_rows: mx.array
@@ -25,6 +27,7 @@ class CoordinateSet(NamedTuple):
         return self.active_rows
 
 
+@allow_in_place
 class SparseAlignment(NamedTuple):
     """The rows of a join, each with its row in either operand, or -1."""
 
@@ -34,6 +37,7 @@ class SparseAlignment(NamedTuple):
     rhs_rows: mx.array
 
 
+@allow_in_place
 class PointVoxelMap(NamedTuple):
     """(points, 8) each: the voxels around a point, x fastest, -1 if absent, and their weights."""
 
@@ -41,6 +45,7 @@ class PointVoxelMap(NamedTuple):
     weights: mx.array
 
 
+@allow_in_place
 @dataclass(frozen=True, eq=False)
 class SparseQuantization:
     """The result of `ops.sparse_quantize`.

@@ -1,4 +1,4 @@
-"""Kernel relations as users see them."""
+"""The public view of a kernel map."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 import mlx_sparse
-from mlx_sparse_kernels.arguments import as_values
 from mlx_sparse_kernels.tracing import FrozenArray
 
+from ._arguments import as_array
 from ._coordinate_map import CoordinateMap
-from ._gather import row_counts, stored_mask, take_indices
-from ._geometry import KernelSpec, Triple, Window, as_triples
+from ._gather import gather, gather_plan, row_counts, stored_mask
+from ._geometry import KernelSpec, Triple, Window, as_triples, kernel_spec, submanifold_spec
+from ._in_place import alias, allow_in_place
+from ._indices import take_indices
 
 
 class RelationContract(NamedTuple):
@@ -26,6 +28,7 @@ class RelationContract(NamedTuple):
     spec: KernelSpec
 
 
+@allow_in_place
 class RelationEdges(NamedTuple):
     """int32 (edge_capacity,) each, sorted by output row and then tap. Padding is zero."""
 
@@ -35,7 +38,7 @@ class RelationEdges(NamedTuple):
 
 
 class KernelRelation:
-    """Which input row reaches which output row through which tap.
+    """The kernel map of a convolution: its (input row, output row, tap) triples.
 
     A `CoordinateManager` builds one, as do `ops.kernel_relation` and its siblings.
     """
@@ -43,14 +46,14 @@ class KernelRelation:
     def __init__(
         self, contract: RelationContract, source: CoordinateMap, target: CoordinateMap
     ) -> None:
-        # The source keeps this object, which therefore holds arrays and neither of the maps.
+        # The maps cache this object, so it holds neither. Stored pickles name its attributes.
         self._contract = contract
         self._expands = contract.kind in ("transposed", "generative")
         if self._expands:
             self._window = Window.from_corner(contract.spec)
             self._pairs = target.relation_to(source, self._window).T
         else:
-            self._window = Window.centred(contract.spec)
+            self._window = Window.centered(contract.spec)
             self._pairs = source.relation_to(target, self._window)
         self._out_coords = FrozenArray(target.coords)
         self._out_count = FrozenArray(target.active_rows)
@@ -124,7 +127,7 @@ class KernelRelation:
             order = mx.argsort(self._slots())
             return [take_indices(column, order) for column in columns]
 
-        return RelationEdges(*self._view("edges", build))
+        return RelationEdges(*map(alias, self._view("edges", build)))
 
     @property
     def row_offsets(self) -> mx.array:
@@ -155,14 +158,13 @@ class KernelRelation:
                 differentiable in them.
         """
         given = mx.ones(self.n_kernels) if tap_values is None else tap_values
-        given = as_values(given, "to_sparse", "tap_values")
-        if given.shape != (self.n_kernels,):
-            raise ValueError(
-                f"[to_sparse] tap_values must have shape ({self.n_kernels},) but has {given.shape}."
-            )
-        pattern = self._pairs.pattern
-        values = mx.take_along_axis(given, self._pairs.taps, axis=0) if pattern.nnz else given[:0]
-        return mlx_sparse.from_pattern(pattern, mx.where(stored_mask(pattern), values, 0))
+        given = as_array(given, (self.n_kernels,), "to_sparse", "tap_values")
+        pairs = self._pairs
+        plan = pairs.derived(
+            "tap_plan",
+            lambda: gather_plan(mx.where(stored_mask(pairs.pattern), pairs.taps, -1), len(given)),
+        )
+        return mlx_sparse.from_pattern(pairs.pattern, gather(plan, given[:, None]).flatten())
 
     def __repr__(self) -> str:
         return (
@@ -171,7 +173,7 @@ class KernelRelation:
         )
 
     def _slots(self) -> mx.array:
-        """Each edge's place in the flattened (N_out, K) view. Surplus ones come after its end."""
+        """Each edge's index in the flattened (N_out, K) view. Padding indexes past its end."""
         pattern = self._pairs.pattern
         slots = pattern.row.astype(mx.int64) * self.n_kernels + self._pairs.taps
         return mx.where(stored_mask(pattern), slots, self.n_out_capacity * self.n_kernels)
@@ -181,25 +183,28 @@ class KernelRelation:
         return [frozen.array for frozen in kept]
 
 
-def relation_between(
-    kind: str, source: CoordinateMap, target: CoordinateMap, spec: KernelSpec
+def make_relation(
+    kind: str,
+    source: CoordinateMap,
+    kernel_size: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    target: CoordinateMap | None = None,
 ) -> KernelRelation:
+    """The cached relation of that kind. Only the kind "target" takes a target."""
+    operation = "kernel_relation" if kind == "forward" else f"{kind}_kernel_relation"
+    spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
+    if target is not None:
+        target.require_stride(source.stride_after(spec.stride, operation), operation)
+    elif kind == "submanifold":
+        target, spec = source, submanifold_spec(operation, kernel_size, dilation)
+    elif kind == "forward":
+        target = source.downsampled(spec.stride, operation)
+    else:
+        # A relation has no stride of its own, so it exists even where the tensor's does not divide.
+        if any(size % step for size, step in zip(source.stride, spec.stride, strict=True)):
+            source = source.with_stride(spec.stride)
+        target = source.expanded(Window.from_corner(spec), None, operation)
     contract = RelationContract(kind, spec)
     return source.derived(contract, lambda: KernelRelation(contract, source, target), target)
-
-
-def target_relation(
-    source: CoordinateMap, target: CoordinateMap, spec: KernelSpec
-) -> KernelRelation:
-    target.require_stride(source.stride_after(spec.stride))
-    return relation_between("target", source, target, spec)
-
-
-def expanding_relation(kind: str, source: CoordinateMap, spec: KernelSpec) -> KernelRelation:
-    # A relation speaks of rows alone, so it exists even where the stride does not divide.
-    coarse = source.with_stride(spec.stride) if _too_fine(source, spec) else source
-    return relation_between(kind, coarse, coarse.expanded(Window.from_corner(spec)), spec)
-
-
-def _too_fine(source: CoordinateMap, spec: KernelSpec) -> bool:
-    return any(mine % step for mine, step in zip(source.stride, spec.stride, strict=True))

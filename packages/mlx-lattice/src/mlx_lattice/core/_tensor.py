@@ -3,29 +3,33 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.arguments import as_size, as_values
 
-from ._arguments import as_coords, as_count, as_features
+from ._arguments import as_array, as_coords, as_counts
 from ._coordinate_map import CoordinateMapKey
 from ._dense import from_grid, to_grid
-from ._gather import gather, gather_plan, on_host, take_indices
+from ._gather import broadcast_rows, gather, gather_plan
 from ._geometry import IntOrTriple, Triple, as_triple
 from ._identity import CoordinateManager, find_or_insert
-from ._tensor_layout import Support, as_counts, declared_support
+from ._in_place import alias, allow_in_place
+from ._indices import take_indices, to_numpy
+from ._join import BINARY_OPS, Binary, combine, join_layouts, reindex
+from ._tensor_layout import TensorLayout, declared_layout
 
-# Stored pickles name the classes by this module, which is promised where a private one is not.
+# Stored pickles name the classes by this public module, so that the private one can move.
 _PUBLIC_MODULE = "mlx_lattice.core.tensor"
 
 
+@allow_in_place
 @dataclass(frozen=True, eq=False)
 class SparseTensorComponents:
-    """The portable value of a tensor: arrays and plain metadata, with no runtime identity.
+    """A tensor's arrays and metadata, without its coordinate key and manager.
 
     The fields are as in `SparseTensor`.
     """
@@ -40,24 +44,24 @@ class SparseTensorComponents:
     spatial_shape: Triple | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stride", as_triple(self.stride, "stride"))
+        fields, operation = vars(self), "SparseTensorComponents"
+        fields["stride"] = as_triple(self.stride, operation, "stride")
         if self.batch_counts is not None:
-            object.__setattr__(self, "batch_counts", as_counts(self.batch_counts))
+            fields["batch_counts"] = as_counts(self.batch_counts, operation)
         if self.spatial_shape is not None:
-            object.__setattr__(
-                self, "spatial_shape", as_triple(self.spatial_shape, "spatial_shape")
-            )
+            fields["spatial_shape"] = as_triple(self.spatial_shape, operation, "spatial_shape")
+        fields.update({k: alias(v) for k, v in fields.items() if isinstance(v, mx.array)})
 
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self.feats, mx.array) and self.feats.dtype == mx.float64:
             # Through NumPy, because MLX's own pickles narrow float64.
-            return vars(self) | {"feats": on_host(self.feats)}
+            return vars(self) | {"feats": to_numpy(self.feats)}
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, feats=as_values(state["feats"], "pickle", "feats", double=True))
 
-    # Copies would otherwise go the way of pickles, and lose their gradients in NumPy.
+    # By default a copy uses __getstate__, and would lose its gradient in NumPy.
     def __copy__(self) -> Self:
         return replace(self)
 
@@ -65,6 +69,7 @@ class SparseTensorComponents:
         return replace(self, **deepcopy(vars(self), memo))
 
 
+@allow_in_place
 class SparseTensor(kernels.Container):
     """Rows of features at distinct (batch, x, y, z) coordinates.
 
@@ -77,7 +82,7 @@ class SparseTensor(kernels.Container):
         coords: (N, 4) integers, in units of this tensor's own stride.
         feats: (N, C).
         stride: The size of a cell on the finest grid.
-        coord_key: Reuse these coordinates. It needs its manager, its stride and its very array.
+        coord_key: Reuse these coordinates. It needs the key's manager, stride and array.
         coord_manager: The manager that owns the key, or that receives the coordinates.
         batch_counts: The number of rows in each batch, which also declares empty batches.
         active_rows: An int32 array (1,). The rows from this one on are padding.
@@ -88,7 +93,7 @@ class SparseTensor(kernels.Container):
 
     __module__ = _PUBLIC_MODULE
     __slots__ = ()
-    advice = "Use its feats or coords."
+    advice = "Use its feats or coords, as in x.feats[0]."
 
     def __new__(
         cls,
@@ -110,14 +115,15 @@ class SparseTensor(kernels.Container):
                 raise ValueError("[SparseTensor] coord_key needs its coord_manager.")
             if active_rows is None:
                 active_rows = coord_manager.active_rows(coord_key)
-        map = find_or_insert(coord_manager, coords, stride, active_rows)
+        map = find_or_insert("SparseTensor", coord_manager, coords, stride, active_rows)
         if coord_key not in (None, map.key):
             raise ValueError(
-                f"[SparseTensor] {coord_key!r} needs its own stride and the very arrays that its "
-                "manager holds."
+                f"[SparseTensor] {coord_key!r} needs its own stride and the same arrays that its "
+                "manager holds, not copies."
             )
-        support = declared_support(map, batch_counts, batch_size, spatial_shape)
-        return kernels.pack(cls, as_features(feats, map.capacity, "SparseTensor"), support)
+        layout = declared_layout("SparseTensor", map, batch_counts, batch_size, spatial_shape)
+        feats = as_array(feats, (map.capacity, "C"), "SparseTensor", "feats")
+        return kernels.pack(cls, alias(feats), layout)
 
     @property
     def feats(self) -> mx.array:
@@ -127,42 +133,42 @@ class SparseTensor(kernels.Container):
     @property
     def coords(self) -> mx.array:
         """The (capacity, 4) rows of batch, x, y and z, in units of `stride`."""
-        return support_of(self).map.coords
+        return layout_of(self).map.coords
 
     @property
     def stride(self) -> Triple:
         """The size of a cell on the finest grid, along x, y and z."""
-        return support_of(self).map.stride
+        return layout_of(self).map.stride
 
     @property
     def coord_key(self) -> CoordinateMapKey:
-        """Names the coordinates. Tensors with one key share their kernel relations."""
-        return support_of(self).map.key
+        """Identifies the coordinates. Tensors with one key share their kernel relations."""
+        return layout_of(self).map.key
 
     @property
     def coord_manager(self) -> CoordinateManager:
         """The manager that issued the key."""
-        return support_of(self).map.manager
+        return cast(CoordinateManager, layout_of(self).map.manager)
 
     @property
     def batch_counts(self) -> tuple[int, ...] | None:
         """The active rows in each batch, if the number of batches was declared."""
-        return support_of(self).batch_counts
+        return layout_of(self).batch_counts
 
     @property
     def batch_size(self) -> int | None:
         """The declared number of batches, or the largest batch index plus one unless traced."""
-        return support_of(self).known_batches
+        return layout_of(self).known_batches
 
     @property
     def spatial_shape(self) -> Triple | None:
         """The grid that holds the coordinates, if one was declared."""
-        return support_of(self).spatial_shape
+        return layout_of(self).spatial_shape
 
     @property
     def active_rows(self) -> mx.array:
         """int32 (1,): the number of rows that are not padding."""
-        return support_of(self).map.active_rows
+        return layout_of(self).map.active_rows
 
     @property
     def active_count(self) -> mx.array:
@@ -172,7 +178,7 @@ class SparseTensor(kernels.Container):
     @property
     def capacity(self) -> int:
         """The number of rows, padding included."""
-        return support_of(self).map.capacity
+        return layout_of(self).map.capacity
 
     @property
     def channels(self) -> int:
@@ -197,10 +203,10 @@ class SparseTensor(kernels.Container):
     @property
     def batch_rows(self) -> tuple[mx.array, ...]:
         """The active rows of each batch, grouped by the batch column."""
-        support = support_of(self)
-        column = support.map.host_coords("batch_rows")[:, 0]
+        layout = layout_of(self)
+        column = layout.map.host_coords("batch_rows")[:, 0]
         order = np.argsort(column, kind="stable").astype(np.int32)
-        ends = np.cumsum(np.bincount(column, minlength=support.batches("batch_rows")))
+        ends = np.cumsum(np.bincount(column, minlength=layout.batches("batch_rows")))
         return tuple(mx.array(rows) for rows in np.split(order, ends)[:-1])
 
     @property
@@ -223,25 +229,31 @@ class SparseTensor(kernels.Container):
 
     def astype(self, dtype: mx.Dtype) -> Self:
         """The features in another type, on the same key."""
-        return kernels.pack(type(self), self.feats.astype(dtype), support_of(self))
+        return kernels.pack(type(self), self.feats.astype(dtype), layout_of(self))
 
     def replace(
         self, *, coords: Any = None, feats: Any = None, stride: IntOrTriple | None = None
     ) -> Self:
-        """A tensor with these fields replaced. New features alone keep the coordinate key."""
-        support = support_of(self)
+        """A tensor with these fields replaced. New features alone keep the coordinate key.
+
+        New coordinates or a new stride drop the declared batches. The spatial shape is kept,
+        unless a new coordinate lies outside it.
+        """
+        layout = layout_of(self)
         if coords is not None or stride is not None:
             coords = self.coords if coords is None else as_coords(coords, "replace")
             active_rows = self.active_rows if len(coords) == self.capacity else None
             stride = self.stride if stride is None else stride
-            map = find_or_insert(self.coord_manager, coords, stride, active_rows)
-            support = support if map is support.map else Support(map)
-        feats = as_features(self.feats if feats is None else feats, support.map.capacity, "replace")
-        return kernels.pack(type(self), feats, support)
+            map = find_or_insert("replace", self.coord_manager, coords, stride, active_rows)
+            if map is not layout.map:
+                layout = TensorLayout(map).with_default_shape(layout.spatial_shape)
+        feats = self.feats if feats is None else feats
+        feats = as_array(feats, (layout.map.capacity, "C"), "replace", "feats")
+        return kernels.pack(type(self), alias(feats), layout)
 
     def same_coords(self, other: "SparseTensor") -> bool:
         """Whether both have the same manager and key. Equal coordinates are not enough."""
-        return support_of(self).map is support_of(other).map
+        return layout_of(self).map is layout_of(other, "same_coords").map
 
     def reuse_coords_from(self, other: "SparseTensor") -> Self:
         """These features with the other tensor's metadata. Both must have the same key."""
@@ -250,25 +262,27 @@ class SparseTensor(kernels.Container):
                 "[reuse_coords_from] both tensors must have the same coordinate key. "
                 "ops.reindex_sparse moves features onto other coordinates."
             )
-        return kernels.pack(type(self), self.feats, support_of(other))
+        return kernels.pack(type(self), alias(self.feats), layout_of(other))
 
     def pad_to(self, capacity: int) -> "SparseTensor":
-        """The same active rows in buffers of that many rows, under a new key.
+        """The same active rows in buffers of that many rows. Each capacity has its own key.
 
         `mlx_lattice.compile` traces once for all tensors of one capacity.
         """
-        support = support_of(self)
-        needed = self.capacity if support.map.count is None else support.map.count
-        if as_count(capacity, "[pad_to] capacity") < needed:
+        layout = layout_of(self)
+        needed = self.capacity if layout.map.count is None else layout.map.count
+        if as_size(capacity, "pad_to", "capacity", strict=True) < needed:
             raise ValueError(f"[pad_to] capacity must hold {needed} rows but is {capacity}.")
-        feats = support.map.without_padding(features_of(self))[:capacity]
+        feats = layout.map.zero_padding(features_of(self, "pad_to"))[:capacity]
         feats = mx.pad(feats, [(0, capacity - feats.shape[0]), (0, 0)])
-        map = support.map.with_capacity(capacity)
-        return on_support(support.moved_to(map, support.spatial_shape), feats)
+        map = layout.map.with_capacity(capacity)
+        return make_tensor(
+            layout.with_map(map, layout.spatial_shape, may_empty_batches=False), feats
+        )
 
     def trim(self) -> "SparseTensor":
         """The active rows alone. Under a trace, where their number is unknown, the same rows."""
-        count = support_of(self).map.count
+        count = layout_of(self).map.count
         return self.pad_to(self.capacity if count is None else count)
 
     def to_dense(
@@ -281,10 +295,11 @@ class SparseTensor(kernels.Container):
         """A (batch, x, y, z, channels) grid, as `mx.conv3d` takes, with zeros in empty cells.
 
         Args:
-            spatial_shape: By default the tensor's own, or else the least that holds every row.
+            spatial_shape: By default the tensor's own, or else the smallest that holds every row.
             origin: The coordinates of cell (0, 0, 0). A row outside the grid is an error.
         """
-        return to_grid(support_of(self), features_of(self), spatial_shape, origin, batch_size)
+        feats = features_of(self, "to_dense")
+        return to_grid(layout_of(self), feats, spatial_shape, origin, batch_size)
 
     @classmethod
     def from_dense(
@@ -296,8 +311,8 @@ class SparseTensor(kernels.Container):
             mask: (batch, x, y, z) booleans that choose the cells instead.
             origin: The coordinates of cell (0, 0, 0).
         """
-        support, feats = from_grid(dense, mask, stride, origin)
-        return kernels.pack(cls, support.guard(feats), support)
+        layout, feats = from_grid(dense, mask, stride, origin)
+        return kernels.pack(cls, layout.guard(feats), layout)
 
     def export_components(self) -> SparseTensorComponents:
         """The tensor's value, without its manager, key and cached relations."""
@@ -317,7 +332,7 @@ class SparseTensor(kernels.Container):
         """A tensor in that manager, or in a new one. The components are checked."""
         if not isinstance(components, SparseTensorComponents):
             raise TypeError(
-                "[from_components] needs SparseTensorComponents but got "
+                "[from_components] components must be SparseTensorComponents but is "
                 f"{type(components).__name__}."
             )
         return cls(
@@ -334,35 +349,35 @@ class SparseTensor(kernels.Container):
         return type(self).from_components, (self.export_components(),)
 
     def __add__(self, other: Any) -> "SparseTensor":
-        return _operate("add", self, other)
+        return _apply_operator("add", self, other)
 
     def __sub__(self, other: Any) -> "SparseTensor":
-        return _operate("sub", self, other)
+        return _apply_operator("sub", self, other)
 
     def __mul__(self, other: Any) -> "SparseTensor":
-        return _operate("mul", self, other)
+        return _apply_operator("mul", self, other)
 
     def __truediv__(self, other: Any) -> "SparseTensor":
-        return _operate("div", self, other)
+        return _apply_operator("div", self, other)
 
     def __rsub__(self, other: Any) -> "SparseTensor":
-        return _operate("add", -self, other)
+        return _apply_operator("add", -self, other)
 
     def __neg__(self) -> "SparseTensor":
-        return _operate("mul", self, -1)
+        return _apply_operator("mul", self, -1)
 
     __radd__ = __add__
     __rmul__ = __and__ = __mul__
 
     def __repr__(self) -> str:
-        support = support_of(self)
+        layout = layout_of(self)
         if not isinstance(self.feats, mx.array):
             return super().__repr__()
         fields = {
             "shape": self.feats.shape,
-            "active_rows": "traced" if support.traced else support.map.count,
+            "active_rows": "traced" if layout.traced else layout.map.count,
             "stride": self.stride,
-            "batches": support.known_batches,
+            "batches": layout.known_batches,
             "spatial_shape": self.spatial_shape,
             "dtype": str(self.dtype).removeprefix("mlx.core."),
         }
@@ -370,32 +385,52 @@ class SparseTensor(kernels.Container):
         return f"SparseTensor({shown})"
 
 
-def _operate(op: str, x: SparseTensor, other: Any) -> SparseTensor:
-    # The operations import this module.
-    from ..ops._algebra import operate
+def _apply_operator(op: str, x: SparseTensor, other: Any) -> SparseTensor:
+    """A number or a (C,) array applies to the active rows."""
+    if isinstance(other, SparseTensor):
+        return apply_binary(op, x, other, "outer" if op in ("add", "sub") else "inner")
+    operation, layout = f"sparse_{op}", layout_of(x)
+    feats = layout.map.fill_padding(features_of(x, operation))
+    if not isinstance(other, int | float):
+        other = as_values(other, operation, "the other operand")
+        if other.shape not in ((), (1,), (x.channels,)):
+            raise ValueError(
+                f"[{operation}] the other operand must be a SparseTensor, a number or of shape "
+                f"({x.channels},), but has shape {other.shape}. For rows, use replace(feats=...)."
+            )
+        other = broadcast_rows(other, feats)
+    return make_tensor(layout, layout.map.zero_padding(BINARY_OPS[op](feats, other)))
 
-    return operate(op, x, other)
+
+def apply_binary(
+    op: str | Binary, lhs: SparseTensor, rhs: SparseTensor, join: str, fills: Any = (0, 0)
+) -> SparseTensor:
+    operation = f"sparse_{op}" if isinstance(op, str) else "sparse_binary_op"
+    left, right = layout_of(lhs, operation), layout_of(rhs, operation)
+    layout = join_layouts(operation, left, right, join)
+    a = reindex(features_of(lhs, operation), left.map, layout.map, fills[0])
+    b = reindex(features_of(rhs, operation), right.map, layout.map, fills[1])
+    return make_tensor(layout, combine(operation, op, layout.map, a, b))
 
 
-def support_of(x: SparseTensor) -> Support:
+def layout_of(x: SparseTensor, operation: str = "SparseTensor") -> TensorLayout:
     if not isinstance(x, SparseTensor):
-        raise TypeError(f"Expected a SparseTensor but got {type(x).__name__}.")
-    support: Support = kernels.unpack(x)[1]
-    return support
+        raise TypeError(f"[{operation}] expected a SparseTensor but got {type(x).__name__}.")
+    layout: TensorLayout = kernels.unpack(x)[1]
+    return layout
 
 
-def features_of(x: SparseTensor) -> mx.array:
-    """The (capacity, channels) features. A transform can leave a tensor with other ones."""
-    capacity = support_of(x).map.capacity
-    if x.feats.ndim != 2 or x.feats.shape[0] != capacity:
+def features_of(x: SparseTensor, operation: str = "SparseTensor") -> mx.array:
+    """The features, checked to be (capacity, channels): `mx.vmap` can return a stack of them."""
+    capacity, feats = layout_of(x, operation).map.capacity, x.feats
+    if feats.ndim != 2 or feats.shape[0] != capacity:
         raise ValueError(
-            f"The features must have shape ({capacity}, C) but have {x.feats.shape}. Work on a "
-            "stack of features inside mx.vmap."
+            f"[{operation}] feats must have shape ({capacity}, C) but has shape {feats.shape}. "
+            "Work on a stack of features inside mx.vmap."
         )
-    return x.feats
+    return feats
 
 
-def on_support(support: Support, feats: mx.array) -> SparseTensor:
+def make_tensor(layout: TensorLayout, feats: mx.array) -> SparseTensor:
     """The result of an operation. It is NaN if traced coordinates turn out to be invalid."""
-    # A handle of its own, so that `+=` on the result never edits an operand.
-    return kernels.pack(SparseTensor, mx.array(support.guard(feats)), support)
+    return kernels.pack(SparseTensor, alias(layout.guard(feats)), layout)

@@ -1,4 +1,4 @@
-"""All of a tensor but its features: the coordinate map, and what is known of its extent."""
+"""All of a tensor but its features."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,76 +7,98 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import as_size
 
-from ._arguments import as_count
+from ._arguments import as_counts
 from ._coordinate_map import CoordinateMap
-from ._gather import gather_plan, within
+from ._gather import gather_plan
 from ._geometry import Triple, as_triple
 from ._identity import find_or_insert
+from ._indices import within
 
 
-class Support(kernels.Structure):
-    """Equal, also to mx.compile, whenever the map and the metadata are."""
+class TensorLayout(kernels.Structure):
+    """A tensor's coordinates, batch size and grid shape. Layouts compare by those fields.
+
+    Args:
+        traced_counts: The batch counts that a user declared for traced coordinates.
+        unchecked: Traced rows may lie outside the grid, so whatever clips to it must check them.
+    """
 
     def __init__(
         self,
         map: CoordinateMap,
         batch_size: int | None = None,
         spatial_shape: Triple | None = None,
+        unchecked: bool = False,
         traced_counts: tuple[int, ...] | None = None,
         checks: Sequence[kernels.Structure] = (),
     ) -> None:
         super().__init__(parents=[map, *checks])
         self.map, self.batch_size, self.spatial_shape = map, batch_size, spatial_shape
-        self._traced_counts = traced_counts
-        # A stand-in that the map owns gives the number; keeping this object there would be a cycle.
-        label = "support", batch_size, spatial_shape, traced_counts
-        self._token = map.derived(label, kernels.Structure)
-        self._serial = hash(self._token)
+        self.unchecked, self._traced_counts = unchecked, traced_counts
+        self._fields = hash(map), batch_size, spatial_shape, unchecked, traced_counts
+        self._hash = hash(self._fields)
 
     def __hash__(self) -> int:
-        return self._serial
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Support) and self._serial == other._serial
+        return isinstance(other, TensorLayout) and self._fields == other._fields
 
     def decompose(self) -> kernels.Parts:
-        # Not the batch counts, which would differ for every cloud and so cost a trace each.
-        # Their number goes along even if it was not declared, as it cannot be counted inside.
+        # Batch counts differ for every cloud, so each would cost a trace. The number of batches
+        # is passed even if it was not declared, because a trace cannot count them.
         arrays = self.map.table.coords, self.map.active_rows
-        return kernels.Parts(
-            _rebuild, arrays, (self.map.stride, self.known_batches, self.spatial_shape)
-        )
+        constants = self.map.stride, self.known_batches, self.spatial_shape, self.unchecked
+        return kernels.Parts(_rebuild, arrays, constants)
 
-    def moved_to(self, map: CoordinateMap, spatial_shape: Triple | None = None) -> "Support":
-        """The same batches on other coordinates, each of which still has rows if it had any."""
+    def with_map(
+        self, map: CoordinateMap, spatial_shape: Triple | None, *, may_empty_batches: bool = True
+    ) -> "TensorLayout":
+        """The same number of batches on other coordinates, which lie within that shape."""
         if map is self.map and spatial_shape in (None, self.spatial_shape):
             return self
-        return Support(map, self.batch_size, spatial_shape)
+        batch_size = self.batch_size
+        if may_empty_batches and map is not self.map and (before := self.known_batches) is not None:
+            found = 0 if map.traced else _batches_in(map)
+            if batch_size is not None or map.traced or found < before:
+                batch_size = max(before, found)
+        return TensorLayout(map, batch_size, spatial_shape, self.unchecked)
 
-    def narrowed_to(self, map: CoordinateMap, spatial_shape: Triple | None) -> "Support":
-        """The same batches on coordinates that may leave the last ones empty."""
-        if map is self.map:
-            return self.moved_to(map, spatial_shape)
-        batch_size, before = self.batch_size, self.known_batches
-        if before is not None and not map.traced:
-            found = _batches_in(map)
-            batch_size = max(before, found) if batch_size is not None or found < before else None
-        elif batch_size is None:
-            batch_size = before
-        return Support(map, batch_size, spatial_shape)
+    def with_batches_of(self, source: "TensorLayout") -> "TensorLayout":
+        """This layout, with at least as many batches as the source."""
+        if self.batch_size is None:
+            batch_size = source.with_map(self.map, None).batch_size
+        else:
+            batch_size = max(self.batch_size, source.known_batches or 0)
+        if batch_size == self.batch_size:
+            return self
+        return TensorLayout(self.map, batch_size, self.spatial_shape, self.unchecked)
 
-    def checked_against(self, shape: Triple | None) -> "Support":
-        """Raises if a row lies outside a shape that a user gave. If traced, guards with NaN."""
+    def with_default_shape(self, shape: Triple | None) -> "TensorLayout":
+        """This layout on that grid, unless it has a grid or a row is known to lie outside."""
+        if shape is None or self.spatial_shape is not None:
+            return self
+        if not self.traced and _first_outside(self.map, shape) is not None:
+            return self
+        return TensorLayout(self.map, self.batch_size, shape, self.traced, self._traced_counts)
+
+    def checked_against(self, shape: Triple | None, operation: str) -> "TensorLayout":
+        """Raise if a row lies outside the shape. If traced, results become NaN instead."""
         map = self.map
         if shape is None:
             return self
         if not map.traced:
-            map.derived(("within", shape), lambda: _require_within(map, shape))
+            if (row := _first_outside(map, shape)) is not None:
+                raise ValueError(
+                    f"[{operation}] coordinates must lie within spatial_shape {shape}, but row "
+                    f"{row} is at {map.table.coords[row, 1:].tolist()}."
+                )
             return self
         inside = mx.all(within(map.table.coords[:, 1:], 0, mx.array(shape) - 1), axis=1)
         check = kernels.Structure(valid=mx.all(mx.logical_or(inside, ~map.is_active)))
-        return Support(map, self.batch_size, self.spatial_shape, self._traced_counts, [self, check])
+        return TensorLayout(map, *self._fields[1:], [self, check])
 
     @property
     def known_batches(self) -> int | None:
@@ -85,25 +107,26 @@ class Support(kernels.Structure):
             self.batch_size if self.batch_size is not None or self.traced else _batches_in(self.map)
         )
 
-    def batches(self, operation: str, given: Any = None) -> int:
-        """The number of batches, which an operation's `batch_size` argument may give."""
-        if given is None:
+    def batches(self, operation: str, batch_size: Any = None) -> int:
+        """The number of batches, checked against an operation's `batch_size` argument."""
+        if batch_size is None:
             if (known := self.known_batches) is None:
                 raise ValueError(
                     f"[{operation}] cannot count the batches of traced coordinates. Pass "
                     "batch_size, here or where the tensor is built."
                 )
             return known
-        size = as_count(given, f"[{operation}] batch_size")
+        size = as_size(batch_size, operation, "batch_size", strict=True)
         if self.batch_size not in (None, size):
             raise ValueError(
                 f"[{operation}] batch_size is {size}, but the tensor has {self.batch_size} batches."
             )
-        _require_batches(self.map, size)
+        if not self.traced:
+            _require_batches(self.map, size, operation)
         return size
 
     def batch_plan(self, batches: int) -> kernels.Pattern:
-        """(capacity, batches): gives each active row the row of its batch."""
+        """(capacity, batches): gathers, for each active row, the row of its batch."""
         map = self.map
         return map.derived(
             ("batch_plan", batches),
@@ -123,66 +146,73 @@ def _rebuild(
     stride: Triple,
     batch_size: int | None,
     spatial_shape: Triple | None,
-) -> Support:
-    map = find_or_insert(None, coords, stride, active_rows, trusted=True)
-    return Support(map, batch_size, spatial_shape)
+    unchecked: bool,
+) -> TensorLayout:
+    map = find_or_insert("compile", None, coords, stride, active_rows, trusted=True)
+    if unchecked:
+        return TensorLayout(map, batch_size).with_default_shape(spatial_shape)
+    return TensorLayout(map, batch_size, spatial_shape)
 
 
 def _batches_in(map: CoordinateMap) -> int:
     return map.derived("batches", lambda: int(map.host_coords("batches")[:, 0].max(initial=-1)) + 1)
 
 
-def _require_batches(map: CoordinateMap, batch_size: int) -> None:
-    if not map.traced and (found := _batches_in(map)) > batch_size:
-        raise ValueError(
-            f"There are {batch_size} batches, but the coordinates name batch {found - 1}."
-        )
-
-
 def count_batches(map: CoordinateMap, batch_size: int) -> tuple[int, ...]:
     def count() -> tuple[int, ...]:
-        _require_batches(map, batch_size)
+        _require_batches(map, batch_size, "batch_counts")
         column = map.host_coords("batch_counts")[:, 0]
         return tuple(np.bincount(column, minlength=batch_size).tolist())
 
     return map.derived(("batch_counts", batch_size), count)
 
 
-def _require_within(map: CoordinateMap, shape: Triple) -> None:
-    cells = map.host_coords("spatial_shape")[:, 1:]
-    outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
-    if outside.size:
+def _require_batches(map: CoordinateMap, batch_size: int, operation: str) -> None:
+    if (found := _batches_in(map)) > batch_size:
         raise ValueError(
-            f"Coordinates must lie within spatial_shape {shape}, but row {outside[0]} is at "
-            f"{cells[outside[0]].tolist()}."
+            f"[{operation}] there are {batch_size} batches, but the coordinates name batch "
+            f"{found - 1}."
         )
 
 
-def as_counts(batch_counts: Any) -> tuple[int, ...]:
-    given = np.asarray(batch_counts)
-    if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
-        raise ValueError(f"batch_counts must list numbers of rows but is {batch_counts!r}.")
-    return tuple(given.tolist())
+def require_counts(declared: tuple[int, ...], found: tuple[int, ...], operation: str) -> None:
+    if declared != found:
+        raise ValueError(
+            f"[{operation}] batch_counts is {declared}, but the batch column gives {found}."
+        )
 
 
-def declared_support(
+def _first_outside(map: CoordinateMap, shape: Triple) -> int | None:
+    def find() -> int | None:
+        cells = map.host_coords("spatial_shape")[:, 1:]
+        outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
+        return int(outside[0]) if outside.size else None
+
+    return map.derived(("first_outside", shape), find)
+
+
+def declared_layout(
+    operation: str,
     map: CoordinateMap,
-    batch_counts: Sequence[int] | mx.array | None = None,
+    batch_counts: Any = None,
     batch_size: Any = None,
     spatial_shape: Any = None,
-) -> Support:
-    """The support for metadata that a user gave, which must agree with the coordinates."""
-    shape = None if spatial_shape is None else as_triple(spatial_shape, "spatial_shape")
-    if batch_counts is None:
-        size = None if batch_size is None else Support(map).batches("SparseTensor", batch_size)
-        return Support(map, size, shape).checked_against(shape)
-    counts = as_counts(batch_counts)
-    if batch_size not in (None, len(counts)):
-        raise ValueError(f"batch_size is {batch_size}, but batch_counts has {len(counts)} items.")
-    if map.traced:
-        return Support(map, len(counts), shape, counts).checked_against(shape)
-    found = count_batches(map, len(counts))
-    includes_padding = sum(counts) == map.capacity and bool(np.all(np.array(counts) >= found))
-    if counts != found and not includes_padding:
-        raise ValueError(f"batch_counts is {counts}, but the batch column gives {found}.")
-    return Support(map, len(counts), shape).checked_against(shape)
+) -> TensorLayout:
+    """The layout for a user's metadata, which must agree with the coordinates."""
+    shape = None if spatial_shape is None else as_triple(spatial_shape, operation, "spatial_shape")
+    counts = None if batch_counts is None else as_counts(batch_counts, operation)
+    if counts is not None:
+        if batch_size not in (None, len(counts)):
+            raise ValueError(
+                f"[{operation}] batch_size is {batch_size}, but batch_counts is {counts}."
+            )
+        batch_size = len(counts)
+    if batch_size is not None:
+        batch_size = TensorLayout(map).batches(operation, batch_size)
+    if counts is not None and not map.traced:
+        found = count_batches(map, batch_size)
+        includes_padding = sum(counts) == map.capacity and np.all(np.array(counts) >= found)
+        if not includes_padding:
+            require_counts(counts, found, operation)
+    layout = TensorLayout(map, batch_size, shape, traced_counts=counts if map.traced else None)
+    return layout.checked_against(shape, operation)

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core._in_place import allow_in_place
+
 Column: TypeAlias = tuple[str, NDArray[Any]]
 
 # For each axis, in order of preference: beside a column z, "height" is an ordinary field.
@@ -20,6 +22,7 @@ _UNIT = re.compile(r"_?[(\[].*[)\]]$")
 _DECORATION = re.compile(r"^(pos|position|point|coord)[._]|_(m|ft|coord|coordinate)$")
 
 
+@allow_in_place
 @dataclass(frozen=True, eq=False, repr=False)
 class PointCloud:
     """Points with named values.

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
+from mlx_sparse_kernels.arguments import require_choice
 from mlx_sparse_kernels.files import FilePath
 
 from . import _sweeps
@@ -82,10 +83,10 @@ def read_points(
         labels: For a sweep, its SemanticKITTI or nuScenes-lidarseg file. True looks for a .label
             file of the same name beside the sweep or in ../labels, and False reads none.
     """
-    if format is not None and str(format).lower() not in _FORMATS:
-        raise ValueError(f"[read_points] format must be one of {_FORMATS} but is {format!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f'[read_points] decimal must be "." or "," but is {decimal!r}.')
+    if format is not None:
+        require_choice(str(format).lower(), _FORMATS, "read_points", "format")
+    if decimal is not None:
+        require_choice(decimal, (".", ","), "read_points", "decimal")
     if columns is not None and (len(columns) < 3 or not all(isinstance(c, str) for c in columns)):
         raise ValueError(f"[read_points] columns must be three or more names but is {columns!r}.")
     path = Path(path)
@@ -115,7 +116,7 @@ def read_points(
         return from_columns(found)
 
 
-def _on_host(values: Any) -> NDArray[Any]:
+def _to_numpy(values: Any) -> NDArray[Any]:
     if isinstance(values, mx.array) and values.dtype == mx.bfloat16:
         values = values.astype(mx.float32)
     array = np.asarray(values)
@@ -123,14 +124,14 @@ def _on_host(values: Any) -> NDArray[Any]:
 
 
 def _checked(cloud: PointCloud, added: Mapping[str, Any]) -> PointCloud:
-    points = _on_host(cloud.points)
+    points = _to_numpy(cloud.points)
     if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "iuf":
         raise ValueError(
             f"points must be real with shape (N, 3), not {points.dtype} {points.shape}."
         )
     if not np.isfinite(points).all():
         raise ValueError(f"point {np.isfinite(points).all(axis=1).argmin()} is not finite.")
-    fields = {field_name(k): _on_host(v) for k, v in [*cloud.fields.items(), *added.items()]}
+    fields = {field_name(k): _to_numpy(v) for k, v in [*cloud.fields.items(), *added.items()]}
     for name, values in fields.items():
         if name in ("", "x", "y", "z"):
             raise ValueError(f"a field cannot be called {name!r}.")
@@ -163,7 +164,7 @@ def write_points(
             raise ValueError("the name must end in .ply, .las or .laz.")
         added = dict(fields or {})
         if labels is not None:
-            labels = _on_host(labels)
+            labels = _to_numpy(labels)
             if labels.ndim != 1 or (labels.size and labels.dtype.kind not in "biu"):
                 raise ValueError(
                     f"labels must be N integers but are {labels.dtype} {labels.shape}."

@@ -12,6 +12,7 @@ from mlx_sparse_kernels import files
 from mlx_sparse_kernels.files import FilePath
 
 from ..core import CoordinateManager, SparseTensor, SparseTensorComponents
+from ..core._tensor import features_of
 from ._cloud import require_bytes
 
 _FORMAT = "mlx_lattice.SparseTensor"
@@ -20,8 +21,7 @@ _VERSION = 1
 
 def save(path: FilePath, x: SparseTensor) -> None:
     """Store a tensor's components as safetensors. An existing file is replaced atomically."""
-    if not isinstance(x, SparseTensor):
-        raise TypeError(f"[save] takes a path and a SparseTensor but got {type(x).__name__}.")
+    features_of(x, "save")
     parts = x.export_components()
     arrays = {"coords": parts.coords, "feats": parts.feats, "active_rows": parts.active_rows}
     metadata = {
@@ -42,7 +42,7 @@ def save(path: FilePath, x: SparseTensor) -> None:
 
 
 def _checked_metadata(data: bytes) -> dict[str, str]:
-    """MLX reads lazily and sizes its arrays by the header, so that is held against the file."""
+    """Check the header against the file's length, because MLX trusts it and reads lazily."""
     if data[8:9] != b"{":
         raise ValueError(f"it is not a safetensors file: it begins {data[:16]!r}.")
     start = 8 + int.from_bytes(data[:8], "little")

@@ -5,8 +5,9 @@ from typing import Any
 
 from mlx.nn.layers.containers import Sequential
 
+from mlx_sparse_kernels.arguments import as_size
+
 from .. import nn
-from ..core._arguments import as_count
 from ..core._tensor import SparseTensor
 from ..nn._base import Layer
 
@@ -82,7 +83,6 @@ def stage_sizes(
             f"[{model}] needs at least one width and a depth for each, but got widths "
             f"{tuple(widths)} and depths {tuple(depths)}."
         )
-    return [
-        (as_count(width, f"[{model}] a width", 1), as_count(depth, f"[{model}] a depth", 1))
-        for width, depth in zip(widths, depths, strict=True)
-    ]
+    widths = [as_size(width, model, "a width", least=1, strict=True) for width in widths]
+    depths = [as_size(depth, model, "a depth", least=1, strict=True) for depth in depths]
+    return list(zip(widths, depths, strict=True))

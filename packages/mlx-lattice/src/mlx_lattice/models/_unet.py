@@ -9,7 +9,7 @@ from ._blocks import ConvUnit, DownStage, blocks, stage_sizes, stem
 
 
 class UpStage(Layer):
-    """Returns to the rows of an encoder level, joins its features and runs residual blocks."""
+    """Upsamples to an encoder level, concatenates its features and runs residual blocks."""
 
     def __init__(
         self, in_channels: int, skip_channels: int, width: int, depth: int, norm: type[nn.BatchNorm]
@@ -27,7 +27,7 @@ class MinkUNet(Layer):
     """The residual U-Net of Choy, Gwak and Savarese (2019). Its output has the input's key.
 
     Args:
-        widths: The channels of each stage: the first half going down, the second coming up.
+        widths: The channels of each stage: the encoder's, then as many for the decoder.
         depths: The residual blocks of each stage, or one number for all.
         norm: `nn.BatchNorm` or a subclass.
     """

@@ -4,7 +4,8 @@ from typing import Any
 
 from mlx.nn.layers.base import Module
 
-from ..core._arguments import require_choice
+from mlx_sparse_kernels.arguments import require_choice
+
 from ..core._geometry import KernelSpec
 from ..ops._output_rows import CONVENTIONS
 
@@ -15,7 +16,7 @@ class Layer(Module):
 
 
 class Configured(Layer):
-    """Holds the keywords of an operation."""
+    """A layer that passes fixed keywords to its operation."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -26,14 +27,14 @@ class Configured(Layer):
         return ", ".join(f"{k}={v!r}" for k, v in self._options.items() if v is not None)
 
 
-def dense_options(spec: KernelSpec, convention: str, spatial_shape: Any) -> dict[str, Any]:
-    """The keywords of an operation that has the whole geometry, and so a dense counterpart."""
-    require_choice("nn", "convention", convention, CONVENTIONS)
+def window_options(layer: str, spec: KernelSpec, convention: str, shape: Any) -> dict[str, Any]:
+    """The keywords of an operation that takes the whole kernel geometry."""
+    require_choice(convention, CONVENTIONS, layer, "convention")
     return {
         "kernel_size": spec.size,
         "stride": spec.stride,
         "padding": spec.padding,
         "dilation": spec.dilation,
         "convention": convention,
-        "spatial_shape": spatial_shape,
+        "spatial_shape": shape,
     }

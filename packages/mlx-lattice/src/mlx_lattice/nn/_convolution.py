@@ -5,12 +5,13 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import as_size
+
 from .. import ops
-from ..core._arguments import as_count
-from ..core._geometry import IntOrTriple, KernelSpec, submanifold_spec
+from ..core._geometry import IntOrTriple, KernelSpec, kernel_spec, submanifold_spec
 from ..core._tensor import SparseTensor
 from ..ops._output_rows import Coordinates
-from ._base import Configured, dense_options
+from ._base import Configured, window_options
 
 
 class _Convolution(Configured):
@@ -23,13 +24,13 @@ class _Convolution(Configured):
         spec: KernelSpec,
         bias: bool,
         groups: int,
-        **options: Any,
+        options: dict[str, Any],
     ) -> None:
         super().__init__(**options, groups=groups)
         name = type(self).__name__
-        self.in_channels = as_count(in_channels, f"[{name}] in_channels", least=1)
-        self.out_channels = as_count(out_channels, f"[{name}] out_channels", least=1)
-        self.groups, self.spec = as_count(groups, f"[{name}] groups", least=1), spec
+        self.in_channels = as_size(in_channels, name, "in_channels", least=1, strict=True)
+        self.out_channels = as_size(out_channels, name, "out_channels", least=1, strict=True)
+        self.groups, self.spec = as_size(groups, name, "groups", least=1, strict=True), spec
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"[{name}] groups must divide both {in_channels} and {out_channels} channels but "
@@ -70,15 +71,9 @@ class Conv3d(_Convolution):
         convention: str = "lattice",
         spatial_shape: IntOrTriple | None = None,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride, padding, dilation)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            **dense_options(spec, convention, spatial_shape),
-        )
+        spec = kernel_spec("Conv3d", kernel_size, stride, padding, dilation)
+        options = window_options("Conv3d", spec, convention, spatial_shape)
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
         return ops.conv3d(
@@ -100,15 +95,8 @@ class SubmConv3d(_Convolution):
         groups: int = 1,
     ) -> None:
         spec = submanifold_spec("SubmConv3d", kernel_size, dilation)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            kernel_size=spec.size,
-            dilation=spec.dilation,
-        )
+        options = {"kernel_size": spec.size, "dilation": spec.dilation}
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
         return ops.subm_conv3d(x, self.weight, self.get("bias"), **self._options)
@@ -131,15 +119,9 @@ class ConvTranspose3d(_Convolution):
         convention: str = "lattice",
         spatial_shape: IntOrTriple | None = None,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride, padding, dilation)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            **dense_options(spec, convention, spatial_shape),
-        )
+        spec = kernel_spec("ConvTranspose3d", kernel_size, stride, padding, dilation)
+        options = window_options("ConvTranspose3d", spec, convention, spatial_shape)
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
         return ops.conv_transpose3d(
@@ -160,10 +142,9 @@ class GenerativeConvTranspose3d(_Convolution):
         bias: bool = True,
         groups: int = 1,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride)
-        super().__init__(
-            in_channels, out_channels, spec, bias, groups, kernel_size=spec.size, stride=spec.stride
-        )
+        spec = kernel_spec("GenerativeConvTranspose3d", kernel_size, stride)
+        options = {"kernel_size": spec.size, "stride": spec.stride}
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
         return ops.generative_conv_transpose3d(
@@ -186,16 +167,8 @@ class NormalizedSubmConv3d(_Convolution):
         eps: float = 1e-8,
     ) -> None:
         spec = submanifold_spec("NormalizedSubmConv3d", kernel_size, dilation)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            eps=eps,
-            kernel_size=spec.size,
-            dilation=spec.dilation,
-        )
+        options = {"eps": eps, "kernel_size": spec.size, "dilation": spec.dilation}
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
         return ops.normalized_subm_conv3d(x, self.weight, self.get("bias"), **self._options)
@@ -219,16 +192,11 @@ class NormalizedConvTranspose3d(_Convolution):
         spatial_shape: IntOrTriple | None = None,
         eps: float = 1e-8,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride, padding, dilation)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            eps=eps,
-            **dense_options(spec, convention, spatial_shape),
+        spec = kernel_spec("NormalizedConvTranspose3d", kernel_size, stride, padding, dilation)
+        options = {"eps": eps} | window_options(
+            "NormalizedConvTranspose3d", spec, convention, spatial_shape
         )
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
         return ops.normalized_conv_transpose3d(
@@ -250,17 +218,9 @@ class NormalizedGenerativeConvTranspose3d(_Convolution):
         groups: int = 1,
         eps: float = 1e-8,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride)
-        super().__init__(
-            in_channels,
-            out_channels,
-            spec,
-            bias,
-            groups,
-            eps=eps,
-            kernel_size=spec.size,
-            stride=spec.stride,
-        )
+        spec = kernel_spec("NormalizedGenerativeConvTranspose3d", kernel_size, stride)
+        options = {"eps": eps, "kernel_size": spec.size, "stride": spec.stride}
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
         return ops.normalized_generative_conv_transpose3d(

@@ -9,14 +9,23 @@ import mlx.core as mx
 from mlx.nn.layers import activations, dropout, linear, normalization
 
 from .. import ops
+from ..core._arguments import as_floating
 from ..core._tensor import SparseTensor
-from ..ops._normalization import Statistics, measure, normalize
+from ..ops._normalization import Statistics, batch_statistics, normalize, normalize_channels
 
 
 class _OnRows:
     def __call__(self, x: Any) -> Any:
         stock = super().__call__  # type: ignore[misc]
         return ops.map_features(x, stock) if isinstance(x, SparseTensor) else stock(x)
+
+
+class _ChannelNorm:
+    def __call__(self: Any, x: Any) -> Any:
+        if not isinstance(x, SparseTensor):
+            return super().__call__(x)  # type: ignore[misc]
+        options = self.get("weight"), self.get("bias"), self.eps, isinstance(self, LayerNorm)
+        return ops.map_features(x, lambda feats: normalize_channels(as_floating(feats), *options))
 
 
 class Linear(linear.Linear):
@@ -28,8 +37,8 @@ class Linear(linear.Linear):
         return super().__call__(x)
 
     def to_quantized(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Raises, so that `mlx.nn.quantize` cannot put in a layer that takes no tensors."""
-        raise NotImplementedError("The layers of mlx_lattice have no quantized form.")
+        """Raise, so that `mlx.nn.quantize` cannot substitute a layer that takes no tensors."""
+        raise NotImplementedError("[Linear] the layers of mlx_lattice cannot be quantized.")
 
 
 class ReLU(activations.ReLU):
@@ -42,7 +51,7 @@ class ReLU(activations.ReLU):
 class BatchNorm(normalization.BatchNorm):
     """`mlx.nn.BatchNorm` over the active rows. It takes arrays too.
 
-    The running statistics move only for a batch of at least two rows.
+    The running statistics are updated only for a batch of at least two rows.
     """
 
     def __call__(self, x: Any, *, residual: SparseTensor | None = None, relu: bool = False) -> Any:
@@ -58,30 +67,24 @@ class BatchNorm(normalization.BatchNorm):
         if self.track_running_stats and not self.training:
             statistics = Statistics(self.running_mean, None, self.running_var)
         else:
-            statistics, count = measure(x, self._total)
+            statistics, count = batch_statistics(x, self._total)
             if self.track_running_stats:
-                self._track(statistics, count)
+                self._update_running_stats(statistics, count)
         return normalize(
             x, statistics, self.get("weight"), self.get("bias"), self.eps, residual, relu
         )
 
     def _total(self, sums: mx.array) -> mx.array:
-        """The sums of the whole batch, the number of rows included, given this tensor's."""
+        """Turn this tensor's sums and row count into those of the whole batch."""
         return sums
 
-    def _track(self, statistics: Statistics, count: mx.array) -> None:
+    def _update_running_stats(self, statistics: Statistics, count: mx.array) -> None:
         assert statistics.offset is not None
-        batch = mx.stop_gradient(
-            mx.stack(
-                [
-                    statistics.centre + statistics.offset,
-                    statistics.variance * count / mx.maximum(count - 1, 1),
-                ]
-            )
-        )
+        variance = statistics.variance * count / mx.maximum(count - 1, 1)
+        batch = mx.stop_gradient(mx.stack([statistics.centre + statistics.offset, variance]))
         running = mx.stack([self.running_mean, self.running_var])
-        moved = running + (count > 1) * self.momentum * (batch - running)
-        self.running_mean, self.running_var = moved.astype(running.dtype)
+        updated = running + (count > 1) * self.momentum * (batch - running)
+        self.running_mean, self.running_var = updated.astype(running.dtype)
 
 
 class InstanceNorm(normalization.InstanceNorm):
@@ -95,11 +98,11 @@ class InstanceNorm(normalization.InstanceNorm):
         return super().__call__(x)
 
 
-class LayerNorm(_OnRows, normalization.LayerNorm):
+class LayerNorm(_ChannelNorm, normalization.LayerNorm):
     """`mlx.nn.LayerNorm` on each row."""
 
 
-class RMSNorm(_OnRows, normalization.RMSNorm):
+class RMSNorm(_ChannelNorm, normalization.RMSNorm):
     """`mlx.nn.RMSNorm` on each row."""
 
 

@@ -4,14 +4,15 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import require_choice
+
 from .. import ops
-from ..core._arguments import require_choice
-from ..core._geometry import IntOrTriple, KernelSpec, as_triple
+from ..core._geometry import IntOrTriple, as_triple, kernel_spec
 from ..core._tensor import SparseTensor
 from ..ops._global_pooling import BROADCAST_MODES
 from ..ops._output_rows import Coordinates
 from ..ops._pooling import MODES
-from ._base import Configured, dense_options
+from ._base import Configured, window_options
 
 
 class _Windowed(Configured):
@@ -25,8 +26,9 @@ class _Windowed(Configured):
         convention: str = "lattice",
         spatial_shape: IntOrTriple | None = None,
     ) -> None:
-        self.spec = KernelSpec(kernel_size, stride, padding, dilation)
-        super().__init__(**dense_options(self.spec, convention, spatial_shape))
+        name = type(self).__name__
+        self.spec = kernel_spec(name, kernel_size, stride, padding, dilation)
+        super().__init__(**window_options(name, self.spec, convention, spatial_shape))
 
 
 class _Pool(_Windowed):
@@ -40,7 +42,7 @@ class Pool3d(_Pool):
     """`ops.pool3d` as a layer."""
 
     def __init__(self, *, mode: str = "sum", **geometry: Any) -> None:
-        require_choice("Pool3d", "mode", mode, MODES)
+        require_choice(mode, MODES, "Pool3d", "mode")
         super().__init__(**geometry)
         self.mode = mode
 
@@ -77,7 +79,7 @@ class TrilinearUpsample3d(Configured):
     """`ops.trilinear_upsample3d` as a layer."""
 
     def __init__(self, *, stride: IntOrTriple = 2) -> None:
-        super().__init__(stride=as_triple(stride, "stride"))
+        super().__init__(stride=as_triple(stride, "TrilinearUpsample3d", "stride"))
 
     def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
         return ops.trilinear_upsample3d(x, target, **self._options)
@@ -115,7 +117,7 @@ class Broadcast(Configured):
     """`ops.broadcast` as a layer."""
 
     def __init__(self, *, mode: str = "copy") -> None:
-        require_choice("Broadcast", "mode", mode, BROADCAST_MODES)
+        require_choice(mode, BROADCAST_MODES, "Broadcast", "mode")
         super().__init__(mode=mode)
 
     def __call__(self, x: SparseTensor, values: mx.array) -> SparseTensor:

@@ -53,7 +53,7 @@ class Prune(Configured):
 
 
 class TopK(Configured):
-    """Keeps the rows of x that `ops.topk_rows` chooses, by its own scores or by others."""
+    """Keeps the rows of x that `ops.topk_rows` selects, from `scores` or else from x itself."""
 
     def __init__(self, *, rho: float = 1.0) -> None:
         super().__init__(rho=rho)

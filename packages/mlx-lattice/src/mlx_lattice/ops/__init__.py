@@ -15,12 +15,11 @@ from ._algebra import (
     sparse_mul,
     sparse_sub,
 )
+from ._collate import sparse_collate, sparse_from_coordinates
 from ._convolution import (
     conv3d,
     conv_transpose3d,
     generative_conv_transpose3d,
-    linear,
-    linear_features,
     normalized_conv_transpose3d,
     normalized_generative_conv_transpose3d,
     normalized_subm_conv3d,
@@ -32,8 +31,6 @@ from ._coordinates import (
     intersection_coords,
     inverse_map,
     lookup_coords,
-    sparse_collate,
-    sparse_from_coordinates,
     union_coords,
 )
 from ._features import (
@@ -56,6 +53,7 @@ from ._global_pooling import (
     global_pool,
     global_sum_pool,
 )
+from ._linear import linear, linear_features
 from ._normalization import (
     batch_norm,
     batch_norm_features,

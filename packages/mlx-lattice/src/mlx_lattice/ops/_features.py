@@ -1,4 +1,4 @@
-"""Operations on each row's features alone. They keep the coordinate key."""
+"""Activations and other functions of each row's features. They keep the coordinate key."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +7,10 @@ import mlx.core as mx
 import mlx.nn
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.arguments import as_values, require_choice
 
-from ..core._arguments import as_features, require_choice
-from ..core._gather import as_floating
-from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._arguments import as_array, as_floating, require_positive
+from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 
 _nn: Any = mlx.nn  # which has no annotations
 
@@ -28,10 +27,14 @@ def map_features(x: SparseTensor, function: Callable[[mx.array], mx.array]) -> S
 
     It sees copies of an active row in padding rows, so they add nothing to any gradient.
     """
-    support = support_of(x)
-    feats = function(support.map.padded_for_function(features_of(x)))
-    feats = as_features(feats, x.capacity, "map_features", "the function's result")
-    return on_support(support, support.map.without_padding(feats))
+    return map_rows("map_features", x, function)
+
+
+def map_rows(operation: str, x: SparseTensor, function: Callable[[mx.array], Any]) -> SparseTensor:
+    layout = layout_of(x, operation)
+    feats = function(layout.map.fill_padding(features_of(x, operation)))
+    feats = as_array(feats, (layout.map.capacity, "C"), operation, "the function's result")
+    return make_tensor(layout, layout.map.zero_padding(feats))
 
 
 def replace_feature(x: SparseTensor, feats: mx.array) -> SparseTensor:
@@ -54,15 +57,14 @@ def activation(
     beta: float = 1.0,
     threshold: float = 20.0,
 ) -> mx.array:
-    """An activation on a plain array.
+    """Apply an activation to a plain array.
 
     Args:
         kind: "relu", "sigmoid", "silu", "tanh", "gelu" (with `approximate`), "leaky_relu" (with
             the slope `alpha`) or "softplus" (with `beta` and `threshold`).
     """
-    require_choice("gelu", "approximate", approximate, _GELUS)
-    if not beta > 0:
-        raise ValueError(f"[softplus] beta must be positive but is {beta}.")
+    require_choice(approximate, _GELUS, "gelu", "approximate")
+    require_positive(beta, "softplus", "beta")
     functions: dict[str, Callable[[mx.array], mx.array]] = {
         "relu": _relu,
         "sigmoid": mx.sigmoid,
@@ -72,20 +74,20 @@ def activation(
         "leaky_relu": lambda x: mx.where(x > 0, x, alpha * x),
         "softplus": lambda x: mx.where(x * beta > threshold, x, mx.logaddexp(x * beta, 0) / beta),
     }
-    require_choice("activation", "kind", kind, functions)
+    require_choice(kind, functions, "activation", "kind")
     return functions[kind](as_values(x, "activation", "x"))
 
 
 def _activate(x: SparseTensor, kind: str, **options: Any) -> SparseTensor:
-    return map_features(x, lambda feats: activation(feats, kind=kind, **options))
+    return map_rows(kind, x, lambda feats: activation(feats, kind=kind, **options))
 
 
 def relu(x: SparseTensor) -> SparseTensor:
     """max(x, 0). NaN stays NaN, and the derivative at zero is zero."""
-    support = support_of(x)
+    layout = layout_of(x, "relu")
     if not mx.issubdtype(x.dtype, mx.floating):
         return _activate(x, "relu")
-    return on_support(support, _relu(features_of(x), support.map.padding_from))
+    return make_tensor(layout, _relu(features_of(x, "relu"), layout.map.padding_start))
 
 
 def sigmoid(x: SparseTensor) -> SparseTensor:
@@ -123,10 +125,9 @@ def dropout(x: SparseTensor, *, p: float = 0.5, training: bool = True) -> Sparse
     if not 0 <= p < 1:
         raise ValueError(f"[dropout] p must be at least 0 and below 1 but is {p}.")
     if p == 0 or not training:
-        return x
-    return map_features(
-        x,
-        lambda feats: mx.where(
-            mx.random.bernoulli(p, feats.shape), 0, as_floating(feats) / (1 - p)
-        ),
-    )
+        return x.replace() if isinstance(x, SparseTensor) else x
+
+    def drop(feats: mx.array) -> mx.array:
+        return mx.where(mx.random.bernoulli(p, feats.shape), 0, as_floating(feats) / (1 - p))
+
+    return map_rows("dropout", x, drop)

@@ -1,40 +1,38 @@
-"""From the rows of each batch to one feature vector, and back."""
+"""Global pooling over each batch, and broadcasting back to its rows."""
 
 from typing import Any
 
 import mlx.core as mx
 
-from mlx_sparse_kernels.arguments import as_values
+from mlx_sparse_kernels.arguments import require_choice
 
-from ..core._arguments import require_choice
-from ..core._gather import gather, row_counts
-from ..core._tensor import SparseTensor, features_of, on_support, support_of
+from ..core._arguments import as_array
+from ..core._gather import gather, reduce_rows, row_counts
+from ..core._join import combine
+from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 from ..core._tensor_layout import count_batches
-from ._algebra import combine
-from ._pooling import MODES, reduce_rows
+from ._pooling import MODES
 
 
 def global_pool(x: SparseTensor, *, mode: str = "sum", batch_size: int | None = None) -> mx.array:
-    """A dense (batches, C) array: the "sum", "avg" or "max" of the rows of each batch.
+    """Reduce the rows of each batch by "sum", "avg" or "max", to a dense (batches, C) array.
 
     An empty batch gives 0 for the first two. For "max" it is an error, or NaN if traced.
 
     Args:
         batch_size: By default the tensor's own, or else its largest batch index plus one.
     """
-    require_choice("global_pool", "mode", mode, MODES)
-    support = support_of(x)
-    batches = support.batches("global_pool", batch_size)
-    plan = support.batch_plan(batches).T
-    pooled = support.guard(reduce_rows(plan, features_of(x), mode))
+    require_choice(mode, MODES, "global_pool", "mode")
+    layout = layout_of(x, "global_pool")
+    batches = layout.batches("global_pool", batch_size)
+    plan = layout.batch_plan(batches).T
+    pooled = layout.guard(reduce_rows(plan, features_of(x, "global_pool"), mode))
     if mode != "max":
         return pooled
-    if support.traced:
+    if layout.traced:
         return pooled * mx.where(row_counts(plan) > 0, 1.0, mx.nan).astype(pooled.dtype)
-    if 0 in (counts := count_batches(support.map, batches)):
-        raise ValueError(
-            f"[global_max_pool] batch {counts.index(0)} is empty, and so has no maximum."
-        )
+    if 0 in (counts := count_batches(layout.map, batches)):
+        raise ValueError(f"[global_max_pool] batch {counts.index(0)} is empty and has no maximum.")
     return pooled
 
 
@@ -57,16 +55,15 @@ BROADCAST_MODES = ("copy", "add", "mul", "cat")
 
 
 def broadcast(x: SparseTensor, values: Any, *, mode: str = "copy") -> SparseTensor:
-    """Give each row the (batches, C) values of its batch, as a global pool returns them.
+    """Broadcast (batches, C) values, such as a global pool's, to the rows of each batch.
 
     Args:
         mode: "copy" replaces the features; "add", "mul" and "cat" combine them with the values.
     """
-    require_choice("broadcast", "mode", mode, BROADCAST_MODES)
-    support, values = support_of(x), as_values(values, "broadcast", "values")
-    if values.ndim != 2:
-        raise ValueError(f"[broadcast] values must have shape (batches, C) but has {values.shape}.")
-    spread = gather(support.batch_plan(support.batches("broadcast", len(values))), values)
+    require_choice(mode, BROADCAST_MODES, "broadcast", "mode")
+    layout = layout_of(x, "broadcast")
+    values = as_array(values, ("batches", "C"), "broadcast", "values")
+    feats = gather(layout.batch_plan(layout.batches("broadcast", len(values))), values)
     if mode != "copy":
-        spread = combine("broadcast", mode, support.map, features_of(x), spread)
-    return on_support(support, spread)
+        feats = combine("broadcast", mode, layout.map, features_of(x, "broadcast"), feats)
+    return make_tensor(layout, feats)

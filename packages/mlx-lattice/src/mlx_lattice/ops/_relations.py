@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..core._geometry import IntOrTriple, KernelSpec
+from ..core._geometry import IntOrTriple
 from ..core._identity import CoordinateManager, find_or_insert
-from ..core._relation import KernelRelation, target_relation
-from ..core._tensor import SparseTensor, support_of
+from ..core._relation import KernelRelation, make_relation
+from ..core._tensor import SparseTensor, layout_of
 
 
 def kernel_relation(
@@ -16,22 +16,17 @@ def kernel_relation(
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
-    """The pairs of `conv3d` on x."""
-    return support_of(x).map.manager.kernel_relation(
-        x.coord_key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
-    )
+    """The kernel map of `conv3d` on x."""
+    source = layout_of(x, "kernel_relation").map
+    return make_relation("forward", source, kernel_size, stride, padding, dilation)
 
 
 def submanifold_kernel_relation(
-    x: SparseTensor,
-    *,
-    kernel_size: IntOrTriple = 3,
-    dilation: IntOrTriple = 1,
+    x: SparseTensor, *, kernel_size: IntOrTriple = 3, dilation: IntOrTriple = 1
 ) -> KernelRelation:
-    """The pairs of `subm_conv3d` on x."""
-    return support_of(x).map.manager.submanifold_kernel_relation(
-        x.coord_key, kernel_size=kernel_size, dilation=dilation
-    )
+    """The kernel map of `subm_conv3d` on x."""
+    source = layout_of(x, "submanifold_kernel_relation").map
+    return make_relation("submanifold", source, kernel_size, dilation=dilation)
 
 
 def transposed_kernel_relation(
@@ -42,22 +37,17 @@ def transposed_kernel_relation(
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
-    """The pairs of `conv_transpose3d` on x."""
-    return support_of(x).map.manager.transposed_kernel_relation(
-        x.coord_key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
-    )
+    """The kernel map of `conv_transpose3d` on x."""
+    source = layout_of(x, "transposed_kernel_relation").map
+    return make_relation("transposed", source, kernel_size, stride, padding, dilation)
 
 
 def generative_kernel_relation(
-    x: SparseTensor,
-    *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
+    x: SparseTensor, *, kernel_size: IntOrTriple = 2, stride: IntOrTriple = 2
 ) -> KernelRelation:
-    """The pairs of `generative_conv_transpose3d` on x."""
-    return support_of(x).map.manager.generative_relation(
-        x.coord_key, kernel_size=kernel_size, stride=stride
-    )
+    """The kernel map of `generative_conv_transpose3d` on x."""
+    source = layout_of(x, "generative_kernel_relation").map
+    return make_relation("generative", source, kernel_size, stride)
 
 
 def target_kernel_relation(
@@ -69,9 +59,9 @@ def target_kernel_relation(
     padding: IntOrTriple = 0,
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
-    """The pairs of `conv3d` from x onto the target's rows."""
-    spec = KernelSpec(kernel_size, stride, padding, dilation)
-    return target_relation(support_of(x).map, support_of(target).map, spec)
+    """The kernel map of `conv3d` from x onto the target's rows."""
+    source, rows = (layout_of(t, "target_kernel_relation").map for t in (x, target))
+    return make_relation("target", source, kernel_size, stride, padding, dilation, rows)
 
 
 def build_kernel_relation(
@@ -84,24 +74,18 @@ def build_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`kernel_relation` for distinct (N, 4) coordinates."""
-    manager = CoordinateManager()
-    key = manager.insert_coords(coords, 1, active_rows)
-    return manager.kernel_relation(
-        key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
-    )
+    source = find_or_insert("build_kernel_relation", CoordinateManager(), coords, 1, active_rows)
+    return make_relation("forward", source, kernel_size, stride, padding, dilation)
 
 
 def build_submanifold_kernel_relation(
-    coords: Any,
-    active_rows: Any = None,
-    *,
-    kernel_size: IntOrTriple = 3,
-    dilation: IntOrTriple = 1,
+    coords: Any, active_rows: Any = None, *, kernel_size: IntOrTriple = 3, dilation: IntOrTriple = 1
 ) -> KernelRelation:
     """`submanifold_kernel_relation` for distinct (N, 4) coordinates."""
-    manager = CoordinateManager()
-    key = manager.insert_coords(coords, 1, active_rows)
-    return manager.submanifold_kernel_relation(key, kernel_size=kernel_size, dilation=dilation)
+    source = find_or_insert(
+        "build_submanifold_kernel_relation", CoordinateManager(), coords, 1, active_rows
+    )
+    return make_relation("submanifold", source, kernel_size, dilation=dilation)
 
 
 def build_transposed_kernel_relation(
@@ -114,24 +98,20 @@ def build_transposed_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`transposed_kernel_relation` for distinct (N, 4) coordinates."""
-    manager = CoordinateManager()
-    key = manager.insert_coords(coords, 1, active_rows)
-    return manager.transposed_kernel_relation(
-        key, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
+    source = find_or_insert(
+        "build_transposed_kernel_relation", CoordinateManager(), coords, 1, active_rows
     )
+    return make_relation("transposed", source, kernel_size, stride, padding, dilation)
 
 
 def build_generative_relation(
-    coords: Any,
-    active_rows: Any = None,
-    *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
+    coords: Any, active_rows: Any = None, *, kernel_size: IntOrTriple = 2, stride: IntOrTriple = 2
 ) -> KernelRelation:
     """`generative_kernel_relation` for distinct (N, 4) coordinates."""
-    manager = CoordinateManager()
-    key = manager.insert_coords(coords, 1, active_rows)
-    return manager.generative_relation(key, kernel_size=kernel_size, stride=stride)
+    source = find_or_insert(
+        "build_generative_relation", CoordinateManager(), coords, 1, active_rows
+    )
+    return make_relation("generative", source, kernel_size, stride)
 
 
 def build_target_kernel_relation(
@@ -146,10 +126,10 @@ def build_target_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`target_kernel_relation` for two sets of distinct (N, 4) coordinates."""
-    manager, spec = CoordinateManager(), KernelSpec(kernel_size, stride, padding, dilation)
-    source = find_or_insert(manager, coords, 1, active_rows)
-    target = find_or_insert(manager, target_coords, spec.stride, target_active_rows)
-    return target_relation(source, target, spec)
+    operation, manager = "build_target_kernel_relation", CoordinateManager()
+    source = find_or_insert(operation, manager, coords, 1, active_rows)
+    target = find_or_insert(operation, manager, target_coords, stride, target_active_rows)
+    return make_relation("target", source, kernel_size, stride, padding, dilation, target)
 
 
 build_generative_kernel_relation = build_generative_relation

@@ -1,4 +1,4 @@
-"""From points to voxels, and back."""
+"""Voxelization of points, and interpolation from voxels back to points."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -6,27 +6,19 @@ from typing import Any, NamedTuple, TypeAlias
 import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values
-from mlx_sparse_kernels.tracing import is_traced
+from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values, require_choice
+from mlx_sparse_kernels.tracing import all_of, is_traced
 
-from ..core._arguments import as_features, as_integers, require_choice
+from ..core._arguments import as_array, as_floating, as_integers
 from ..core._coordinate_map import CoordinateMap
-from ..core._gather import (
-    as_floating,
-    both,
-    gather_plan,
-    leading_mask,
-    on_host,
-    row_counts,
-    take_indices,
-)
+from ..core._gather import broadcast_rows, gather_plan, reduce_rows, row_counts
 from ..core._geometry import IntOrTriple, as_triple
 from ..core._identity import CoordinateManager, check_batches, find_or_insert
+from ..core._indices import take_indices, to_numpy
 from ..core._records import PointVoxelMap, SparseQuantization
-from ..core._tensor import SparseTensor, features_of, on_support, support_of
-from ..core._tensor_layout import declared_support
-from ._coordinates import REDUCTIONS
-from ._pooling import reduce_rows
+from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
+from ..core._tensor_layout import declared_layout
+from ._collate import REDUCTIONS
 
 PerAxis: TypeAlias = float | Sequence[float] | mx.array
 
@@ -36,11 +28,11 @@ INTERPOLATIONS = ("linear", "nearest")
 _CORNERS = [[corner >> axis & 1 for axis in range(3)] for corner in range(8)]
 
 
-class _Located(NamedTuple):
+class _PointCells(NamedTuple):
     coords: mx.array  # int64 (N, 4)
-    fractions: mx.array  # (N, 3): the place within the cell
+    fractions: mx.array  # (N, 3): the position within the cell
     is_active: mx.array
-    acceptable: mx.array | None  # for each point, where no error could be raised
+    valid: mx.array | None  # for each point, if traced
 
 
 def _as_points(points: Any, operation: str) -> mx.array:
@@ -57,37 +49,44 @@ def _as_points(points: Any, operation: str) -> mx.array:
     return array
 
 
+def _active_mask(size: int, active_rows: Any, operation: str) -> mx.array:
+    if active_rows is None:
+        return mx.ones(size, mx.bool_)
+    active = as_integers(active_rows, None, operation, "active_rows")
+    if active.size != 1 or not (is_traced(active) or 0 <= int(active.reshape(())) <= size):
+        raise ValueError(
+            f"[{operation}] active_rows must be one integer from 0 to {size} but is {active_rows}."
+        )
+    return mx.arange(size) < active.reshape(1)
+
+
 def _per_axis(
-    value: Any, operation: str, name: str, dtype: mx.Dtype, *, positive: bool = False
-) -> mx.array:
-    """One number or three, with their gradient. A bad one that is traced becomes NaN."""
+    value: Any, points: mx.array, operation: str, name: str, positive: bool = False
+) -> Any:
+    """One number or three, to broadcast against the points. If traced, a bad one becomes NaN."""
     numbers, lowest = as_values(value, operation, name, double=True), 0 if positive else -mx.inf
     fits = numbers.shape in ((), (3,)) and numbers.dtype != mx.complex64
-    numbers = numbers.astype(dtype)
+    numbers = numbers.astype(points.dtype)
     if fits and is_traced(numbers):
-        return mx.where(both(numbers > lowest, numbers < mx.inf), numbers, mx.nan)
-    if not (fits and all(lowest < number < mx.inf for number in on_host(numbers).flat)):
+        numbers = mx.where(all_of(numbers > lowest, numbers < mx.inf), numbers, mx.nan)
+    elif not (fits and all(lowest < number < mx.inf for number in to_numpy(numbers).flat)):
         kind = "positive" if positive else "finite"
         raise ValueError(
             f"[{operation}] {name} must be one {kind} number or three but is {value!r}."
         )
-    return numbers
+    return numbers if isinstance(value, int | float) else broadcast_rows(numbers, points)
 
 
 def _locate(
     operation: str, points: Any, voxel_size: Any, origin: Any, batch_indices: Any, active_rows: Any
-) -> _Located:
+) -> _PointCells:
     with mx.stream(mx.Device(mx.cpu)):
         points = _as_points(points, operation)
     count = points.shape[0]
     if batch_indices is None:
         batch_indices = mx.zeros(count, mx.int32)
-    batch_indices = as_integers(batch_indices, operation, "batch_indices")
-    if batch_indices.shape != (count,):
-        raise ValueError(
-            f"[{operation}] batch_indices must have shape ({count},) but has {batch_indices.shape}."
-        )
-    is_active = leading_mask(count, active_rows, operation)
+    batch_indices = as_integers(batch_indices, (count,), operation, "batch_indices")
+    is_active = _active_mask(count, active_rows, operation)
     narrow = points.dtype in (mx.float32, mx.float16, mx.bfloat16)
     dtype = mx.float32 if narrow else mx.float64
     # Only the CPU has float64, and only its division is sure to round as NumPy's does.
@@ -95,36 +94,40 @@ def _locate(
         if active_rows is not None:
             # NaN in padding would reach the gradient of the size, even times zero.
             points = mx.where(is_active[:, None], points, 0)
-        size = _per_axis(voxel_size, operation, "voxel_size", dtype, positive=True)
-        places = (points.astype(dtype) - _per_axis(origin, operation, "origin", dtype)) / size
-        cells = mx.floor(mx.stop_gradient(places))
-        fits = both(cells >= -(2.0**31), cells < 2.0**31)  # which no NaN or infinity does
-        fractions = mx.where(fits, places - cells, 0).astype(mx.float32)
+        points = points.astype(dtype)
+        size = _per_axis(voxel_size, points, operation, "voxel_size", positive=True)
+        positions = (points - _per_axis(origin, points, operation, "origin")) / size
+        cells = mx.floor(mx.stop_gradient(positions))
+        fits = all_of(cells >= -(2.0**31), cells < 2.0**31)  # false for NaN too
+        fractions = mx.where(fits, positions - cells, 0).astype(mx.float32)
         cells = mx.where(fits, cells, 0).astype(mx.int64)
     coords = mx.concatenate([batch_indices[:, None].astype(mx.int64), cells], axis=1)
-    acceptable = mx.logical_or(mx.all(fits, axis=1), ~is_active)
-    if is_traced(acceptable):
-        return _Located(coords, fractions, is_active, acceptable)
-    if not on_host(acceptable).all():
-        row = int(mx.argmin(acceptable))
+    valid = mx.logical_or(mx.all(fits, axis=1), ~is_active)
+    if is_traced(valid):
+        return _PointCells(coords, fractions, is_active, valid)
+    if not to_numpy(valid).all():
+        row = int(mx.argmin(valid))
         raise ValueError(
             f"[{operation}] points must be finite, not NaN, and their cells must fit in int32, but "
             f"point {row} is {mx.take(points, row, axis=0, stream=mx.cpu).tolist()}."
         )
-    return _Located(coords, fractions, is_active, None)
+    return _PointCells(coords, fractions, is_active, None)
 
 
-def _occupied(located: _Located, active_rows: Any, stride: IntOrTriple = 1) -> CoordinateMap:
+def _voxel_map(
+    operation: str, located: _PointCells, active_rows: Any, stride: Any
+) -> CoordinateMap:
     table = kernels.hash_coordinates(located.coords, active_rows=active_rows)
-    valid = check_batches(table)
-    if located.acceptable is not None:
-        valid = both(mx.all(located.acceptable), valid)
-    return CoordinateMap(CoordinateManager(), table, as_triple(stride, "stride"), valid=valid)
+    valid = check_batches(table, operation)
+    if located.valid is not None:
+        valid = all_of(mx.all(located.valid), valid)
+    stride = as_triple(stride, operation, "stride")
+    return CoordinateMap(CoordinateManager(), table, stride, valid=valid)
 
 
 def _merge(operation: str, voxels: mx.array, capacity: int, feats: Any, reduction: str) -> mx.array:
-    require_choice(operation, "reduction", reduction, REDUCTIONS)
-    feats = as_features(feats, len(voxels), operation)
+    require_choice(reduction, REDUCTIONS, operation, "reduction")
+    feats = as_array(feats, (len(voxels), "C"), operation, "feats")
     return reduce_rows(gather_plan(voxels, capacity).T, feats, REDUCTIONS[reduction])
 
 
@@ -155,9 +158,9 @@ def voxelize(
         batch_size: Declares the number of batches, which cannot be counted under a trace.
     """
     located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows)
-    map = _occupied(located, active_rows, stride)
+    map = _voxel_map("voxelize", located, active_rows, stride)
     merged = _merge("voxelize", map.table.inverse, map.capacity, feats, reduction)
-    return on_support(declared_support(map, batch_size=batch_size), merged)
+    return make_tensor(declared_layout("voxelize", map, batch_size=batch_size), merged)
 
 
 def sparse_quantize(
@@ -168,9 +171,9 @@ def sparse_quantize(
     origin: PerAxis = 0.0,
     active_rows: Any = None,
 ) -> SparseQuantization:
-    """The cells of `voxelize` without features, to use for several sets of them and for labels."""
+    """Find the voxels of `voxelize` once, to reuse for several sets of features or labels."""
     located = _locate("sparse_quantize", points, voxel_size, origin, batch_indices, active_rows)
-    map = _occupied(located, active_rows)
+    map = _voxel_map("sparse_quantize", located, active_rows, 1)
     counts = row_counts(gather_plan(map.table.inverse, map.capacity).T)[:, 0].astype(mx.int32)
     return SparseQuantization(map.coords, map.active_rows, map.table.inverse, counts, map)
 
@@ -184,64 +187,62 @@ def voxelize_with_quantization(
     stride: IntOrTriple = 1,
     template: SparseTensor | None = None,
 ) -> SparseTensor:
-    """`voxelize` on cells that are known. Results from one quantization share a key.
+    """Apply `voxelize` on the voxels of a quantization. Its results share a key.
 
     Args:
         active_rows: The points from this one on are ignored. Their voxels stay.
-        template: A tensor on those very voxels, whose key, stride and batches the result takes.
+        template: A tensor on the same voxels, whose key, stride and batches the result takes.
     """
     operation = "voxelize_with_quantization"
-    map = find_or_insert(None, quantization.coords, 1, quantization.active_rows)
+    map = find_or_insert(operation, None, quantization.coords, 1, quantization.active_rows)
     voxels = quantization.inverse_rows
-    voxels = mx.where(leading_mask(len(voxels), active_rows, operation), voxels, -1)
+    voxels = mx.where(_active_mask(len(voxels), active_rows, operation), voxels, -1)
     merged = map.guard(_merge(operation, voxels, map.capacity, feats, reduction))
     if template is None:
-        return on_support(declared_support(map.with_stride(as_triple(stride, "stride"))), merged)
-    support = support_of(template)
-    same = mx.array_equal(support.map.table.coords, map.table.coords)
-    if support.map.capacity == map.capacity and is_traced(same):
+        map = map.with_stride(as_triple(stride, operation, "stride"))
+        return make_tensor(declared_layout(operation, map), merged)
+    layout = layout_of(template, operation)
+    same = mx.array_equal(layout.map.table.coords, map.table.coords)
+    if layout.map.capacity == map.capacity and is_traced(same):
         merged = merged * mx.where(same, 1.0, mx.nan).astype(merged.dtype)
     elif not same:
         raise ValueError(f"[{operation}] the template must have the quantization's coordinates.")
-    return on_support(support, merged)
+    return make_tensor(layout, merged)
 
 
 def majority_labels(
     quantization: SparseQuantization, labels: Any, *, ignore_label: int | None = None
 ) -> mx.array:
-    """int32 (voxels,): the most frequent of the (points,) labels in each. The lowest wins a tie.
+    """Find each voxel's most frequent label among the (points,) labels; the lowest in a tie.
 
     Args:
-        ignore_label: Has no vote, so a voxel gets it only if it holds nothing else. Padding rows
+        ignore_label: Is not counted, so a voxel gets it only if it holds no other. Padding rows
             get it too, or -1 without one, and so does every voxel if traced points are invalid.
     """
-    labels, voxels = as_integers(labels, "majority_labels", "labels"), quantization.inverse_rows
-    if labels.shape != voxels.shape:
-        raise ValueError(
-            f"[majority_labels] labels must have shape {voxels.shape} but has {labels.shape}."
-        )
+    voxels = quantization.inverse_rows
+    labels = as_integers(labels, voxels.shape, "majority_labels", "labels")
     # Hashing (voxel, label) in order of label numbers the candidates of a voxel in that order, and
-    # a tie goes to the lowest number. Padding points fall in voxel -1, which is never asked for.
+    # a tie goes to the lowest number. Padding points fall in voxel -1, which is never read.
     order = mx.argsort(labels)
     labels = take_indices(labels.astype(mx.int64), order)
     pairs = mx.stack([take_indices(voxels, order), labels, labels * 0, labels * 0], axis=1)
     table = kernels.hash_coordinates(pairs)
-    ballots = mx.ones(labels.shape) if ignore_label is None else labels != ignore_label
-    tally = gather_plan(table.inverse, table.capacity).T
-    votes = kernels.spmm(tally, None, ballots[:, None].astype(mx.float32))
-    owners = mx.where(mx.arange(table.capacity) < table.active_rows, table.coords[:, 0], -1)
-    candidates = gather_plan(owners, len(quantization.coords)).T
-    winners = kernels.segment_argmax(candidates, None, votes)[:, 0]
-    chosen = take_indices(table.coords[:, 1], take_indices(candidates.col, winners))
-    decided = winners >= 0
+    counted = mx.ones(labels.shape) if ignore_label is None else labels != ignore_label
+    pair_plan = gather_plan(table.inverse, table.capacity).T
+    counts = kernels.spmm(pair_plan, None, counted[:, None].astype(mx.float32))
+    pair_voxels = mx.where(mx.arange(table.capacity) < table.active_rows, table.coords[:, 0], -1)
+    candidates = gather_plan(pair_voxels, len(quantization.coords)).T
+    argmax = kernels.segment_argmax(candidates, None, counts)[:, 0]
+    chosen = take_indices(table.coords[:, 1], take_indices(candidates.col, argmax))
+    has_label = argmax >= 0
     if quantization._map is not None:
-        # Labels cannot be NaN, so traced points that turn out to be bad leave every voxel without.
-        decided = both(decided, quantization._map.guard(mx.array(0.0)) == 0)
-    return mx.where(decided, chosen, -1 if ignore_label is None else ignore_label)
+        # Labels cannot be NaN, so invalid traced points leave every voxel without a label.
+        has_label = all_of(has_label, quantization._map.guard(mx.array(0.0)) == 0)
+    return mx.where(has_label, chosen, -1 if ignore_label is None else ignore_label)
 
 
-def _map_points(map: CoordinateMap, located: _Located, interpolation: str) -> PointVoxelMap:
-    require_choice("devoxelize", "interpolation", interpolation, INTERPOLATIONS)
+def _map_points(map: CoordinateMap, located: _PointCells, interpolation: str) -> PointVoxelMap:
+    require_choice(interpolation, INTERPOLATIONS, "devoxelize", "interpolation")
     count = len(located.coords)
     if interpolation == "nearest":
         own = map.table.lookup(located.coords)[:, None]
@@ -254,10 +255,10 @@ def _map_points(map: CoordinateMap, located: _Located, interpolation: str) -> Po
         weights = sides[..., 0] * sides[..., 1] * sides[..., 2]
     rows = mx.where(located.is_active[:, None], rows, -1)
     weights = mx.where(rows >= 0, weights, 0)
-    if located.acceptable is not None:
+    if located.valid is not None:
         # A bad traced point reads row 0 with a weight of NaN.
-        rows = mx.where(located.acceptable[:, None], rows, 0)
-        weights = mx.where(located.acceptable[:, None], weights, mx.nan)
+        rows = mx.where(located.valid[:, None], rows, 0)
+        weights = mx.where(located.valid[:, None], weights, mx.nan)
     return PointVoxelMap(rows, map.guard(weights))
 
 
@@ -272,15 +273,15 @@ def build_point_voxel_map(
     origin: PerAxis = 0.0,
     interpolation: str = "linear",
 ) -> PointVoxelMap:
-    """The voxels and weights of `devoxelize`, to use for several sets of features."""
+    """Find the voxels and weights of `devoxelize` once, to reuse for several sets of features."""
     operation = "build_point_voxel_map"
     located = _locate(operation, points, voxel_size, origin, batch_indices, point_active_rows)
-    map = find_or_insert(None, voxel_coords, 1, voxel_active_rows)
+    map = find_or_insert(operation, None, voxel_coords, 1, voxel_active_rows)
     return _map_points(map, located, interpolation)
 
 
 def interpolate_point_features(voxel_feats: Any, point_voxel_map: PointVoxelMap) -> mx.array:
-    """(points, C): the weighted sum of each point's voxels."""
+    """Interpolate voxel features at the points of a `PointVoxelMap`, giving (points, C)."""
     operation = "interpolate_point_features"
     feats = as_floating(as_values(voxel_feats, operation, "voxel_feats"))
     rows, weights = point_voxel_map
@@ -307,20 +308,20 @@ def devoxelize(
     interpolation: str = "linear",
     point_voxel_map: PointVoxelMap | None = None,
 ) -> mx.array:
-    """(points, C): the voxels' features at each point. Absent voxels count as 0.
+    """Interpolate the voxels' features at points, giving (points, C). Absent voxels count as 0.
 
     With u = (point - origin) / voxel_size, whatever the tensor's stride, voxel c sits at u = c.
 
     Args:
-        interpolation: "linear" weighs the corners floor(u) + {0, 1}, without renormalizing, and is
+        interpolation: "linear" blends the corners floor(u) + {0, 1}, without renormalizing, and is
             differentiable in the points, `voxel_size` and `origin` too. "nearest" reads floor(u),
             where `voxelize` put the point.
         point_voxel_map: From `build_point_voxel_map`; it replaces the other arguments.
     """
-    map = support_of(voxels).map
+    map = layout_of(voxels, "devoxelize").map
     if point_voxel_map is None:
         located = _locate(
             "devoxelize", points, voxel_size, origin, batch_indices, point_active_rows
         )
         point_voxel_map = _map_points(map, located, interpolation)
-    return interpolate_point_features(features_of(voxels), point_voxel_map)
+    return interpolate_point_features(features_of(voxels, "devoxelize"), point_voxel_map)

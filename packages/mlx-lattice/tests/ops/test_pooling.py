@@ -6,9 +6,11 @@ from lattice_reference import (
     along_x,
     as_coords,
     clouds,
+    column,
     dense_pool,
     downsampled,
     geometries,
+    line,
 )
 from twins import PAIRS, SINGLES, check_twins, exact_array, name_of
 
@@ -57,3 +59,24 @@ def test_max_of_negative_empty_and_nan_windows():
 def test_an_unknown_mode():
     with pytest.raises(ValueError, match="mode"):
         ops.pool3d(SparseTensor(along_x([0]), [[1.0]]), mode="median")
+
+
+def test_upsampled_coordinates_never_wrap():
+    with pytest.raises(ValueError, match="int32"):
+        ops.pool_transpose3d(line([2**30], [1], 2))
+
+
+def test_the_trilinear_example():
+    y = ops.trilinear_upsample3d(line([0, 1], [0, 6], (3, 1, 1)), stride=(3, 1, 1))
+    assert (y.coords.tolist(), column(y)) == (along_x(range(-2, 6)), [0, 0, 0, 2, 4, 6, 6, 6])
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_tie_goes_to_the_lowest_row_in_both_modes(size):
+    x = line([1, 0], [5, 5])
+
+    def pooled(feats):
+        return ops.max_pool3d(x.replace(feats=feats), kernel_size=size).feats.sum()
+
+    assert mx.grad(pooled)(x.feats).tolist() == [[1], [0]]
+    assert mx.jvp(pooled, [x.feats], [mx.array([[1.0], [10.0]])])[1][0].item() == 1

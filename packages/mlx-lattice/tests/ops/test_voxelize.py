@@ -1,3 +1,5 @@
+import pickle
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -187,3 +189,19 @@ def test_a_bad_voxel_size_in_an_array_raises_or_is_nan_if_traced():
 def test_a_point_given_as_a_list_with_an_array_in_it_has_a_gradient():
     gradient = mx.grad(lambda y: ops.devoxelize([[0.5, y, 0.5]], ramp()).sum())(mx.array(0.25))
     assert gradient.item() == 10
+
+
+def test_a_quantization_pickles_and_gives_no_labels_to_bad_traced_points():
+    def labels(points):
+        return ops.majority_labels(ops.sparse_quantize(points), mx.array([5, 1]))
+
+    points = mx.array([[0.0, 0, 0], [1, 1, 1]])
+    copy = pickle.loads(pickle.dumps(ops.sparse_quantize(points)))
+    assert ops.majority_labels(copy, [5, 1]).tolist() == [5, 1]
+    spoiled = points * mx.array([[mx.nan], [1]])
+    assert mx.vmap(labels)(mx.stack([points, spoiled])).tolist() == [[5, 1], [-1, -1]]
+
+
+def test_a_voxel_round_trip():
+    point = [[0.9, 0, 0]]
+    assert ops.devoxelize(point, ops.voxelize(point, [[7.0]]), interpolation="nearest").item() == 7

@@ -10,7 +10,7 @@ import pytest
 
 from mlx_lattice import SparseTensor, io
 
-VERSION_1 = Path(__file__).with_name("stored") / "tensor_version_1.safetensors"
+VERSION_1 = Path(__file__).parents[1] / "stored" / "tensor_version_1.safetensors"
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16, mx.float64, mx.complex64])
@@ -69,12 +69,17 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, contents, cause):
 
 
 def test_damage_gives_a_tensor_or_a_value_error(tmp_path):
-    data = VERSION_1.read_bytes()
+    data, loaded = VERSION_1.read_bytes(), set()
     for place in range(len(data)):
         for byte in b"9", b"-":
             (tmp_path / "bad").write_bytes(data[:place] + byte + data[place + 1 :])
             with contextlib.suppress(ValueError):
                 assert io.load(tmp_path / "bad").shape == (2, 2)
+                loaded.add(place)
+    # Any bits are valid features, but the header must begin with a brace.
+    start = data.index(np.float32([1.5, -2, 0.25, 8]).tobytes())
+    assert loaded >= set(range(start, start + 16))
+    assert 8 not in loaded
 
 
 def test_a_stack_of_features_is_refused_before_it_replaces_a_file(tmp_path):

@@ -2,16 +2,22 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from lattice_reference import (
     adjacency,
     along_x,
     as_coords,
+    cells_of,
     clouds,
+    column,
     dense_convolution,
     downsampled,
     geometries,
+    line,
+    tensor,
     triples,
 )
+from lattice_tables import STRIDE
 from twins import DTYPES, PAIRS, SINGLES, assert_close, check_twins, exact_array, name_of
 
 from mlx_lattice import SparseTensor, ops
@@ -145,3 +151,58 @@ X = SparseTensor(along_x([0]), mx.ones((1, 2)))
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@given(clouds(), geometries, st.booleans())
+def test_the_dense_convention_matches_dense_mlx(cloud, g, transposed):
+    cells = (np.array(cloud.cells) + np.array([0, 3, 2, 2])).tolist()
+    feats = exact_array(cloud.rng, (len(cells), 2))
+    weight = exact_array(cloud.rng, (3, *g["kernel_size"], 2))
+    x = tensor(cells, feats, STRIDE, 1, spatial_shape=(6, 5, 5))
+    sparse, dense = (
+        (ops.conv_transpose3d, mx.conv_transpose3d) if transposed else (ops.conv3d, mx.conv3d)
+    )
+    y = sparse(x, weight, convention="dense", **g)
+    steps = g["stride"], g["padding"], g["dilation"]
+    assert_close(y.to_dense(), dense(x.to_dense(), weight, *steps))
+    occupied = x.replace(feats=mx.ones(x.shape)).to_dense()
+    held = dense(occupied, mx.ones(weight.shape), *steps)
+    assert sorted(cells_of(y)) == cells_of(SparseTensor.from_dense(held))
+
+
+def test_a_minkowski_kernel_after_conversion():
+    theirs = mx.zeros((27, 1, 1)).at[14].add(1)  # x fastest
+    ours = theirs.reshape(3, 3, 3, 1, 1).transpose(4, 2, 1, 0, 3)
+    assert column(ops.subm_conv3d(line([0, 1], [1, 2]), ours)) == [2, 0]
+
+
+def test_grouped_convolution():
+    weight = mx.zeros((2, 3, 3, 3, 1))
+    weight[:, 1, 1, 1, 0] = mx.array([3.0, 5.0])
+    x = SparseTensor(along_x([0]), [[1.0, 2.0]])
+    assert ops.subm_conv3d(x, weight, groups=2).feats.tolist() == [[3, 10]]
+
+
+def test_overlapping_generative_windows_merge():
+    y = ops.generative_conv_transpose3d(
+        line([0, 1], [1, 10], 2), mx.ones((3, 1, 1)), kernel_size=(3, 1, 1)
+    )
+    assert (y.coords.tolist(), column(y)) == (along_x(range(5)), [1, 1, 11, 10, 10])
+
+
+def test_weights_edited_in_place_are_seen():
+    x, target, weight = line([0], [1], 2), line([0, 1], [0, 0]), mx.ones((8, 1, 1))
+    assert column(ops.conv_transpose3d(x, weight, coordinates=target)) == [1, 1]
+    weight *= 5
+    assert column(ops.conv_transpose3d(x, weight, coordinates=target)) == [5, 5]
+
+
+def test_an_unmatched_row_of_a_normalized_half_is_its_bias():
+    x, weight = line([0], [3], 2).astype(mx.float16), mx.full((8, 1, 1), 300, mx.float16)
+    y = ops.normalized_conv_transpose3d(x, weight, mx.ones(1), coordinates=line([0, 9], [0, 0]))
+    assert (column(y), y.dtype) == ([4, 1], mx.float16)
+
+
+def test_wide_half_convolution():
+    x = SparseTensor(along_x([0, 1]), mx.ones((2, 32), mx.float16))
+    assert (ops.subm_conv3d(x, mx.ones((32, 3, 3, 3, 32), mx.float16)).feats == 64).all()

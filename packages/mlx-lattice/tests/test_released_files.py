@@ -1,6 +1,7 @@
 """Files of the first release, which every later one must read. Never write them again."""
 
 import pickle
+import pkgutil
 from pathlib import Path
 
 import mlx.core as mx
@@ -8,7 +9,7 @@ import pytest
 from pickles import our_names_in
 from twins import assert_close
 
-from mlx_lattice import SparseTensor, io, models
+from mlx_lattice import SparseTensor, io, models, ops
 
 STORED = Path(__file__).with_name("stored")
 COORDS = [[0, 1, 2, 3], [2, 4, 5, 6], [0, 0, 0, 0]]
@@ -56,3 +57,38 @@ def test_weights_keep_their_names_and_their_meaning(name):
     x, expected = SparseTensor(stored.pop("coords"), stored.pop("feats")), stored.pop("output")
     output = NETWORKS[name]().load_weights(list(stored.items())).eval()(x)
     assert_close(getattr(output, "feats", output), expected)
+
+
+def unpickle(name):
+    return pickle.loads((STORED / f"{name}.pickle").read_bytes())
+
+
+def test_pickled_functions_and_classes_are_those_of_today():
+    stored = unpickle("names")
+    assert len(stored) > 150
+    assert stored == {name: pkgutil.resolve_name(name) for name in stored}
+
+
+def test_pickled_layers_and_models_compute_what_they_did():
+    stored = unpickle("layers")
+    assert len(stored) == 43
+    for layer, arguments, expected in stored:
+        output = layer(*arguments)
+        assert_close(getattr(output, "feats", output), expected)
+
+
+def test_pickled_relations_and_records():
+    stored = unpickle("records")
+    assert stored["key"].stride == (2, 2, 2)
+    edges = [[0, 1, 0, 1], [0, 0, 1, 1], [1, 2, 0, 1]]
+    assert [a.tolist() for a in stored["edges"]] == edges
+    assert [a.tolist() for a in stored["relation"].edges] == edges
+    assert stored["relation"].neighbors.tolist() == [[-1, 0, 1], [0, 1, -1]]
+    assert stored["transposed"].to_sparse().todense().tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]
+    assert stored["set"].coords.tolist() == [[0, 0, 0, 0]]
+    assert stored["alignment"].rhs_rows.tolist() == [0, 1]
+    feats = mx.array([[4.0], [8.0]])
+    assert ops.voxelize_with_quantization(stored["quantization"], feats).feats.tolist() == [[6]]
+    assert ops.interpolate_point_features(feats, stored["point_map"]).tolist() == [[5], [6]]
+    cloud = stored["cloud"]
+    assert (len(cloud), list(cloud.fields), cloud.dropped) == (2, ["label"], 1)

@@ -1,4 +1,4 @@
-"""Kernel geometry from dictionaries, written from the manual's equations."""
+"""Sample tensors, and kernel geometry from dictionaries, written from the manual's equations."""
 
 import itertools
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 from hypothesis import strategies as st
+from mlx.utils import tree_flatten
+from twins import assert_close, exact_array, random_array
 
 from mlx_lattice import SparseTensor
 
@@ -145,3 +147,44 @@ def fixed_cloud(seed=0, rows=14):
     rng = np.random.default_rng(seed)
     cells = rng.integers((0, -2, -1, -1), (2, 3, 2, 1), (10 * rows, 4)) * (2, 1, 1, 1)
     return Cloud(rng, list(dict.fromkeys(map(tuple, cells.tolist())))[:rows])
+
+
+def example(**keywords):
+    coords = mx.array([[0, 0, 0, 0], [1, 2, 0, 0], [0, 1, 0, 0]])
+    return SparseTensor(coords, mx.array([[1.0], [2.0], [3.0]]), **keywords)
+
+
+def filled(cloud, padding=1, **keywords):
+    feats = exact_array(cloud.rng, (len(cloud.cells), 2))
+    by_cell = dict(zip(cloud.cells, np.array(feats), strict=True))
+    return tensor(cloud.cells, feats, padding=padding, **keywords), by_cell
+
+
+def joined(a, b, join):
+    both = [cell for cell in a if cell in b]
+    return list({"inner": both, "left": a, "right": b, "outer": {**a, **b}}[join])
+
+
+def assert_rows(x, cells, rows):
+    assert cells_of(x) == cells
+    np.testing.assert_array_equal(x.feats[: len(cells)], np.reshape(rows, (len(cells), x.channels)))
+    assert not x.feats[len(cells) :].any()
+
+
+def pair():
+    return SparseTensor(along_x([0, 1]), [[1.0], [2.0]])
+
+
+def random_tensor(seed=0, rows=14, channels=2, stride=1, padding=0, dtype=mx.float32):
+    made = fixed_cloud(seed, rows)
+    feats = random_array(made.rng, (rows, channels), dtype)
+    return tensor(made.cells, feats, stride, padding, batch_size=3)
+
+
+def assert_same(x, y):
+    assert cells_of(x) == cells_of(y)
+    assert_close(x.trim().feats, y.trim().feats)
+
+
+def leaves(tree):
+    return mx.concatenate([leaf.flatten() for _, leaf in tree_flatten(tree)])

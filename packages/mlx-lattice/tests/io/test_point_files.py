@@ -300,10 +300,13 @@ def test_a_bad_file_is_named_with_the_cause(read, name, contents, cause):
 )
 def test_damage_gives_points_or_a_value_error(read, rng, name, contents):
     data = contents.encode() if isinstance(contents, str) else contents
+    accepted = 0
     for place in range(len(data)):
         for damaged in data[:place], data[:place] + bytes([rng.integers(128)]) + data[place + 1 :]:
             with contextlib.suppress(ValueError):
                 assert np.isfinite(read(name, damaged).points).all()
+                accepted += 1
+    assert 0 < accepted < 2 * len(data)
 
 
 def test_ply_keeps_points_fields_and_labels(tmp_path):

@@ -1,0 +1,77 @@
+"""Joins of two tensors' rows, and arithmetic on the joined features."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import require_choice
+
+from ._arguments import as_array
+from ._coordinate_map import CoordinateMap
+from ._gather import gather
+from ._tensor_layout import TensorLayout
+
+Binary: TypeAlias = Callable[[mx.array, mx.array], mx.array]
+
+JOINS = ("inner", "left", "right", "outer")
+
+BINARY_OPS: dict[str, Binary] = {
+    "add": mx.add,
+    "sub": mx.subtract,
+    "mul": mx.multiply,
+    "div": mx.divide,
+    "maximum": mx.maximum,
+    "minimum": mx.minimum,
+}
+
+
+def require_equal_strides(operation: str, lhs: TensorLayout, rhs: TensorLayout) -> None:
+    if lhs.map.stride != rhs.map.stride:
+        raise ValueError(
+            f"[{operation}] both tensors must have the same stride, but they have "
+            f"{lhs.map.stride} and {rhs.map.stride}."
+        )
+
+
+def join_layouts(operation: str, lhs: TensorLayout, rhs: TensorLayout, join: str) -> TensorLayout:
+    """The rows of a join, with the batches of both sides and a grid that holds the rows."""
+    require_choice(join, JOINS, operation, "join")
+    if lhs == rhs:
+        return lhs
+    require_equal_strides(operation, lhs, rhs)
+    first, second = (rhs, lhs) if join == "right" else (lhs, rhs)
+    map, shape = lhs.map.joined(rhs.map, join), first.spatial_shape
+    if join == "outer" and shape and second.spatial_shape and lhs.map is not rhs.map:
+        shape = tuple(np.maximum(shape, second.spatial_shape).tolist())
+    elif join == "outer":
+        shape = None
+    layout = first.with_map(map, shape).with_batches_of(second)
+    return layout.with_default_shape(first.spatial_shape or second.spatial_shape)
+
+
+def reindex(feats: mx.array, source: CoordinateMap, map: CoordinateMap, fill: float) -> mx.array:
+    """The source's features in the rows of the map. Padding rows may hold anything."""
+    if source is map:
+        return feats
+    return source.guard(gather(source.pointwise(map).pattern, feats, fill))
+
+
+def combine(
+    operation: str, op: str | Binary, map: CoordinateMap, a: mx.array, b: mx.array
+) -> mx.array:
+    """Combine two matrices in the rows of one map. Padding rows give zeros."""
+    if op == "cat":
+        return map.zero_padding(kernels.join_channels([a, b]))
+    if isinstance(op, str) and a.shape != b.shape:
+        raise ValueError(
+            f"[{operation}] both sides must have the same number of channels, but they have "
+            f"{a.shape[1]} and {b.shape[1]}."
+        )
+    if op == "add" and mx.issubdtype(mx.result_type(a, b), mx.floating):
+        return kernels.channel_affine(a, residual=b, active_rows=map.padding_start)
+    function = BINARY_OPS[op] if isinstance(op, str) else op
+    result = function(map.fill_padding(a), map.fill_padding(b))
+    return map.zero_padding(as_array(result, (map.capacity, "C"), operation, "op's result"))

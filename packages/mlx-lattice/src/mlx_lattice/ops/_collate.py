@@ -1,0 +1,87 @@
+"""Building tensors from coordinates that may repeat, and from lists of clouds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.arguments import require_choice
+
+from ..core._arguments import as_array, as_coords, as_counts
+from ..core._coordinate_map import CoordinateMap
+from ..core._gather import gather_plan, reduce_rows
+from ..core._geometry import IntOrTriple, as_triple
+from ..core._identity import CoordinateManager, check_batches
+from ..core._tensor import SparseTensor, make_tensor
+from ..core._tensor_layout import declared_layout, require_counts
+
+#: The pooling mode of each reduction of duplicates.
+REDUCTIONS = {"mean": "avg", "sum": "sum"}
+
+
+def sparse_from_coordinates(
+    coords: Any,
+    feats: Any,
+    *,
+    stride: IntOrTriple = 1,
+    batch_counts: Sequence[int] | None = None,
+    duplicate_reduction: str = "none",
+) -> SparseTensor:
+    """Build a tensor from (N, 4) coordinates that may hold duplicates.
+
+    Args:
+        batch_counts: The rows of each batch, before any are merged.
+        duplicate_reduction: "mean" or "sum" merges duplicates, by first appearance. With "none"
+            they are an error.
+    """
+    operation = "sparse_from_coordinates"
+    require_choice(duplicate_reduction, ["none", *REDUCTIONS], operation, "duplicate_reduction")
+    coords = as_coords(coords, operation)
+    feats = as_array(feats, (len(coords), "C"), operation, "feats")
+    if duplicate_reduction == "none":
+        return SparseTensor(coords, feats, stride, batch_counts=batch_counts)
+    table = kernels.hash_coordinates(coords)
+    stride = as_triple(stride, operation, "stride")
+    map = CoordinateMap(CoordinateManager(), table, stride, valid=check_batches(table, operation))
+    counts = None if batch_counts is None else as_counts(batch_counts, operation)
+    layout = declared_layout(operation, map, batch_size=None if counts is None else len(counts))
+    if counts is not None and not map.traced:
+        column = np.asarray(coords)[:, 0].astype(np.int64)
+        found = np.bincount(column, minlength=len(counts))
+        require_counts(counts, tuple(found.tolist()), operation)
+    plan = gather_plan(table.inverse, table.capacity).T
+    return make_tensor(layout, reduce_rows(plan, feats, REDUCTIONS[duplicate_reduction]))
+
+
+def sparse_collate(
+    coords: Sequence[Any],
+    feats: Sequence[Any],
+    *,
+    stride: IntOrTriple = 1,
+    duplicate_reduction: str = "none",
+) -> SparseTensor:
+    """Batch lists of (n, 3) coordinates and (n, C) features into one tensor."""
+    operation = "sparse_collate"
+    if len(coords) != len(feats) or len(coords) == 0:
+        raise ValueError(
+            f"[{operation}] needs as many coordinate arrays as feature arrays, and at least one, "
+            f"but got {len(coords)} and {len(feats)}."
+        )
+    blocks, rows = [], []
+    for batch, (cells, values) in enumerate(zip(coords, feats, strict=True)):
+        cells = as_coords(cells, operation, f"coords[{batch}]", width=3)
+        if cells.dtype == mx.uint64:
+            cells = mx.minimum(cells, 2**62).astype(mx.int64)  # out of range, not wrapped
+        blocks.append(mx.concatenate([mx.full((len(cells), 1), batch, mx.int32), cells], axis=1))
+        rows.append(as_array(values, (len(cells), "C"), operation, f"feats[{batch}]"))
+    if len(widths := {values.shape[1] for values in rows}) > 1:
+        raise ValueError(f"[{operation}] all feats must have equal channels but have {widths}.")
+    return sparse_from_coordinates(
+        mx.concatenate(blocks),
+        mx.concatenate(rows),
+        stride=stride,
+        batch_counts=[len(block) for block in blocks],
+        duplicate_reduction=duplicate_reduction,
+    )

@@ -1,0 +1,27 @@
+"""Linear layers, as convolutions with one tap."""
+
+import mlx.core as mx
+
+import mlx_sparse_kernels as kernels
+
+from ..core._arguments import as_array
+from ..core._geometry import KernelSpec
+from ..core._tensor import SparseTensor
+from ._convolution import as_bias, as_tap_weights, convolve
+from ._output_rows import forward_plan
+
+_ONE_TAP = KernelSpec(1)
+
+
+def linear(x: SparseTensor, weight: mx.array, bias: mx.array | None = None) -> SparseTensor:
+    """Compute `feats @ weight.T + bias`, with a weight of shape (c_out, c_in), on x's key."""
+    return convolve(forward_plan("linear", x, _ONE_TAP), x, weight, bias, 1)
+
+
+def linear_features(x: mx.array, weight: mx.array, bias: mx.array | None = None) -> mx.array:
+    """Apply `linear` to a plain (N, c_in) array."""
+    operation = "linear_features"
+    x = as_array(x, ("N", "C"), operation, "x")
+    weights = as_tap_weights(operation, weight, _ONE_TAP, x.shape[1], 1)
+    identity = kernels.map_neighbors(mx.arange(len(x))[:, None], len(x))
+    return kernels.relation_matmul(identity, x, weights, as_bias(operation, bias, x, weights))
