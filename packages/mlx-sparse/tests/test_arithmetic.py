@@ -32,7 +32,8 @@ def test_a_pattern_never_depends_on_values():
 
 
 def test_zero_is_the_only_scalar_that_can_be_added():
-    assert A + 0 is 0 + A is A - 0 is A
+    for same in (A + 0, 0 + A, A - 0):
+        assert (same.pattern, same.data.tolist()) == (A.pattern, A.data.tolist())
     assert_close((0 - A).todense(), -DENSE)
     assert_close(sum([A, A]).todense(), 2 * DENSE)
     for scalar in (1, mx.array(1.0)):
@@ -166,7 +167,7 @@ def test_indexing_as_in_numpy(format):
         (lambda: A[:, [2**32 + 1]], IndexError, "4294967297"),
         (lambda: A[:, np.array([2**64 - 1], np.uint64)], IndexError, "out of bounds"),
         (lambda: A[1], IndexError, r"A\[1, :\]"),
-        (lambda: A[0].todense(), TypeError, "index 0"),
+        (lambda: A[0], IndexError, r"A\[0, :\]"),
         (lambda: A[0, 0, 0], IndexError, "two axes"),
         (lambda: A[None, :], IndexError, "None"),
         (lambda: A[0.5, :], IndexError, "integer"),
@@ -180,7 +181,7 @@ def test_indexing_as_in_numpy(format):
         (lambda: A * "2", TypeError, "numbers"),
         (lambda: A / A, TypeError, "NaN"),
         (lambda: A**0, NotImplementedError, "fill"),
-        (lambda: A.maximum(1), NotImplementedError, "fill"),
+        (lambda: A.maximum(1), NotImplementedError, "dense"),
         (lambda: A @ A, ValueError, "inner dimensions"),
         (lambda: A @ 2, ValueError, "axes"),
         (lambda: A == A, TypeError, "todense"),

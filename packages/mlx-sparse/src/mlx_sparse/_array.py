@@ -10,27 +10,28 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
 from ._base.dtypes import as_floating, name_of, to_numpy
-from ._base.stored import CLASSES, SparseBase, assemble, from_pattern
+from ._base.stored import CLASSES, SparseBase, assemble, from_pattern, shallow_copy
 from ._ops import complex_math, convert, elementwise, filter, index, matmul, reduce, scipy
 
 
-def _of_elements(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "SparseArray"]:
+def _elementwise_method(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "SparseArray"]:
     def method(self: "SparseArray") -> "SparseArray":
         return elementwise.map_elements(self, function)
 
-    method.__doc__ = f"The {function.__name__} of each element, after adding up repeated entries."
+    method.__doc__ = f"The {function.__name__} of each element, after summing duplicates."
     return method
 
 
 class SparseArray(SparseBase):
-    """What COO, CSR and CSC arrays share, which is every method.
+    """The base class of COO, CSR and CSC arrays, which defines all their methods.
 
-    An array is values on an immutable pattern. Repeated entries add up. Leading axes of `data` are
-    a batch of matrices on that one pattern. No method changes the array that it is called on.
+    An array is values on an immutable pattern. Duplicate entries are summed. Leading axes of `data`
+    are a batch of matrices on that one pattern. Every method returns a new array.
 
     `+`, `-`, `*` and `@` are `add`, `subtract`, `multiply` and `matmul`. `/` divides the stored
     entries by a number or a dense array, `**` is `power`, and `A[rows, columns]` takes integers,
-    slices, index arrays and masks.
+    slices, index arrays and masks. Two integers, or two index arrays that pair up, give dense
+    elements. Anything else gives a sparse array with two axes. A row is `A[i, :]`.
     """
 
     __slots__ = ()
@@ -41,7 +42,7 @@ class SparseArray(SparseBase):
     tocsc = convert.tocsc
     asformat = convert.asformat
     astype = convert.astype
-    copy = convert.copy
+    copy = __copy__ = convert.copy
     reshape = convert.reshape
     transpose = convert.transpose
     sort_indices = convert.sort_indices
@@ -63,6 +64,7 @@ class SparseArray(SparseBase):
     diagonal = reduce.diagonal
     trace = reduce.trace
 
+    __pos__ = shallow_copy
     __add__ = __radd__ = elementwise.add
     __sub__ = elementwise.subtract
     __mul__ = __rmul__ = elementwise.multiply
@@ -72,15 +74,17 @@ class SparseArray(SparseBase):
     minimum = elementwise.minimum
     conj = conjugate = elementwise.conj
     vdot = elementwise.vdot
-    __abs__ = _of_elements(complex_math.magnitude)
-    sqrt = _of_elements(mx.sqrt)
-    sign = _of_elements(complex_math.sign)
-    sin = _of_elements(mx.sin)
-    tanh = _of_elements(mx.tanh)
-    expm1 = _of_elements(complex_math.expm1)
-    log1p = _of_elements(mx.log1p)
+    __abs__ = _elementwise_method(complex_math.magnitude)
+    sqrt = _elementwise_method(mx.sqrt)
+    sign = _elementwise_method(complex_math.sign)
+    sin = _elementwise_method(mx.sin)
+    tanh = _elementwise_method(mx.tanh)
+    expm1 = _elementwise_method(complex_math.expm1)
+    log1p = _elementwise_method(mx.log1p)
 
     __matmul__ = matmul.matmul
+    __getitem__ = SparseBase.__getitem__  # calls `_index`, unless MLX is walking a tree
+    _index = index.getitem  # type: ignore[assignment]
 
     @property
     def H(self) -> "SparseArray":
@@ -114,31 +118,13 @@ class SparseArray(SparseBase):
     def __neg__(self) -> Self:
         return self.with_data(-self.data)
 
-    def __pos__(self) -> Self:
-        return self
-
-    def __getitem__(self, key: Any) -> Any:
-        """Integers, slices, index arrays and masks, on both axes.
-
-        Two integers, or two index arrays that pair up, give dense elements. Anything else gives a
-        sparse array with two axes. A row is `A[i, :]`: MLX's tree functions need `A[0]`.
-        """
-        if type(key) is int and key == 0:
-            return super().__getitem__(0)
-        return index.getitem(self, key)
-
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError(
-            "Sparse arrays are immutable. Add an array of the changes, or use A.with_data(values)."
-        )
+        raise TypeError("[indexing] a sparse array is immutable. Add an array, or use with_data.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through NumPy, because MLX's own pickles narrow float64.
         arrays = map(to_numpy, (self.data, *self.pattern.decompose().arrays))
         return _unpickle, (self.format, self.shape, name_of(self.dtype), *arrays)
-
-    def __copy__(self) -> "SparseArray":
-        return self.copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SparseArray":
         return self.copy()
@@ -152,26 +138,15 @@ class SparseArray(SparseBase):
 
     def __str__(self) -> str:
         """The summary, and the first entries if they can be read."""
-        shown = 10
-        if (
-            not isinstance(self.data, mx.array)
-            or self.batch_shape
-            or self.pattern.traced
-            or is_traced(self.data)
-        ):
+        shown, pattern, data = 10, self.pattern, self.data
+        if not isinstance(data, mx.array) or self.batch_shape or pattern.traced or is_traced(data):
             return repr(self)
-        row, col, data = (
-            to_numpy(a[:shown]) for a in (self.pattern.row, self.pattern.col, self.data)
-        )
-        lines = [
-            f"  ({i}, {j})  {value}" for i, j, value in zip(row, col, data.astype(str), strict=True)
-        ]
+        columns = (to_numpy(a[:shown]).astype(str) for a in (pattern.row, pattern.col, data))
+        lines = [f"  ({i}, {j})  {value}" for i, j, value in zip(*columns, strict=True)]
         return "\n".join([repr(self), *lines, *(["  ..."] if self.nnz > shown else [])])
 
 
-def _unpickle(
-    format: str, shape: tuple[int, int], dtype: str, data: Any, *indices: Any
-) -> SparseArray:
+def _unpickle(format: str, shape: Any, dtype: str, data: Any, *indices: Any) -> SparseArray:
     """Stored pickles name this function and pass it these arguments."""
     pattern = getattr(Pattern, format)(*indices, shape)
     return from_pattern(pattern, as_floating(data, "unpickling", "data", dtype))

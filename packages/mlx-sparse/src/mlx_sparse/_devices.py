@@ -2,11 +2,13 @@
 
 import mlx.core as mx
 
+from mlx_sparse_kernels.arguments import require_choice
+
 
 def _use(kind: mx.DeviceType, index: int, require_available: bool) -> mx.Device:
     device = mx.Device(kind, index)
     if require_available and not 0 <= index < mx.device_count(kind):
-        raise RuntimeError(f"{device} is not available on this machine.")
+        raise RuntimeError(f"[use_device] {device} is not available on this machine.")
     mx.set_default_device(device)
     return device
 
@@ -23,8 +25,7 @@ def use_gpu(index: int = 0, *, require_available: bool = True) -> mx.Device:
 
 def use_device(name: str, index: int = 0) -> mx.Device:
     """`use_cpu` or `use_gpu`, by name."""
-    if str(name).lower() not in ("cpu", "gpu"):
-        raise ValueError(f'[use_device] name must be "cpu" or "gpu" but is {name!r}.')
+    require_choice(str(name).lower(), ("cpu", "gpu"), "use_device", "name")
     return (use_cpu if name.lower() == "cpu" else use_gpu)(index)
 
 

@@ -1,1 +1,1 @@
-"""What every operation builds on: values on a pattern, their types, and plans."""
+"""The base class of sparse arrays, their value types, and index plans."""

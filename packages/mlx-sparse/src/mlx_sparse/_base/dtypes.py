@@ -1,4 +1,4 @@
-"""Turning what users pass into values, types, formats and axes."""
+"""Checks and conversions of values, types, formats and axes."""
 
 from typing import Any, Literal, cast
 
@@ -9,13 +9,10 @@ from mlx_sparse_kernels.arguments import INT32_MAX, as_integer, as_values
 from mlx_sparse_kernels.tracing import evaluate
 
 Format = Literal["coo", "csr", "csc"]
+FORMATS = ("coo", "csr", "csc")
 
-VALUE_TYPES = {
-    "float32": mx.float32,
-    "float16": mx.float16,
-    "bfloat16": mx.bfloat16,
-    "float64": mx.float64,
-    "complex64": mx.complex64,
+VALUE_TYPES: dict[str, mx.Dtype] = {
+    name: getattr(mx, name) for name in ("float32", "float16", "bfloat16", "float64", "complex64")
 }
 
 
@@ -31,10 +28,7 @@ def name_of(dtype: Any) -> str:
 
 def as_dtype(dtype: Any, operation: str) -> mx.Dtype:
     """A value type, from MLX's name for it or NumPy's. complex128 narrows, as MLX lacks it."""
-    name = name_of(dtype)
-    if name == "complex128":
-        return mx.complex64
-    if name not in VALUE_TYPES:
+    if (name := name_of(dtype).replace("complex128", "complex64")) not in VALUE_TYPES:
         raise TypeError(
             f"[{operation}] dtype must be one of {', '.join(VALUE_TYPES)} but is {name}."
         )
@@ -42,18 +36,16 @@ def as_dtype(dtype: Any, operation: str) -> mx.Dtype:
 
 
 def as_index_dtype(dtype: Any, operation: str) -> mx.Dtype:
-    if name_of(dtype) not in ("int32", "int64"):
-        raise TypeError(
-            f"[{operation}] index_dtype must be int32 or int64 but is {name_of(dtype)}."
-        )
-    return mx.int32 if name_of(dtype) == "int32" else mx.int64
+    if (name := name_of(dtype)) not in ("int32", "int64"):
+        raise TypeError(f"[{operation}] index_dtype must be int32 or int64 but is {name}.")
+    return mx.int32 if name == "int32" else mx.int64
 
 
 def as_format(
     format: Any, default: str, operation: str, unsupported: type[Exception] = NotImplementedError
 ) -> Format:
     name = default if format is None else str(format).lower()
-    if name not in ("coo", "csr", "csc"):
+    if name not in FORMATS:
         error = unsupported if name in ("bsr", "dia", "dok", "lil") else ValueError
         raise error(f'[{operation}] format must be "coo", "csr" or "csc" but is {format!r}.')
     return cast(Format, name)
@@ -73,11 +65,16 @@ def require_count_fits(count: int, operation: str, what: str = "stored entries")
 
 
 def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx.array:
-    """An array of a value type: `dtype` if given, else its own, with float32 for integers."""
-    wanted = None if dtype is None else as_dtype(dtype, operation)
-    array = as_values(values, operation, name, double=wanted is not None and wanted == mx.float64)
-    if wanted is None:
-        return array if mx.issubdtype(array.dtype, mx.inexact) else array.astype(mx.float32)
+    """Convert to `dtype`, or by default keep the type, with float32 for integers.
+
+    The result is a new handle on the values, so an in-place edit of either leaves the other alone.
+    """
+    if dtype is None:
+        array = as_values(values, operation, name)
+        inexact = mx.issubdtype(array.dtype, mx.inexact)
+        return array.__copy__() if inexact else array.astype(mx.float32)
+    wanted = as_dtype(dtype, operation)
+    array = as_values(values, operation, name, double=wanted == mx.float64)
     if array.dtype == mx.complex64 and wanted != mx.complex64:
         raise TypeError(
             f"[{operation}] {name} is complex and cannot become {name_of(wanted)}; take .real."
@@ -85,9 +82,9 @@ def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx
     return array.astype(wanted)
 
 
-def as_operand(values: Any, partner: mx.Dtype, operation: str, name: str) -> mx.array:
-    """A dense operand. NumPy's float64 stays float64 if it meets a float64 array."""
-    return as_values(values, operation, name, double=partner == mx.float64)
+def as_operand(values: Any, other: mx.Dtype, operation: str, name: str) -> mx.array:
+    """Convert a dense operand. NumPy's float64 is kept if the other operand is float64."""
+    return as_values(values, operation, name, double=other == mx.float64)
 
 
 def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
@@ -101,7 +98,7 @@ def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:
 
 
 def to_numpy(values: mx.array) -> np.ndarray[Any, Any]:
-    """A copy. bfloat16, which NumPy lacks, becomes float32."""
+    """Copy to the host. bfloat16, which NumPy lacks, becomes float32."""
     values = values.astype(mx.float32) if values.dtype == mx.bfloat16 else values
     evaluate(values)
     return np.array(values)

@@ -1,7 +1,7 @@
 """Linear maps on stored values.
 
-Moving, copying and adding up values are all one thing: `spmm` with implicit ones on a pattern, the
-plan. So every operation built from plans has derivatives of any order and can be mapped.
+A gather or a scatter-add is `spmm` with implicit ones on a pattern, called the plan. So every
+operation built from plans has derivatives of any order and works under `mx.vmap`.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.arguments import as_indices
+
+from .dtypes import require_count_fits
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Indices: TypeAlias = mx.array | HostArray
@@ -51,14 +53,23 @@ def host_coords(pattern: Pattern, operation: str) -> tuple[HostArray, HostArray]
 
 
 def concat_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
-    """The ranges from each start, of each length, joined end to end."""
+    """Concatenate `range(start, start + length)` for each start and length."""
     shifts = starts - (np.cumsum(lengths) - lengths)
     joined: HostArray = np.repeat(shifts, lengths) + np.arange(lengths.sum())
     return joined
 
 
+def matches(keys: HostArray, others: HostArray, operation: str) -> tuple[HostArray, HostArray]:
+    """Each pair (i, j) with keys[i] == others[j], sorted by i."""
+    order = np.argsort(others, kind="stable")
+    starts, stops = (np.searchsorted(others[order], keys, side) for side in ("left", "right"))
+    counts = stops - starts
+    require_count_fits(int(counts.sum()), operation)
+    return np.repeat(np.arange(len(keys)), counts), order[concat_ranges(starts, counts)]
+
+
 def is_hypersparse(extent: int, nnz: int) -> bool:
-    """Whether an array with an item for each row or column would dwarf the entries."""
+    """Whether an array with an item for each row or column would far outsize the entries."""
     return extent > max(2**20, 16 * nnz)
 
 
@@ -85,10 +96,8 @@ def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
 
 def as_one_row(pattern: Pattern) -> Pattern:
     """All the entries in a (1, 1) matrix, so that a reduction by row takes them all."""
-    nnz = pattern.nnz
-    return pattern.derived(
-        "one row", lambda: Pattern.csr(np.zeros(nnz, np.int32), [0, nnz], (1, 1))
-    )
+    n = pattern.nnz
+    return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), [0, n], (1, 1)))
 
 
 def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:

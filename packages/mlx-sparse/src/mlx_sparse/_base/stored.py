@@ -1,10 +1,10 @@
-"""What every operation needs of an array: its values, its pattern, and a way to make another."""
-
-from __future__ import annotations
+"""The base class of sparse arrays, and the functions that build one from values and a pattern."""
 
 from typing import TYPE_CHECKING, Any, Self, TypeGuard, TypeVar
+from weakref import ref
 
 import mlx.core as mx
+import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
@@ -12,7 +12,9 @@ from mlx_sparse_kernels import Pattern
 from .dtypes import as_operand, as_stored_values
 
 if TYPE_CHECKING:
-    from .._array import SparseArray
+    from .._array import SparseArray as SparseArray
+else:
+    SparseArray = "SparseArray"  # a forward reference, for the operations that become its methods
 
 _A = TypeVar("_A", bound="SparseBase")
 
@@ -24,11 +26,11 @@ class SparseBase(kernels.Container):
     """Values on a pattern."""
 
     __slots__ = ()
-    advice = "Use its data, nnz or shape, or call todense()."
+    advice = "Use its data, nnz or shape, take a row with A[i, :], or call todense()."
 
     @property
     def data(self) -> mx.array:
-        """The stored values, of shape (..., nnz)."""
+        """The stored values, of shape (..., nnz). An in-place edit changes this array alone."""
         values, pattern = kernels.unpack(self)
         # In a custom jvp rule, MLX gives None for the tangent of a constant.
         return mx.zeros(pattern.nnz) if values is None else values
@@ -37,7 +39,7 @@ class SparseBase(kernels.Container):
     def data(self, values: mx.array) -> None:
         # `A.data *= 2` edits the array in place and then assigns it back.
         if values is not self.data:
-            raise AttributeError("Sparse arrays are immutable. Write A = A.with_data(values).")
+            raise AttributeError("[data] cannot be assigned. Write A = A.with_data(values).")
 
     @property
     def pattern(self) -> Pattern:
@@ -67,7 +69,7 @@ class SparseBase(kernels.Container):
 
     @property
     def nnz(self) -> int:
-        """The number of stored entries, counting zeros and repeats."""
+        """The number of stored entries, counting zeros and duplicates."""
         return self.pattern.nnz
 
     size = nnz
@@ -84,14 +86,14 @@ class SparseBase(kernels.Container):
 
     @property
     def sorted_indices(self) -> bool:
-        """Whether the entries rise by row and then column; for CSC, the reverse."""
+        """Whether the entries are sorted by row and then column; for CSC, the reverse."""
         return self.pattern.sorted_indices
 
     has_sorted_indices = sorted_indices
 
     @property
     def has_canonical_format(self) -> bool:
-        """Whether the entries are sorted and none is repeated."""
+        """Whether the entries are sorted and have no duplicates."""
         return self.pattern.canonical
 
     @property
@@ -100,7 +102,7 @@ class SparseBase(kernels.Container):
         return from_pattern(self.pattern.T, self.data)
 
     def with_data(self, values: Any) -> Self:
-        """Other values, of shape (..., nnz), on the same pattern."""
+        """Return an array with these values, of shape (..., nnz), on the same pattern."""
         if not isinstance(values, mx.array):
             values = as_operand(values, self.dtype, "with_data", "data")
         return assemble(type(self), self.pattern, values, "with_data")
@@ -111,10 +113,43 @@ def assemble(cls: type[_A], pattern: Pattern, values: Any, operation: str) -> _A
 
 
 def from_pattern(pattern: Pattern, values: Any) -> SparseArray:
-    """Values of shape (..., nnz) on a pattern of the kernel package, in that pattern's format."""
+    """Build an array from a `mlx_sparse_kernels.Pattern` and values of shape (..., nnz)."""
     if not isinstance(pattern, Pattern):
         raise TypeError(f"[from_pattern] needs a Pattern but got {type(pattern).__name__}.")
     return assemble(CLASSES[pattern.format], pattern, values, "from_pattern")
+
+
+def shallow_copy(a: _A) -> _A:
+    """Another array on the same memory. An in-place edit of either leaves the other alone."""
+    return kernels.pack(type(a), a.data.__copy__(), a.pattern)
+
+
+def _same_entries(a: Pattern, b: Pattern) -> bool:
+    if (a.format, a.shape, a.nnz, a.index_dtype) != (b.format, b.shape, b.nnz, b.index_dtype):
+        return False
+    return all(map(np.array_equal, a.decompose().arrays, b.decompose().arrays))
+
+
+def _ancestors(pattern: Pattern) -> list[ref[Pattern]]:
+    return pattern.derived("ancestors", list)
+
+
+def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> SparseArray:
+    """Build an operation's result, on an operand's or a recent ancestor's pattern if that is equal.
+
+    So a loop such as `A = (A + B).tocsc()` returns to patterns whose plans are already cached.
+    """
+
+    def find_equal() -> ref[Pattern] | None:
+        direct = [a.pattern for a in operands]
+        older = [weak() for p in direct for weak in (*_ancestors(p), *_ancestors(p.T))]
+        recent = [p for p in (*direct, *older) if p is not None and p != pattern][:8]
+        _ancestors(pattern).extend(map(ref, [*recent, *(p.T for p in direct)]))
+        return next((ref(p) for p in recent if _same_entries(p, pattern)), None)
+
+    # Held weakly, since the ancestor's cache holds this pattern.
+    equal = None if pattern.traced else pattern.derived("equal", find_equal)
+    return kernels.pack(CLASSES[pattern.format], values.__copy__(), (equal and equal()) or pattern)
 
 
 def issparse(x: object) -> TypeGuard[SparseArray]:
@@ -132,5 +167,5 @@ def require_single(a: SparseArray, operation: str) -> None:
     if a.batch_shape:
         raise ValueError(
             f"[{operation}] needs one matrix but got a batch of shape {a.batch_shape}. "
-            "Pick a member with A.with_data(A.data[i])."
+            "Select one with A.with_data(A.data[i])."
         )

@@ -16,7 +16,7 @@ from mlx_sparse_kernels.arguments import as_integer, as_shape
 from .._array import SparseArray
 from .._base.dtypes import as_format, require_count_fits
 from .._base.plans import apply_plan, coo_pattern, gather_plan, join_values, widest_index
-from .._base.stored import from_pattern, issparse
+from .._base.stored import issparse, result_of
 from .._ops.convert import canonical
 from .._ops.filter import triangle
 from .constructors import as_block, as_blocks
@@ -44,14 +44,11 @@ def _place(
         col = mx.concatenate([p.col + left for p, (_, left) in zip(patterns, corners, strict=True)])
         return coo_pattern(row, col, size, widest_index(patterns))
 
-    # Long lists are batches of graphs, which rarely come again, and would each leave a plan behind.
-    pattern = (
-        patterns[0].derived(("place", corners, size), build, *patterns[1:])
-        if len(patterns) <= 4
-        else build()
-    )
+    # A long list is a batch of graphs, which rarely recurs, so its pattern is not cached.
+    key, cached = ("place", corners, size), len(patterns) <= 4
+    pattern = patterns[0].derived(key, build, *patterns[1:]) if cached else build()
     values = join_values([block.pattern.guard(block.data) for block, _, _ in blocks], operation)
-    return _in_format(from_pattern(pattern, values), format, operation)
+    return _in_format(result_of(pattern, values, blocks[0][0]), format, operation)
 
 
 def _as_list(items: Any, operation: str) -> list[Any]:
@@ -72,9 +69,8 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
         raise ValueError(f"[{operation}] needs at least one block that is not None.")
     sizes: tuple[dict[int, int], dict[int, int]] = {}, {}
     for (place, block), axis in itertools.product(present.items(), (0, 1)):
-        if (expected := sizes[axis].setdefault(place[axis], block.shape[axis])) != block.shape[
-            axis
-        ]:
+        expected = sizes[axis].setdefault(place[axis], block.shape[axis])
+        if expected != block.shape[axis]:
             raise ValueError(
                 f"[{operation}] block {place} must have {expected} {('rows', 'columns')[axis]} "
                 f"but has shape {block.shape}."
@@ -88,7 +84,7 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
 
 
 def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """An array from a grid of blocks, where None is a block of zeros.
+    """Build an array from a grid of blocks, where None is a block of zeros.
 
     Args:
         blocks: A list of rows, each a list of sparse or dense blocks. A dense MLX block keeps its
@@ -109,17 +105,17 @@ def _blocks(items: Any, dtype: Any, operation: str) -> list[SparseArray]:
 
 
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks one below another; see `block_array`."""
+    """Stack the blocks vertically; see `block_array`."""
     return _grid([[block] for block in _blocks(blocks, dtype, "vstack")], format, None, "vstack")
 
 
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks side by side; see `block_array`."""
+    """Stack the blocks horizontally; see `block_array`."""
     return _grid([_blocks(blocks, dtype, "hstack")], format, None, "hstack")
 
 
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """The blocks along the diagonal; see `block_array`."""
+    """Build a block-diagonal array; see `block_array`."""
     blocks = _blocks(mats, dtype, "block_diag")
     tops, lefts = ([0, *itertools.accumulate(b.shape[axis] for b in blocks)] for axis in (0, 1))
     placed = list(zip(blocks, tops, lefts, strict=False))
@@ -142,7 +138,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
     pattern, from_a, from_b = outer.derived("kron", build, inner)
     values = apply_plan(from_a, outer.guard(a.data)) * apply_plan(from_b, inner.guard(b.data))
-    return _in_format(from_pattern(pattern, values), format, "kron")
+    return _in_format(result_of(pattern, values, a, b), format, "kron")
 
 
 def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:

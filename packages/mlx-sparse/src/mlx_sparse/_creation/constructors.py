@@ -1,23 +1,23 @@
 """Building arrays from buffers, dense arrays, shapes and other sparse arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_flatten
 
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_indices, as_values
+from mlx_sparse_kernels.arguments import as_indices, as_values, widen
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import COOArray, CSCArray, CSRArray, SparseArray
-from .._base.dtypes import Format, as_floating, as_index_dtype, require_count_fits
+from .._base.dtypes import Format, as_dtype, as_floating, as_index_dtype, require_count_fits
 from .._base.plans import apply_plan, coo_pattern, gather_plan
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
 from .._ops.filter import read_mask
-from .._ops.scipy import as_stored_in_scipy, from_scipy, is_scipy
+from .._ops.scipy import from_scipy, is_scipy, wrap_scipy
 
 
 def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
@@ -29,7 +29,7 @@ def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
 
 
 def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray:
-    """The elements at these rising flat positions, as CSR."""
+    """The elements at these ascending flat positions, as CSR."""
     *batch, rows, columns = dense.shape
     integer = np.int32 if index_dtype == mx.int32 else np.int64
     indptr = np.searchsorted(cells, np.arange(rows + 1) * columns).astype(integer)
@@ -41,19 +41,16 @@ def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray
 def fromdense(
     array: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
 ) -> SparseArray:
-    """A canonical CSR array of the elements whose magnitude exceeds `threshold`, and any NaN.
+    """Build canonical CSR from the elements whose magnitude exceeds `threshold`, and any NaN.
 
-    Leading axes are a batch, which stores a position if any member needs it. The kept elements are
+    Leading axes are a batch, which stores a position if any matrix needs it. The kept elements are
     differentiable; a dropped one has no derivative.
     """
     if not threshold >= 0:
         raise ValueError(f"[fromdense] threshold must be at least 0 but is {threshold}.")
     dense = _as_matrix(array, dtype, "fromdense")
-    sizes = mx.abs(mx.stop_gradient(dense))
-    kept = mx.any(
-        ~(sizes.astype(mx.result_type(sizes.dtype, mx.float32)) <= threshold),
-        axis=tuple(range(dense.ndim - 2)),
-    )
+    small = widen(mx.abs(mx.stop_gradient(dense))) <= threshold
+    kept = mx.any(~small, axis=tuple(range(dense.ndim - 2)))
     cells = np.flatnonzero(read_mask(kept, "fromdense"))
     return _at_cells(dense, cells, as_index_dtype(index_dtype, "fromdense"))
 
@@ -61,12 +58,12 @@ def fromdense(
 def asarray(
     x: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
 ) -> SparseArray:
-    """CSR and CSC arrays as they are; COO, SciPy and dense arrays as canonical CSR."""
+    """Convert a COO, SciPy or dense array to canonical CSR. CSR and CSC come back as they are."""
     if is_scipy(x):
         return from_scipy(x, dtype=dtype, index_dtype=index_dtype)
     if not issparse(x):
         return fromdense(x, threshold=threshold, dtype=dtype, index_dtype=index_dtype)
-    return _cast(x.tocsr(canonical=True) if x.format == "coo" else x, dtype)
+    return as_block(x.tocsr(canonical=True) if x.format == "coo" else x, "asarray", dtype)
 
 
 def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False) -> SparseArray:
@@ -75,9 +72,9 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
     MLX values keep their zeros, because dropping them would silently zero their gradient.
     """
     if is_scipy(x):
-        return as_stored_in_scipy(x, dtype, operation, double=double)
+        return wrap_scipy(x, dtype, operation, double=double)
     if issparse(x):
-        return _cast(x, dtype)
+        return x if dtype is None or as_dtype(dtype, operation) == x.dtype else x.astype(dtype)
     values = x if dtype is not None else as_values(x, operation, "a block", double=double)
     dense = mx.atleast_2d(as_floating(values, operation, "a block", dtype))
     assert isinstance(dense, mx.array)
@@ -88,14 +85,9 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
 
 
 def as_blocks(items: Sequence[Any], operation: str, dtype: Any = None) -> list[SparseArray]:
-    """Host values stay float64 if any of the operands is."""
+    """Convert each with `as_block`. Host values stay float64 if any operand is float64."""
     double = any((issparse(x) or isinstance(x, mx.array)) and x.dtype == mx.float64 for x in items)
     return [as_block(item, operation, dtype, double=double) for item in items]
-
-
-def _cast(a: SparseArray, dtype: Any) -> SparseArray:
-    data = as_floating(a.data, "astype", "data", dtype)
-    return a if data.dtype == a.dtype else a.with_data(data)
 
 
 def _extent(indices: mx.array, operation: str) -> int:
@@ -133,13 +125,12 @@ def _construct(format: Format, arg: Any, shape: Any, dtype: Any, copy: bool, val
         elif (len(arg) == 3 and format != "coo") or (len(arg) == 2 and _is_pair(arg[1])):
             a = _from_buffers(format, arg, shape, dtype)
         else:
-            forms = "(m, n) or (data, (row, col))" + (
-                "" if format == "coo" else " or (data, indices, indptr)"
-            )
-            raise TypeError(f"[{operation}] a tuple must be {forms}.")
+            more = "" if format == "coo" else " or (data, indices, indptr)"
+            raise TypeError(f"[{operation}] a tuple must be (m, n) or (data, (row, col)){more}.")
     elif issparse(arg) or is_scipy(arg):
         a = as_block(arg, operation, dtype)
-        a = make_canonical(a, format) if a.format == "coo" != format else a.asformat(format)
+        if a.format != format:
+            a = make_canonical(a, format) if a.format == "coo" else a.asformat(format)
     else:
         a = fromdense(arg, dtype=dtype).asformat(format)
     if shape is not None and tuple(shape) != a.shape:
@@ -160,17 +151,16 @@ def coo_array(
     validate: str | bool = "metadata",
     canonical: bool | None = None,
 ) -> COOArray:
-    """A COO array from `(data, (row, col))`, a shape, or a dense, sparse or SciPy array.
+    """Build a COO array from `(data, (row, col))`, a shape, or a dense, sparse or SciPy array.
 
     The structure is always checked in full, once for each pattern, and whether it is canonical is
-    read from it. So `validate` and `canonical` are accepted but change nothing.
+    read from it. So `validate` and `canonical` are accepted but ignored.
 
     Args:
         shape: By default the smallest that holds the indices.
         dtype: By default that of the data, with float32 for integers and for NumPy's float64.
     """
-    array: COOArray = _construct("coo", arg, shape, dtype, copy, validate)
-    return array
+    return cast(COOArray, _construct("coo", arg, shape, dtype, copy, validate))
 
 
 def csr_array(
@@ -183,12 +173,11 @@ def csr_array(
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSRArray:
-    """A CSR array from `(data, indices, indptr)`, or from anything that `coo_array` takes.
+    """Build a CSR array from `(data, indices, indptr)`, or from anything that `coo_array` takes.
 
-    From coordinates, repeated entries are added up.
+    From coordinates, duplicates are summed.
     """
-    array: CSRArray = _construct("csr", arg, shape, dtype, copy, validate)
-    return array
+    return cast(CSRArray, _construct("csr", arg, shape, dtype, copy, validate))
 
 
 def csc_array(
@@ -201,6 +190,5 @@ def csc_array(
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSCArray:
-    """A CSC array; see `csr_array`."""
-    array: CSCArray = _construct("csc", arg, shape, dtype, copy, validate)
-    return array
+    """Build a CSC array; see `csr_array`."""
+    return cast(CSCArray, _construct("csc", arg, shape, dtype, copy, validate))

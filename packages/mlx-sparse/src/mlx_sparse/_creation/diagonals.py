@@ -10,7 +10,7 @@ from mlx_sparse_kernels.arguments import as_indices, as_integer, as_shape
 
 from .._array import SparseArray
 from .._base.dtypes import as_floating, as_format, as_index_dtype, require_count_fits
-from .._base.plans import coo_pattern, join_values
+from .._base.plans import coo_pattern
 from .._base.stored import from_pattern
 
 
@@ -18,11 +18,11 @@ def _diagonal_size(shape: tuple[int, int], offset: int) -> int:
     return min(*shape, shape[0] + offset, shape[1] - offset)
 
 
-def _split_diagonals(diagonals: Any, lone_offset: bool) -> list[Any]:
+def _split_diagonals(diagonals: Any, single_offset: bool) -> list[Any]:
     if not isinstance(diagonals, list | tuple):
         rank = diagonals.ndim if hasattr(diagonals, "ndim") else 0
-        return [diagonals] if rank == 0 or (rank == 1 and lone_offset) else list(diagonals)
-    if lone_offset and all(
+        return [diagonals] if rank == 0 or (rank == 1 and single_offset) else list(diagonals)
+    if single_offset and all(
         len(getattr(d, "shape", ())) == 0 and not isinstance(d, list | tuple) for d in diagonals
     ):
         traced = any(isinstance(d, mx.array) for d in diagonals)
@@ -39,7 +39,7 @@ def diags(
     *,
     index_dtype: mx.Dtype = mx.int32,
 ) -> SparseArray:
-    """An array with these diagonals, differentiable in them. It is canonical CSR by default.
+    """Build an array from its diagonals, differentiably. It is canonical CSR by default.
 
     Args:
         diagonals: One for each offset. A scalar fills its diagonal, and a short vector its leading
@@ -48,35 +48,30 @@ def diags(
         shape: By default the smallest square that fits.
     """
     listed = np.atleast_1d(as_indices(offsets, "diags", "offsets"))
-    steps = [as_integer(offset, "diags", "an offset") for offset in listed]
-    parts = [
-        as_floating(d, "diags", "a diagonal", dtype)
-        for d in _split_diagonals(diagonals, len(steps) == 1)
-    ]
-    if len(parts) != len(steps) or not parts:
-        raise ValueError(f"[diags] there are {len(parts)} diagonals for {len(steps)} offsets.")
-    if len(set(steps)) < len(steps):
-        raise ValueError(f"[diags] the offsets must differ but are {steps}.")
+    ks = [as_integer(offset, "diags", "an offset") for offset in listed]
+    given = _split_diagonals(diagonals, len(ks) == 1)
+    parts = [as_floating(d, "diags", "a diagonal", dtype) for d in given]
+    if len(parts) != len(ks) or not parts:
+        raise ValueError(f"[diags] there are {len(parts)} diagonals for {len(ks)} offsets.")
+    if len(set(ks)) < len(ks):
+        raise ValueError(f"[diags] the offsets must differ but are {ks}.")
     if any(part.ndim > 1 for part in parts):
         raise ValueError("[diags] each diagonal must be a scalar or a vector.")
     if shape is None:
-        shape = (max(part.size + abs(step) for part, step in zip(parts, steps, strict=True)),) * 2
+        shape = (max(part.size + abs(k) for part, k in zip(parts, ks, strict=True)),) * 2
     size = as_shape(shape, "diags")
 
     lengths = [
-        _diagonal_size(size, k) if p.size == 1 else p.size
-        for p, k in zip(parts, steps, strict=True)
+        _diagonal_size(size, k) if p.size == 1 else p.size for p, k in zip(parts, ks, strict=True)
     ]
-    for length, step in zip(lengths, steps, strict=True):
-        if not 0 <= length <= _diagonal_size(size, step):
-            raise ValueError(f"[diags] the diagonal at offset {step} does not fit in shape {size}.")
+    for length, k in zip(lengths, ks, strict=True):
+        if not 0 <= length <= _diagonal_size(size, k):
+            raise ValueError(f"[diags] the diagonal at offset {k} does not fit in shape {size}.")
     require_count_fits(sum(lengths), "diags")
     along = [np.arange(length, dtype=np.int32) for length in lengths]
-    row = np.concatenate([i + max(-step, 0) for i, step in zip(along, steps, strict=True)])
-    col = np.concatenate([i + max(step, 0) for i, step in zip(along, steps, strict=True)])
-    values = join_values(
-        [mx.broadcast_to(p, (n,)) for p, n in zip(parts, lengths, strict=True)], "diags"
-    )
+    row = np.concatenate([i + max(-k, 0) for i, k in zip(along, ks, strict=True)])
+    col = np.concatenate([i + max(k, 0) for i, k in zip(along, ks, strict=True)])
+    values = mx.concatenate([mx.broadcast_to(p, (n,)) for p, n in zip(parts, lengths, strict=True)])
     a = from_pattern(coo_pattern(row, col, size, as_index_dtype(index_dtype, "diags")), values)
     return a.asformat(as_format(format, "csr", "diags")).sort_indices()
 
@@ -103,12 +98,10 @@ def eye(
     *,
     index_dtype: mx.Dtype = mx.int32,
 ) -> SparseArray:
-    """An (n, m) array with ones on diagonal k. It is canonical CSR by default."""
+    """Build an (n, m) array with ones on diagonal k. It is canonical CSR by default."""
     shape, k = as_shape((n, n if m is None else m), "eye"), as_integer(k, "eye", "k")
-    fits = _diagonal_size(shape, k) > 0
-    return diags(
-        [1.0] if fits else [], k if fits else 0, shape, format, dtype, index_dtype=index_dtype
-    )
+    ones, k = ([1.0], k) if _diagonal_size(shape, k) > 0 else ([], 0)
+    return diags(ones, k, shape, format, dtype, index_dtype=index_dtype)
 
 
 def eye_array(

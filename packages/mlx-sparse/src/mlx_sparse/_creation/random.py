@@ -62,15 +62,21 @@ def random_array(
     index_dtype: mx.Dtype = mx.int32,
     canonical: bool = True,
 ) -> SparseArray:
-    """A canonical array with `round(m * n * density)` distinct positions.
+    """Draw a canonical array with `round(m * n * density)` distinct positions.
 
     Args:
         rng: None for MLX's global state, a seed, an MLX key or a NumPy generator.
         data_sampler: Called once as `data_sampler(size=nnz)`. By default values are uniform on
             [0, 1), both parts if complex.
         random_state: Another name for `rng`.
-        canonical: Accepted, but the result is canonical either way.
+        canonical: Ignored: the result is always canonical.
     """
+    return _draw(shape, density, format, dtype, (rng, random_state), data_sampler, index_dtype)
+
+
+def _draw(
+    shape: Any, density: float, format: str, dtype: Any, seeds: Any, sampler: Any, index_dtype: Any
+) -> SparseArray:
     rows, columns = as_shape(shape, "random")
     wanted = as_format(format, "coo", "random", ValueError)
     index_dtype = as_index_dtype(index_dtype, "random")
@@ -78,14 +84,14 @@ def random_array(
         raise ValueError(f"[random] density must be from 0 to 1 but is {density}.")
     count = round(rows * columns * density)
     require_count_fits(count, "random")
-    generator = _generator(rng, random_state)
+    generator = _generator(*seeds)
     cells = np.sort(generator.choice(rows * columns, count, replace=False, shuffle=False))
     row, col = np.divmod(cells, max(columns, 1))
-    if data_sampler is None:
+    if sampler is None:
         dtype = as_dtype(mx.float32 if dtype is None else dtype, "random")
         data = _uniform(generator, count, dtype)
     else:
-        data = data_sampler(size=count)
+        data = sampler(size=count)
     pattern = coo_pattern(row, col, (rows, columns), index_dtype)
     values = as_floating(data, "random", "the sampled data", dtype)
     return make_canonical(from_pattern(pattern, values), wanted)
@@ -114,17 +120,7 @@ def random(
             return data_rvs(size)
 
     sampler = None if data_rvs is None else sample
-    return random_array(
-        (m, n),
-        density=density,
-        format=format,
-        dtype=dtype,
-        rng=rng,
-        data_sampler=sampler,
-        random_state=random_state,
-        index_dtype=index_dtype,
-        canonical=canonical,
-    )
+    return _draw((m, n), density, format, dtype, (rng, random_state), sampler, index_dtype)
 
 
 def rand(
@@ -140,14 +136,4 @@ def rand(
     canonical: bool = True,
 ) -> SparseArray:
     """`random`, with uniform values."""
-    return random(
-        m,
-        n,
-        density,
-        format,
-        dtype,
-        rng,
-        random_state=random_state,
-        index_dtype=index_dtype,
-        canonical=canonical,
-    )
+    return _draw((m, n), density, format, dtype, (rng, random_state), None, index_dtype)

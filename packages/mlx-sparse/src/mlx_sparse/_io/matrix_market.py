@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
-from mlx_sparse_kernels.arguments import INT32_MAX, as_values
+from mlx_sparse_kernels.arguments import INT32_MAX, as_values, require_choice
 from mlx_sparse_kernels.files import FilePath
 
 from .._base.stored import issparse, require_single
@@ -24,9 +24,9 @@ _VALUE_COLUMNS = {
 }  # fmt: skip
 _MIRRORS: dict[str, Any] = {
     "general": None,
-    "symmetric": np.positive,
-    "skew-symmetric": np.negative,
-    "hermitian": np.conjugate,
+    "symmetric": lambda a: a,
+    "skew-symmetric": lambda a: -a,
+    "hermitian": lambda a: a.conj(),
 }
 _FORTRAN_EXPONENT = str.maketrans("Dd", "ee")
 
@@ -121,7 +121,7 @@ def mmread(source: FilePath | IO[Any], *, dtype: mx.Dtype | None = None) -> Any:
         A COOArray for a coordinate file and an `mx.array` for an array file. A stored triangle is
         mirrored, stored zeros are kept and a pattern holds ones.
     """
-    # Not scipy.io.mmread, which reads "1,5" as 1 and "1.5D2" as 1.5 without a word.
+    # Not scipy.io.mmread, which reads "1,5" as 1 and "1.5D2" as 1.5 silently.
     # The CPU stream, because a GPU has no float64.
     with files.naming(file_name(source), "mmread"), mx.stream(mx.cpu):
         lines = files.text_lines(_decompressed(contents_of(source)))
@@ -151,9 +151,8 @@ def _to_host(matrix: Any, operation: str) -> Any:
     if issparse(matrix):
         require_single(matrix, operation)
         return matrix.to_scipy()
-    dense = (
-        matrix if isinstance(matrix, np.ndarray) else as_values(matrix, operation, "a", double=True)
-    )
+    on_host = isinstance(matrix, np.ndarray)
+    dense = matrix if on_host else as_values(matrix, operation, "a", double=True)
     if dense.ndim not in (1, 2):
         raise ValueError(f"[{operation}] needs a matrix or a vector but got shape {dense.shape}.")
     if isinstance(dense, mx.array) and dense.dtype in (mx.float16, mx.bfloat16):
@@ -183,14 +182,10 @@ def mmwrite(
     scipy_io = files.import_extra("scipy.io", "mmwrite")
     host = _to_host(a, "mmwrite")
     values = host.data if issparse(a) else host
-    if symmetry not in _MIRRORS:
-        raise ValueError(f"[mmwrite] symmetry must be one of {list(_MIRRORS)} but is {symmetry!r}.")
-    if symmetry != "general":
-        square = host.shape[0] == host.shape[1]
-        if not square or (host != _mirror_of(host, symmetry)).sum():
-            raise ValueError(
-                f"[mmwrite] the matrix is not {symmetry}, so a triangle would be lost."
-            )
+    require_choice(symmetry, _MIRRORS, "mmwrite", "symmetry")
+    mirror = _MIRRORS[symmetry]
+    if mirror and (host.shape[0] != host.shape[1] or (host != mirror(host.T)).sum()):
+        raise ValueError(f"[mmwrite] the matrix is not {symmetry}, so a triangle would be lost.")
     if field not in (None, "real", "complex", "integer", *(["pattern"] if issparse(a) else [])):
         raise ValueError(f"[mmwrite] this matrix cannot be written with field={field!r}.")
     if (field in ("real", "integer") and values.dtype.kind == "c") or (
@@ -204,9 +199,3 @@ def mmwrite(
     compress: Any = {".gz": gzip.compress, ".bz2": bz2.compress}.get(suffix, bytes)
     with writing(target, "mmwrite") as file:
         file.write(compress(text.getvalue()))
-
-
-def _mirror_of(matrix: Any, symmetry: str) -> Any:
-    if symmetry == "hermitian":
-        return matrix.T.conj()
-    return matrix.T if symmetry == "symmetric" else -matrix.T

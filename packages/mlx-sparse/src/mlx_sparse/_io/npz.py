@@ -39,7 +39,7 @@ def save_npz(file: FilePath | IO[bytes], matrix: SparseArray, compressed: bool =
 
 
 def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> SparseArray:
-    """Read a file of `save_npz`, ours or SciPy's. BSR and DIA matrices become CSR.
+    """Read a file that `save_npz` wrote, here or in SciPy. BSR and DIA matrices become CSR.
 
     Args:
         dtype: By default complex64 for complex files and otherwise float32.

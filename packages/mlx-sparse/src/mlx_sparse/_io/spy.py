@@ -6,8 +6,10 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels import files
+from mlx_sparse_kernels.arguments import as_integer
 
 from .._array import SparseArray
+from .._base.plans import host_coords
 from .._base.stored import require_sparse
 
 
@@ -30,10 +32,9 @@ def spy(
             drawn, zeros included.
     """
     require_sparse(matrix, "spy")
-    if resolution < 1:
-        raise ValueError(f"[spy] resolution must be at least 1 but is {resolution}.")
+    resolution = as_integer(resolution, "spy", "resolution", least=1)
     colors = files.import_extra("matplotlib.colors", "spy")
-    row, col = (np.array(index, np.int64) for index in (matrix.pattern.row, matrix.pattern.col))
+    row, col = host_coords(matrix.pattern, "spy")
     if precision is not None:
         with mx.stream(mx.Device(mx.cpu)):
             batch_axes = range(len(matrix.batch_shape))

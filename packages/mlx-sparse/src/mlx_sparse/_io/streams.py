@@ -1,4 +1,4 @@
-"""What the readers and writers of matrices share."""
+"""Helpers for reading and writing matrix files."""
 
 import io
 from collections.abc import Iterator

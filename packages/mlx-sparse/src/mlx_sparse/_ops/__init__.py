@@ -1,1 +1,1 @@
-"""The operations that `SparseArray` binds as methods. They import it only for annotations."""
+"""The operations that `SparseArray` binds as methods."""

@@ -1,7 +1,5 @@
 """Functions of each element that MLX lacks, or differentiates wrongly, for complex values."""
 
-from __future__ import annotations
-
 import mlx.core as mx
 
 
@@ -11,7 +9,7 @@ def magnitude(values: mx.array) -> mx.array:
         return mx.abs(values)
     size = mx.stop_gradient(mx.abs(values))
     regular = mx.logical_and(size > 0, size < mx.inf)
-    # Scaled to length 1, so that no square overflows or vanishes.
+    # Scaled to length 1, so that no square overflows or underflows.
     scale = mx.where(regular, size, 1)
     re, im = (mx.where(regular, part, 1) / scale for part in (values.real, values.imag))
     return mx.where(regular, scale * mx.sqrt(re * re + im * im), size)

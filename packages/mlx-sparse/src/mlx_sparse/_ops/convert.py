@@ -1,29 +1,24 @@
-"""The same matrix in another format, order, shape or type."""
+"""Conversions of format, entry order, shape and type."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_integer, as_shape
+from mlx_sparse_kernels.arguments import as_integer, as_shape, require_choice
 
 from .._base.dtypes import Format, as_floating, as_format, require_count_fits
 from .._base.plans import apply_plan, coo_pattern, gather_plan, host_coords, scatter_plan
-from .._base.stored import from_pattern, require_sparse
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
+from .._base.stored import SparseArray, from_pattern, require_sparse, result_of, shallow_copy
 
 
 def _sorted(a: SparseArray, format: Format) -> SparseArray:
-    """In that format with sorted indices, and with repeats kept."""
+    """Convert to the format, with sorted indices and with duplicates kept."""
     pattern = a.pattern
     if pattern.format == format and pattern.sorted_indices:
-        return a
+        return shallow_copy(a)
 
     def build() -> tuple[Pattern, Pattern]:
         if format == "coo" and not pattern.traced:
@@ -37,109 +32,108 @@ def _sorted(a: SparseArray, format: Format) -> SparseArray:
         return result, gather_plan(sources, a.nnz)
 
     result, plan = pattern.derived(("sorted", format), build)
-    return from_pattern(result, apply_plan(plan, pattern.guard(a.data)))
+    return result_of(result, apply_plan(plan, pattern.guard(a.data)), a)
 
 
-def _first_of_run(pattern: Pattern) -> mx.array:
+def _first_duplicate(pattern: Pattern) -> mx.array:
     """For each entry of a sorted pattern, the first entry at its position."""
     row, col, entry = pattern.row, pattern.col, mx.arange(pattern.nnz)
     previous = mx.maximum(entry - 1, 0)
-    repeats = mx.logical_and(row == row[previous], col == col[previous])
-    return mx.cummax(mx.where(repeats, 0, entry)) if pattern.nnz else entry
+    duplicates = mx.logical_and(row == row[previous], col == col[previous])
+    return mx.cummax(mx.where(duplicates, 0, entry)) if pattern.nnz else entry
 
 
 def canonical(a: SparseArray, format: Format) -> SparseArray:
-    """Sorted and with repeats added up. If traced, a repeat stays as a stored zero."""
+    """Sort the entries and sum duplicates. In a traced pattern, they stay as stored zeros."""
     pattern = a.pattern
     if pattern.format == format and pattern.canonical:
-        return a
+        return shallow_copy(a)
     if pattern.traced:
         a = _sorted(a, format)
-        return a.with_data(apply_plan(scatter_plan(_first_of_run(a.pattern), a.nnz), a.data))
+        return a.with_data(apply_plan(scatter_plan(_first_duplicate(a.pattern), a.nnz), a.data))
     result, plan = kernels.union_pattern([pattern], format)
-    return from_pattern(result, apply_plan(plan, a.data))
+    return result_of(result, apply_plan(plan, a.data), a)
 
 
 class Deduplicated(NamedTuple):
     """The elements of a matrix, for operations that are not linear in them."""
 
     pattern: Pattern
-    values: mx.array  # each entry holds the total of its position
-    first: mx.array | None  # for a traced pattern, which may have repeats: one entry of each
+    values: mx.array  # each entry holds the sum at its position
+    first: mx.array | None  # in a traced pattern, marks the first entry at each position
 
-    def mask_duplicates(self, values: mx.array, otherwise: float = 0) -> mx.array:
-        """The values, each counted once."""
-        return values if self.first is None else mx.where(self.first, values, otherwise)
+    def mask_duplicates(self, values: mx.array) -> mx.array:
+        return values if self.first is None else mx.where(self.first, values, 0)
 
     def to_array(self, values: mx.array) -> SparseArray:
         return from_pattern(self.pattern, self.mask_duplicates(values))
 
 
 def deduplicate(a: SparseArray) -> Deduplicated:
-    """Keeps the pattern, and so the order of the values, unless it has repeats to remove."""
+    """Sum duplicates. Without any, the pattern and the order of the values are kept."""
     pattern = a.pattern
     if a.nnz == 0:
         return Deduplicated(pattern, a.data, None)
     if pattern.traced:
         by_row, order = pattern.compress("csr")
-        leaders = mx.zeros_like(order).at[order].add(order[_first_of_run(by_row)])
-        plan = gather_plan(leaders, a.nnz)
+        firsts = mx.zeros_like(order).at[order].add(order[_first_duplicate(by_row)])
+        plan = gather_plan(firsts, a.nnz)
         totals = apply_plan(plan, apply_plan(plan.T, pattern.guard(a.data)))
-        return Deduplicated(pattern, totals, leaders == mx.arange(a.nnz))
+        return Deduplicated(pattern, totals, firsts == mx.arange(a.nnz))
     if not pattern.canonical and kernels.union_pattern([pattern], pattern.format)[0].nnz < a.nnz:
         a = canonical(a, pattern.format)
     return Deduplicated(a.pattern, a.data, None)
 
 
-def _convert(a: SparseArray, format: Format, merge: bool | None) -> SparseArray:
-    if merge:
+def _convert(a: SparseArray, format: Format, canonicalize: bool | None) -> SparseArray:
+    if canonicalize:
         return canonical(a, format)
     if format == a.format:
-        return a
+        return shallow_copy(a)
     if format != "coo":
         return _sorted(a, format)
     pattern = a.pattern
     listed = pattern.derived("coo", lambda: Pattern.coo(pattern.row, pattern.col, a.shape))
-    return from_pattern(listed, pattern.guard(a.data))
+    return result_of(listed, pattern.guard(a.data), a)
 
 
 def tocsr(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """As CSR. From another format it is sorted; `canonical=True` also adds up repeated entries."""
+    """Convert to CSR, sorted if the format changes. `canonical=True` also sums duplicates."""
     return _convert(a.copy() if copy else a, "csr", canonical)
 
 
 def tocsc(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """As CSC; see `tocsr`."""
+    """Convert to CSC; see `tocsr`."""
     return _convert(a.copy() if copy else a, "csc", canonical)
 
 
 def tocoo(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """As COO, in the same order unless `canonical=True` sorts and adds up repeated entries."""
+    """Convert to COO in the same entry order. `canonical=True` sorts and sums duplicates."""
     return _convert(a.copy() if copy else a, "coo", canonical)
 
 
 def asformat(a: SparseArray, format: str | None, copy: bool = False) -> SparseArray:
-    """As "coo", "csr" or "csc"; None keeps the format."""
+    """Convert to "coo", "csr" or "csc"; None keeps the format."""
     return _convert(a.copy() if copy else a, as_format(format, a.format, "asformat"), False)
 
 
 def sort_indices(a: SparseArray) -> SparseArray:
-    """A sorted array in the same format. Unlike SciPy's, this leaves the original as it is."""
+    """Sort the entries. Unlike SciPy's, this returns a new array."""
     return _sorted(a, a.pattern.format)
 
 
 def sum_duplicates(a: SparseArray) -> SparseArray:
-    """A canonical array in the same format. Unlike SciPy's, this leaves the original as it is."""
+    """Sort the entries and sum duplicates. Unlike SciPy's, this returns a new array."""
     return canonical(a, a.pattern.format)
 
 
 def copy(a: SparseArray) -> SparseArray:
-    """An array on the same pattern whose `data` can be edited in place on its own."""
+    """Copy the values into new memory, on the same pattern."""
     return a.with_data(mx.array(a.data))
 
 
 def astype(a: SparseArray, dtype: Any, copy: bool = True) -> SparseArray:
-    """With values of another type, MLX's or NumPy's. Complex values never become real this way."""
+    """Convert the values to an MLX or NumPy type. Complex to real raises `TypeError`."""
     return a.with_data(as_floating(a.data, "astype", "data", dtype))
 
 
@@ -151,7 +145,7 @@ def transpose(a: SparseArray, axes: Any = None, copy: bool = False) -> SparseArr
 
 
 def todense(array: SparseArray) -> mx.array:
-    """The dense (..., m, n) array."""
+    """Convert to a dense array of shape (..., m, n)."""
     pattern = require_sparse(array, "todense").pattern
     rows, columns = pattern.shape
     require_count_fits(rows * columns, "todense", "dense elements")
@@ -173,9 +167,8 @@ def _resolve_shape(arguments: tuple[Any, ...], elements: int) -> tuple[int, int]
 
 
 def reshape(a: SparseArray, *shape: Any, order: str = "C", copy: bool = False) -> SparseArray:
-    """A COO array of another shape, also with two axes. One size may be -1."""
-    if order not in ("C", "F"):
-        raise ValueError(f'[reshape] order must be "C" or "F" but is {order!r}.')
+    """Give the elements another shape with two axes, as COO. One size may be -1."""
+    require_choice(order, ("C", "F"), "reshape", "order")
     rows, columns = _resolve_shape(shape, a.shape[0] * a.shape[1])
     if order == "F":
         return reshape(a.T, columns, rows).T
@@ -185,4 +178,4 @@ def reshape(a: SparseArray, *shape: Any, order: str = "C", copy: bool = False) -
         flat = pattern.row.astype(mx.int64) * a.shape[1] + pattern.col
         return coo_pattern(flat // columns, flat % columns, (rows, columns), a.index_dtype)
 
-    return from_pattern(pattern.derived(("reshape", rows, columns), build), pattern.guard(a.data))
+    return result_of(pattern.derived(("reshape", rows, columns), build), pattern.guard(a.data), a)

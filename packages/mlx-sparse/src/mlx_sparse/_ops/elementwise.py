@@ -1,10 +1,8 @@
 """Sums, elementwise products, scaling and functions of each element."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -17,21 +15,27 @@ from .._base.dtypes import Format, as_operand, require_count_fits
 from .._base.plans import (
     apply_plan,
     as_one_row,
-    concat_ranges,
     coo_pattern,
     gather_plan,
     host_coords,
     is_hypersparse,
     join_values,
+    matches,
     sum_rows,
     widest_index,
 )
-from .._base.stored import from_pattern, issparse, require_sparse
+from .._base.stored import (
+    SparseArray,
+    from_pattern,
+    issparse,
+    require_sparse,
+    result_of,
+    shallow_copy,
+)
 from .convert import canonical, deduplicate, todense
 from .scipy import sparse_or_none
 
-if TYPE_CHECKING:
-    from .._array import SparseArray
+_Shape = tuple[int, ...]
 
 
 def _require_same_shape(a: SparseArray, b: SparseArray, operation: str) -> None:
@@ -42,11 +46,8 @@ def _require_same_shape(a: SparseArray, b: SparseArray, operation: str) -> None:
 def _format_of_sum(a: SparseArray, b: SparseArray) -> Format:
     if a.format == b.format == "csc":
         return "csc"
-    return (
-        "coo"
-        if is_hypersparse(a.shape[0], a.nnz + b.nnz) and "csr" not in (a.format, b.format)
-        else "csr"
-    )
+    hypersparse = is_hypersparse(a.shape[0], a.nnz + b.nnz)
+    return "coo" if hypersparse and "csr" not in (a.format, b.format) else "csr"
 
 
 def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
@@ -61,11 +62,11 @@ def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
         row, col = (mx.concatenate([getattr(p, axis) for p in patterns]) for axis in ("row", "col"))
         return canonical(from_pattern(Pattern.coo(row, col, a.shape), values), format)
     union, plan = kernels.union_pattern(patterns, format)
-    return from_pattern(union, apply_plan(plan, values))
+    return result_of(union, apply_plan(plan, values), a, b)
 
 
-def _split(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
-    """A sparse operand and the other one, in that order. SciPy's arrays count as sparse."""
+def _sparse_first(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
+    """Order the operands so that the first is sparse. SciPy's arrays count as sparse."""
     if not issparse(a):
         a, b = require_sparse(b, operation), a
     other = sparse_or_none(b, a.dtype)
@@ -73,15 +74,15 @@ def _split(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
 
 
 def add(A: Any, B: Any) -> Any:
-    """The sum. With a dense operand it is dense; otherwise canonical, with zeros that cancel kept.
+    """Add two arrays. The sum is dense if either is; otherwise canonical, with cancelled zeros.
 
-    It is CSC if both operands are, and otherwise CSR, or COO where row offsets would dwarf it.
+    It is CSC if both operands are, and otherwise CSR, or COO if nearly all rows are empty.
     """
-    a, b = _split(A, B, "add")
+    a, b = _sparse_first(A, B, "add")
     if issparse(b):
         return _sparse_sum(a, b, "add")
     if isinstance(b, int | float | complex | np.number) and b == 0:
-        return a
+        return shallow_copy(a)
     dense = as_operand(b, a.dtype, "add", "the other operand")
     if dense.ndim == 0:
         raise NotImplementedError(
@@ -93,7 +94,7 @@ def add(A: Any, B: Any) -> Any:
 
 
 def subtract(A: Any, B: Any) -> Any:
-    """The difference; see `add`."""
+    """Subtract B from A; see `add`."""
     if not (isinstance(B, Number) or hasattr(B, "tocsr")):
         # Promoted first, as unsigned integers would wrap.
         dtype = require_sparse(A, "subtract").dtype
@@ -102,16 +103,14 @@ def subtract(A: Any, B: Any) -> Any:
     return add(A, B if isinstance(B, Number) else -B)
 
 
-def _broadcast_shape(
-    first: tuple[int, ...], second: tuple[int, ...], operation: str
-) -> tuple[int, ...]:
+def _broadcast_shape(first: _Shape, second: _Shape, operation: str) -> _Shape:
     second = (1,) * (2 - len(second)) + second
     if any(p != q and 1 not in (p, q) for p, q in zip(first, second, strict=True)):
         raise ValueError(f"[{operation}] the shapes {first} and {second} do not broadcast.")
     return tuple(q if p == 1 else p for p, q in zip(first, second, strict=True))
 
 
-def _broadcast(a: SparseArray, shape: tuple[int, ...], operation: str) -> SparseArray:
+def _broadcast(a: SparseArray, shape: _Shape, operation: str) -> SparseArray:
     """Repeats a single row or column to fill the shape."""
     if a.shape[0] != shape[0]:
         copies, pattern = shape[0], a.pattern
@@ -158,22 +157,16 @@ def _scale(
 
 
 def _intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Pattern, Pattern]:
-    """Where two patterns without repeats meet as they broadcast, and a plan from each."""
+    """The intersection of two broadcast patterns without duplicates, and a plan from each."""
     shape = _broadcast_shape(first.shape, second.shape, "multiply")
     shared = [p == q for p, q in zip(first.shape, second.shape, strict=True)]
-    places = [host_coords(pattern, "multiply") for pattern in (first, second)]
-    keys, others = (row * shape[1] * shared[0] + col * shared[1] for row, col in places)
-    order = np.argsort(others, kind="stable")
-    starts, stops = (np.searchsorted(others[order], keys, side) for side in ("left", "right"))
-    require_count_fits(int((stops - starts).sum()), "multiply")
-    mine, theirs = (
-        np.repeat(np.arange(first.nnz), stops - starts),
-        order[concat_ranges(starts, stops - starts)],
-    )
+    coords = [host_coords(pattern, "multiply") for pattern in (first, second)]
+    keys, others = (row * shape[1] * shared[0] + col * shared[1] for row, col in coords)
+    i, j = matches(keys, others, "multiply")
     # Along an axis of length 1 every index is 0, so the larger is the broadcast one.
-    row, col = (np.maximum(places[0][axis][mine], places[1][axis][theirs]) for axis in (0, 1))
+    row, col = (np.maximum(coords[0][axis][i], coords[1][axis][j]) for axis in (0, 1))
     pattern = coo_pattern(row, col, shape, widest_index([first, second]))
-    return pattern, gather_plan(mine, first.nnz), gather_plan(theirs, second.nnz)
+    return pattern, gather_plan(i, first.nnz), gather_plan(j, second.nnz)
 
 
 def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
@@ -184,15 +177,15 @@ def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
         "intersection", lambda: _intersection(left.pattern, right.pattern), right.pattern
     )
     values = apply_plan(from_left, left.values) * apply_plan(from_right, right.values)
-    return canonical(from_pattern(pattern, values), a.pattern.format)
+    return canonical(result_of(pattern, values, a, b), a.pattern.format)
 
 
 def multiply(a: Any, b: Any) -> SparseArray:
-    """The elementwise product of a sparse array with a sparse or dense one or a number, broadcast.
+    """Multiply a sparse array elementwise by an array or a number, with broadcasting.
 
     Positions that are not stored stay zero, even against an infinity or NaN.
     """
-    a, b = _split(a, b, "multiply")
+    a, b = _sparse_first(a, b, "multiply")
     return _sparse_product(a, b) if issparse(b) else _scale(a, b, mx.multiply, "multiply")
 
 
@@ -215,35 +208,35 @@ def vdot(a: SparseArray, other: SparseArray) -> mx.array:
     return sum_rows(as_one_row(product.pattern), product.data).squeeze(-1)
 
 
-def _choose(a: SparseArray, other: Any, larger: bool, operation: str) -> SparseArray:
-    def pick(mine: mx.array, theirs: Any) -> mx.array:
-        loses = mx.logical_or(theirs > mine if larger else theirs < mine, mx.isnan(theirs))
-        return mx.where(loses, theirs, mine)
+def _extremum(a: SparseArray, other: Any, larger: bool, operation: str) -> SparseArray:
+    def select(x: mx.array, y: Any) -> mx.array:
+        loses = mx.logical_or(y > x if larger else y < x, mx.isnan(y))
+        return mx.where(loses, y, x)
 
-    a, other = _split(a, other.item() if isinstance(other, np.number) else other, operation)
+    a, other = _sparse_first(a, other.item() if isinstance(other, np.number) else other, operation)
     if issparse(other):
-        a_spread = _sparse_sum(a, other.with_data(mx.zeros_like(other.data)), operation)
-        b_spread = _sparse_sum(a.with_data(mx.zeros_like(a.data)), other, operation)
-        return a_spread.with_data(pick(a_spread.data, b_spread.data))
+        a_on_union = _sparse_sum(a, other.with_data(mx.zeros_like(other.data)), operation)
+        b_on_union = _sparse_sum(a.with_data(mx.zeros_like(a.data)), other, operation)
+        return a_on_union.with_data(select(a_on_union.data, b_on_union.data))
     if not isinstance(other, int | float) or not (other <= 0 if larger else other >= 0):
         raise NotImplementedError(
-            f"[{operation}] that would fill the array. Write mx.{operation}(A.todense(), other)."
+            f"[{operation}] the result would be dense. Write mx.{operation}(A.todense(), other)."
         )
-    return map_elements(a, lambda values: pick(values, other))
+    return map_elements(a, lambda values: select(values, other))
 
 
 def maximum(a: SparseArray, other: Any) -> SparseArray:
     """The larger of each element and that of a sparse array, or a number that is at most 0."""
-    return _choose(a, other, True, "maximum")
+    return _extremum(a, other, True, "maximum")
 
 
 def minimum(a: SparseArray, other: Any) -> SparseArray:
     """The smaller of each element and that of a sparse array, or a number that is at least 0."""
-    return _choose(a, other, False, "minimum")
+    return _extremum(a, other, False, "minimum")
 
 
 def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> SparseArray:
-    """Applies a function to the stored elements, after adding up repeated entries."""
+    """Applies a function to the stored elements, after summing duplicates."""
     elements = deduplicate(a)
     return elements.to_array(function(elements.values))
 
@@ -258,9 +251,7 @@ def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
         raise NotImplementedError("[power] the power 0 would fill the array with ones.")
     if isinstance(exponent, int) and exponent in (1, 2):
         # The general rule's second derivative is 0 * inf at a stored zero.
-        return map_elements(
-            a, lambda values: mx.array(values) if exponent == 1 else values * values
-        )
+        return map_elements(a, lambda values: values if exponent == 1 else values * values)
     return map_elements(a, lambda values: values**exponent)
 
 

@@ -1,8 +1,4 @@
-"""Keeping some of the stored entries."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""Operations that keep a subset of the stored entries."""
 
 import mlx.core as mx
 import numpy as np
@@ -12,11 +8,8 @@ from mlx_sparse_kernels.tracing import is_traced
 
 from .._base.dtypes import to_numpy
 from .._base.plans import HostArray, apply_plan, gather_plan, host_coords
-from .._base.stored import from_pattern, require_single, require_sparse
+from .._base.stored import SparseArray, require_single, require_sparse, result_of, shallow_copy
 from .convert import canonical, deduplicate
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
 
 def subset(pattern: Pattern, keep: HostArray) -> tuple[Pattern, Pattern]:
@@ -42,11 +35,11 @@ def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
         return subset(pattern, sign * (col - row) <= sign * k)
 
     result, plan = pattern.derived(("triangle", k, lower), build)
-    return from_pattern(result, apply_plan(plan, a.data))
+    return result_of(result, apply_plan(plan, a.data), a)
 
 
 def read_mask(mask: mx.array, operation: str) -> HostArray:
-    """A condition on values, on the host."""
+    """Copy a mask or an index array to the host, or raise if it is traced."""
     if is_traced(mask):
         raise ValueError(
             f"[{operation}] the size of the result depends on values that are traced. "
@@ -56,17 +49,17 @@ def read_mask(mask: mx.array, operation: str) -> HostArray:
 
 
 def eliminate_zeros(a: SparseArray) -> SparseArray:
-    """Without the stored entries that are zero in every member of the batch.
+    """Drop the stored entries that are zero in every matrix of the batch.
 
-    Unlike SciPy's, this leaves the original as it is. A dropped entry has no derivative.
+    Unlike SciPy's, this returns a new array. A dropped entry has no derivative.
     """
     a.pattern.require_readable("eliminate_zeros")
     anywhere = mx.any(a.data != 0, axis=tuple(range(len(a.batch_shape))))
     keep = read_mask(anywhere, "eliminate_zeros")
     if keep.all():
-        return a
+        return shallow_copy(a)
     result, plan = subset(a.pattern, keep)
-    return from_pattern(result, apply_plan(plan, a.data))
+    return result_of(result, apply_plan(plan, a.data), a)
 
 
 def find(A: SparseArray) -> tuple[mx.array, mx.array, mx.array]:
@@ -82,7 +75,7 @@ def nonzero(a: SparseArray) -> tuple[mx.array, mx.array]:
 
 
 def count_nonzero(a: SparseArray, axis: int | None = None) -> int | mx.array:
-    """The number of nonzero elements, after adding up repeated entries."""
+    """The number of nonzero elements, after summing duplicates."""
     require_single(a, "count_nonzero")
     elements = deduplicate(a)
     marks = elements.to_array((elements.values != 0).astype(mx.float32))

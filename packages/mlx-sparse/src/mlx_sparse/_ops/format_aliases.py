@@ -1,19 +1,14 @@
-"""Functions that insist on one format. Each is an alias of a method or an operator."""
-
-from __future__ import annotations
+"""Functions that accept only one format. Each is an alias of a method or an operator."""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import mlx.core as mx
 
-from .._base.dtypes import as_operand
-from .._base.stored import issparse
+from .._base.dtypes import FORMATS, as_operand
+from .._base.stored import SparseArray, issparse
 from . import reduce
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -36,6 +31,10 @@ def _only(format: str, function: Callable[Concatenate[SparseArray, _P], _R]) -> 
     summary = str(function.__doc__).partition("\n")[0]
     alias.__doc__ = f"{summary} It takes only {format.upper()} arrays."
     return alias
+
+
+def _per_format(function: Callable[Concatenate[SparseArray, _P], _R]) -> list[Callable[..., _R]]:
+    return [_only(format, function) for format in FORMATS]
 
 
 def _dense(a: SparseArray, x: Any, operation: str, rank: int, exact: bool = False) -> mx.array:
@@ -79,45 +78,17 @@ def _matmat(a: SparseArray, rhs: SparseArray) -> Any:
     return a @ rhs
 
 
-coo_matvec = _only("coo", _matvec)
-coo_matmul = _only("coo", _matmul)
-coo_batched_matvec = _only("coo", _batched_matvec)
-coo_batched_matmul = _only("coo", _batched_matmul)
-coo_matmat = _only("coo", _matmat)
-coo_row_sums = _only("coo", reduce.row_sums)
-coo_col_sums = _only("coo", reduce.col_sums)
-coo_column_sums = coo_col_sums
-coo_row_norms = _only("coo", reduce.row_norms)
-coo_col_norms = _only("coo", reduce.col_norms)
-coo_column_norms = coo_col_norms
-coo_diagonal = _only("coo", reduce.diagonal)
-coo_trace = _only("coo", reduce.trace)
-
-csr_matvec = _only("csr", _matvec)
-csr_matmul = _only("csr", _matmul)
-csr_batched_matvec = _only("csr", _batched_matvec)
-csr_batched_matmul = _only("csr", _batched_matmul)
-csr_matmat = _only("csr", _matmat)
-csr_row_sums = _only("csr", reduce.row_sums)
-csr_col_sums = _only("csr", reduce.col_sums)
-csr_column_sums = csr_col_sums
-csr_row_norms = _only("csr", reduce.row_norms)
-csr_col_norms = _only("csr", reduce.col_norms)
-csr_column_norms = csr_col_norms
-csr_diagonal = _only("csr", reduce.diagonal)
-csr_trace = _only("csr", reduce.trace)
-
-csc_matvec = _only("csc", _matvec)
-csc_matmul = _only("csc", _matmul)
-csc_batched_matvec = _only("csc", _batched_matvec)
-csc_batched_matmul = _only("csc", _batched_matmul)
-csc_matmat = _only("csc", _matmat)
-csc_row_sums = _only("csc", reduce.row_sums)
-csc_col_sums = _only("csc", reduce.col_sums)
-csc_column_sums = csc_col_sums
-csc_row_norms = _only("csc", reduce.row_norms)
-csc_col_norms = _only("csc", reduce.col_norms)
-csc_column_norms = csc_col_norms
-csc_diagonal = _only("csc", reduce.diagonal)
-csc_trace = _only("csc", reduce.trace)
+coo_matvec, csr_matvec, csc_matvec = _per_format(_matvec)
+coo_matmul, csr_matmul, csc_matmul = _per_format(_matmul)
+coo_batched_matvec, csr_batched_matvec, csc_batched_matvec = _per_format(_batched_matvec)
+coo_batched_matmul, csr_batched_matmul, csc_batched_matmul = _per_format(_batched_matmul)
+coo_matmat, csr_matmat, csc_matmat = _per_format(_matmat)
+coo_row_sums, csr_row_sums, csc_row_sums = _per_format(reduce.row_sums)
+coo_col_sums, csr_col_sums, csc_col_sums = _per_format(reduce.col_sums)
+coo_row_norms, csr_row_norms, csc_row_norms = _per_format(reduce.row_norms)
+coo_col_norms, csr_col_norms, csc_col_norms = _per_format(reduce.col_norms)
+coo_diagonal, csr_diagonal, csc_diagonal = _per_format(reduce.diagonal)
+coo_trace, csr_trace, csc_trace = _per_format(reduce.trace)
+coo_column_sums, csr_column_sums, csc_column_sums = coo_col_sums, csr_col_sums, csc_col_sums
+coo_column_norms, csr_column_norms, csc_column_norms = coo_col_norms, csr_col_norms, csc_col_norms
 csc_matvec_transpose = _only("csc", _matvec_transpose)

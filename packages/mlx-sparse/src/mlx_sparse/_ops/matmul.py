@@ -1,25 +1,20 @@
 """Matrix products."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import widen
+from mlx_sparse_kernels.arguments import require_choice, widen
 
 from .._base.dtypes import as_operand
 from .._base.plans import broadcast_rows, coo_pattern, host_coords, is_hypersparse, widest_index
-from .._base.stored import from_pattern, issparse, require_sparse
+from .._base.stored import SparseArray, issparse, require_sparse, result_of
 from .convert import deduplicate
 from .reduce import stored_counts
 from .scipy import sparse_or_none
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
 
 def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Pattern]:
@@ -31,12 +26,8 @@ def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Patter
     small_left = Pattern.coo(i, both[: left.nnz], (len(rows), len(inner)))
     small_right = Pattern.coo(both[left.nnz :], j, (len(inner), len(columns)))
     row, col = host_coords(kernels.product_pattern(small_left, small_right), "matmul")
-    shape = left.shape[0], right.shape[1]
-    return (
-        small_left,
-        small_right,
-        coo_pattern(rows[row], columns[col], shape, widest_index([left, right])),
-    )
+    shape, index_dtype = (left.shape[0], right.shape[1]), widest_index([left, right])
+    return small_left, small_right, coo_pattern(rows[row], columns[col], shape, index_dtype)
 
 
 def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
@@ -53,10 +44,10 @@ def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
         )
     elif a.format == "csc":
         mask = kernels.product_pattern(right.T, left.T)
-        return from_pattern(mask.T, kernels.masked_spgemm(mask, right.T, b.data, left.T, a.data))
+        return result_of(mask.T, kernels.masked_spgemm(mask, right.T, b.data, left.T, a.data), a, b)
     mask = kernels.product_pattern(left, right)
     values = kernels.masked_spgemm(mask, left, a.data, right, b.data)
-    return from_pattern(mask if full is None else full, values).asformat(a.format)
+    return result_of(mask if full is None else full, values, a, b).asformat(a.format)
 
 
 def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:
@@ -83,7 +74,7 @@ def matmul(a: SparseArray, b: mx.array, *, reduce: str = ...) -> mx.array: ...
 @overload
 def matmul(a: Any, b: Any, *, reduce: str = ...) -> Any: ...
 def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
-    """The matrix product, with either operand sparse or both. Batches broadcast as in NumPy.
+    """Multiply two matrices, of which one or both are sparse. Batches broadcast as in NumPy.
 
     Two sparse arrays give a canonical one in the first one's format. Otherwise it is dense.
 
@@ -91,10 +82,8 @@ def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
         reduce: With a dense operand, how to combine the terms of the stored elements: "sum",
             "mean", "max" or "min". No terms give 0. A tie goes to the lowest index.
     """
-    if reduce not in ("sum", "mean", "max", "min"):
-        raise ValueError(
-            f'[matmul] reduce must be "sum", "mean", "max" or "min" but is {reduce!r}.'
-        )
+    if reduce != "sum":
+        require_choice(reduce, ("sum", "mean", "max", "min"), "matmul", "reduce")
     if issparse(a) and isinstance(b, mx.array):
         return _sparse_times_dense(a, b, reduce)
     dtype = (a if issparse(a) else require_sparse(b, "matmul")).dtype
@@ -104,9 +93,7 @@ def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
             raise ValueError(f'[matmul] two sparse operands need reduce="sum" but got {reduce!r}.')
         return _sparse_times_sparse(left, right)
     if left is not None:
-        return _sparse_times_dense(
-            left, as_operand(b, dtype, "matmul", "the right operand"), reduce
-        )
+        return matmul(left, as_operand(b, dtype, "matmul", "the right operand"), reduce=reduce)
     x = as_operand(a, dtype, "matmul", "the left operand")
     if x.shape[-1:] != b.shape[:1]:
         raise ValueError(
@@ -118,22 +105,20 @@ def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
 
 
 def sampled_matmul(mask: SparseArray, p: Any, q: Any) -> SparseArray:
-    """`p @ q` at the positions that `mask` stores, whose values play no part.
+    """Compute `p @ q` at the stored positions of `mask`, whose values are ignored.
 
     Args:
-        mask: Of shape (m, n). The result has its pattern, unless that repeats a position.
+        mask: Of shape (m, n). The result has its pattern, after duplicates are summed.
         p: (..., m, k).
         q: (..., k, n).
     """
     require_sparse(mask, "sampled_matmul")
     p, q = (as_operand(x, mask.dtype, "sampled_matmul", n) for x, n in ((p, "p"), (q, "q")))
-    if min(p.ndim, q.ndim) < 2 or (p.shape[-2], q.shape[-1], p.shape[-1]) != (
-        *mask.shape,
-        q.shape[-2],
-    ):
+    m, n = mask.shape
+    if q.ndim < 2 or q.shape[-1] != n or p.shape[-2:] != (m, q.shape[-2]):
         raise ValueError(
-            f"[sampled_matmul] p and q must have shapes (..., {mask.shape[0]}, k) and "
-            f"(..., k, {mask.shape[1]}) but have {p.shape} and {q.shape}."
+            f"[sampled_matmul] p and q must have shapes (..., {m}, k) and (..., k, {n}) "
+            f"but have {p.shape} and {q.shape}."
         )
     if not mx.issubdtype(mx.result_type(p, q), mx.inexact):
         p = p.astype(mx.float32)

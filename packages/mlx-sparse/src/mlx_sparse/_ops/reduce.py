@@ -1,8 +1,6 @@
 """Reductions. Each gives a dense array, with the batch axes first."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -20,45 +18,42 @@ from .._base.plans import (
     scatter_plan,
     sum_rows,
 )
+from .._base.stored import SparseArray
 from .convert import Deduplicated, deduplicate
 
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
-
-def _along(pattern: Pattern, axis: Any, operation: str) -> tuple[Pattern, int]:
+def _groups(pattern: Pattern, axis: Any, operation: str) -> tuple[Pattern, int]:
     """A pattern whose rows are the groups to reduce, and the dense elements in each."""
-    if axis is None or (
-        isinstance(axis, tuple) and sorted(as_axis(i, operation) for i in axis) == [0, 1]
-    ):
+    both = isinstance(axis, tuple) and sorted(as_axis(i, operation) for i in axis) == [0, 1]
+    if axis is None or both:
         return as_one_row(pattern), pattern.shape[0] * pattern.shape[1]
     axis = as_axis(axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis, operation)
     return pattern if axis == 1 else pattern.T, pattern.shape[axis]
 
 
-def _refuse_out(out: object) -> None:
-    """The parameter is there because `np.sum(A)` and its kin pass `out=None`."""
+def _require_no_out(out: object, operation: str) -> None:
+    """The parameter is there because `np.sum(A)` and its like pass `out=None`."""
     if out is not None:
-        raise TypeError("A reduction of a sparse array returns a new array; out must be None.")
+        raise TypeError(f"[{operation}] out must be None but is {type(out).__name__}.")
 
 
-def _shaped(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.array:
+def _drop_total_axis(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.array:
     return result if groups in (pattern, pattern.T) else pattern.guard(result.squeeze(-1))
 
 
 def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The sum of all elements, of each column (axis 0) or of each row (axis 1)."""
-    _refuse_out(out)
+    _require_no_out(out, "sum")
     a = a if dtype is None else a.astype(dtype)
-    groups, _ = _along(a.pattern, axis, "sum")
-    return _shaped(sum_rows(groups, a.data), a.pattern, groups)
+    groups, _ = _groups(a.pattern, axis, "sum")
+    return _drop_total_axis(sum_rows(groups, a.data), a.pattern, groups)
 
 
 def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The mean, counting the zeros that are not stored."""
-    _refuse_out(out)
+    _require_no_out(out, "mean")
     a = a if dtype is None else a.astype(dtype)
-    _, count = _along(a.pattern, axis, "mean")
+    _, count = _groups(a.pattern, axis, "mean")
     return (sum(a.with_data(widen(a.data)), axis) / float(count)).astype(a.dtype)
 
 
@@ -75,14 +70,14 @@ def stored_counts(elements: Deduplicated, groups: Pattern) -> mx.array:
 
 def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.array:
     elements = deduplicate(a)
-    groups, size = _along(elements.pattern, axis, operation)
+    groups, size = _groups(elements.pattern, axis, operation)
     if size == 0:
         raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
     best = max_rows(groups, elements.values)
     if not explicit:
-        has_gaps = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
-        best = mx.where(mx.logical_and(has_gaps, best < 0), 0, best)
-    return _shaped(best, elements.pattern, groups)
+        has_zeros = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
+        best = mx.where(mx.logical_and(has_zeros, best < 0), 0, best)
+    return _drop_total_axis(best, elements.pattern, groups)
 
 
 def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
@@ -90,13 +85,13 @@ def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = 
 
     NaN propagates. Only the first of tied elements has a derivative.
     """
-    _refuse_out(out)
+    _require_no_out(out, "max")
     return _largest(a, axis, explicit, "max")
 
 
 def min(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
     """The smallest element; see `max`."""
-    _refuse_out(out)
+    _require_no_out(out, "min")
     return 0 - _largest(a.with_data(-a.data), axis, explicit, "min")
 
 
@@ -112,7 +107,7 @@ def col_sums(a: SparseArray) -> mx.array:
 
 def _norms(elements: Deduplicated, groups: Pattern) -> mx.array:
     values = elements.mask_duplicates(widen(elements.values))
-    # Divided by each row's largest magnitude, so that no square overflows or vanishes.
+    # Divided by each row's largest magnitude, so that no square overflows or underflows.
     scale = max_rows(groups, mx.abs(mx.stop_gradient(values)))
     scale = mx.stop_gradient(mx.where(mx.logical_and(scale > 0, scale < mx.inf), scale, 1))
     divisors = broadcast_rows(groups, scale)

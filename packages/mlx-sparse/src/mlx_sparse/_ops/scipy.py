@@ -1,8 +1,6 @@
-"""To and from SciPy, which is imported only to build one of its arrays."""
+"""Conversion to and from SciPy, which is imported only to build one of its arrays."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -10,11 +8,8 @@ import numpy as np
 from mlx_sparse_kernels import Pattern, files
 
 from .._base.dtypes import as_floating, as_format, as_index_dtype, to_numpy
-from .._base.stored import from_pattern, issparse, require_single
+from .._base.stored import SparseArray, from_pattern, issparse, require_single
 from .convert import canonical as make_canonical
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
 
 def is_scipy(x: object) -> bool:
@@ -29,10 +24,8 @@ def with_index_dtype(a: SparseArray, index_dtype: mx.Dtype) -> SparseArray:
     return from_pattern(pattern, a.pattern.guard(a.data))
 
 
-def as_stored_in_scipy(
-    matrix: Any, dtype: Any, operation: str, *, double: bool = False
-) -> SparseArray:
-    """The very entries of a COO, CSR or CSC matrix. Other formats become COO.
+def wrap_scipy(matrix: Any, dtype: Any, operation: str, *, double: bool = False) -> SparseArray:
+    """Convert COO, CSR or CSC without reordering the entries. Other formats become COO.
 
     With `double` and no `dtype`, real values are float64.
     """
@@ -48,13 +41,11 @@ def as_stored_in_scipy(
     return from_pattern(pattern, as_floating(matrix.data, operation, "data", dtype))
 
 
-def sparse_or_none(x: Any, partner: mx.Dtype | None = None) -> SparseArray | None:
-    """Ours for an array of ours or SciPy's. Real values stay float64 beside a float64 partner."""
+def sparse_or_none(x: Any, other: mx.Dtype | None = None) -> "SparseArray | None":
+    """Convert to SparseArray; None if not sparse. float64 is kept if `other` is float64."""
     if not is_scipy(x):
         return x if issparse(x) else None
-    return as_stored_in_scipy(
-        x, None, "from_scipy", double=partner is not None and partner == mx.float64
-    )
+    return wrap_scipy(x, None, "from_scipy", double=other is not None and other == mx.float64)
 
 
 def from_scipy(
@@ -65,16 +56,16 @@ def from_scipy(
     index_dtype: mx.Dtype = mx.int32,
     canonical: bool = True,
 ) -> SparseArray:
-    """A copy of a SciPy sparse array or matrix.
+    """Copy a SciPy sparse array or matrix.
 
     Args:
         dtype: By default complex64 for complex data and otherwise float32.
-        canonical: Sort the entries and add up repeated ones.
+        canonical: Sort the entries and sum duplicates.
     """
     if not is_scipy(matrix):
         raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
     wanted = as_format(format, "csr", "from_scipy", ValueError)
-    a = as_stored_in_scipy(matrix, dtype, "from_scipy")
+    a = wrap_scipy(matrix, dtype, "from_scipy")
     a = with_index_dtype(a, as_index_dtype(index_dtype, "from_scipy"))
     a = make_canonical(a, wanted) if canonical else a.asformat(wanted)
     mx.eval(a)
@@ -82,7 +73,7 @@ def from_scipy(
 
 
 def to_scipy(a: SparseArray) -> Any:
-    """A copy as a SciPy sparse array in the same format. Half types become float32."""
+    """Copy to a SciPy sparse array in the same format. Half types become float32."""
     require_single(a, "to_scipy")
     scipy_sparse = files.import_extra("scipy.sparse", "to_scipy")
     first, second = map(to_numpy, a.pattern.decompose().arrays)

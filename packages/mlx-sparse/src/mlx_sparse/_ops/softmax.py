@@ -1,9 +1,6 @@
 """The softmax of stored elements."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING
 
 import mlx.core as mx
 import numpy as np
@@ -13,11 +10,8 @@ from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import as_axis
 from .._base.plans import broadcast_rows, host_coords, is_hypersparse, max_rows, sum_rows
-from .._base.stored import require_sparse
+from .._base.stored import SparseArray, require_sparse
 from .convert import deduplicate
-
-if TYPE_CHECKING:
-    from .._array import SparseArray
 
 
 def _occupied_rows(pattern: Pattern) -> Pattern:
@@ -27,10 +21,10 @@ def _occupied_rows(pattern: Pattern) -> Pattern:
 
 
 def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
-    """The softmax of the stored elements of each row (axis 1) or column (axis 0).
+    """Compute the softmax of the stored elements of each row (axis 1) or column (axis 0).
 
-    Positions that are not stored count as minus infinity. The result has A's pattern, unless that
-    repeats a position.
+    Positions that are not stored count as minus infinity. The result has A's pattern, after
+    duplicates are summed.
     """
     if require_sparse(A, "softmax").dtype == mx.complex64:
         raise TypeError("[softmax] the values must be real but are complex64.")
@@ -40,6 +34,5 @@ def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
         groups = groups.derived("occupied rows", functools.partial(_occupied_rows, groups))
     peaks = broadcast_rows(groups, max_rows(groups, mx.stop_gradient(elements.values)))
     weights = elements.mask_duplicates(mx.exp(elements.values - peaks))
-    return elements.to_array(
-        (weights / broadcast_rows(groups, sum_rows(groups, weights))).astype(A.dtype)
-    )
+    totals = broadcast_rows(groups, sum_rows(groups, weights))
+    return elements.to_array((weights / totals).astype(A.dtype))

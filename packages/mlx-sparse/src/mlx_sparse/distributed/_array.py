@@ -10,6 +10,7 @@ from mlx_sparse_kernels import Pattern
 
 from .._array import SparseArray
 from .._base.dtypes import as_operand, as_stored_values
+from .._base.plans import gather_plan
 from .._base.stored import from_pattern, require_single, require_sparse
 from ..linalg._arguments import require_square
 from ._exchange import Group, all_gather_ints, all_to_all, group_or_world
@@ -22,7 +23,7 @@ def even_share(count: int, *, group: Group | None = None) -> slice:
 
 
 class Layout:
-    """This rank's pattern, and which entries of a vector it trades with whom.
+    """This rank's pattern, and the entries of a vector that it exchanges with other ranks.
 
     The pattern's columns are renumbered: first those that the rank owns, then its halo, the ones
     that it needs from others, in ascending order and thus by owner.
@@ -53,25 +54,23 @@ class Layout:
         else:
             self.pattern = Pattern.coo(local.row, indices, shape)
 
-        #: needs[t, s] entries of rank s's part of a vector are read by rank t.
-        self.needs = all_gather_ints(np.diff(np.searchsorted(halo, starts)), group)
-        asked = np.array(all_to_all(mx.array(halo), self.needs, group))
-        self.outbox = Pattern.csr(
-            asked - first, np.arange(len(asked) + 1), (len(asked), self.owned)
-        )
+        #: halo_counts[t, s] entries of rank s's part of a vector are read by rank t.
+        self.halo_counts = all_gather_ints(np.diff(np.searchsorted(halo, starts)), group)
+        requested = np.array(all_to_all(mx.array(halo), self.halo_counts, group))
+        self.send_plan = gather_plan(requested - first, self.owned)
 
     def with_halo(self, x: mx.array) -> mx.array:
-        outgoing = kernels.spmm(self.outbox, None, x)
-        return mx.concatenate([x, all_to_all(outgoing, self.needs.T, self.group)])
+        outgoing = kernels.spmm(self.send_plan, None, x)
+        return mx.concatenate([x, all_to_all(outgoing, self.halo_counts.T, self.group)])
 
     def fold_halo(self, y: mx.array) -> mx.array:
         """The adjoint of `with_halo`: each owner adds what others computed for its entries."""
-        incoming = all_to_all(y[self.owned :], self.needs, self.group)
-        return y[: self.owned] + kernels.spmm(self.outbox, None, incoming, transpose=True)
+        incoming = all_to_all(y[self.owned :], self.halo_counts, self.group)
+        return y[: self.owned] + kernels.spmm(self.send_plan, None, incoming, transpose=True)
 
 
-class _Orientation(kernels.Structure):
-    """What a DistributedArray holds: a layout, plain or transposed."""
+class _View(kernels.Structure):
+    """The structure of a DistributedArray: a layout, plain or transposed."""
 
     def __init__(self, layout: Layout, transposed: bool) -> None:
         super().__init__()
@@ -94,14 +93,14 @@ class DistributedArray(kernels.Container):
         return kernels.unpack(self)[0]
 
     @property
-    def _orientation(self) -> _Orientation:
-        side: _Orientation = kernels.unpack(self)[1]
-        return side
+    def _view(self) -> _View:
+        view: _View = kernels.unpack(self)[1]
+        return view
 
     @property
     def group(self) -> Group:
         """The ranks that share the matrix."""
-        return self._orientation.layout.group
+        return self._view.layout.group
 
     @property
     def dtype(self) -> mx.Dtype:
@@ -111,17 +110,13 @@ class DistributedArray(kernels.Container):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the whole matrix."""
-        m, n = self._orientation.layout.shape
-        return (n, m) if self._orientation.transposed else (m, n)
+        m, n = self._view.layout.shape
+        return (n, m) if self._view.transposed else (m, n)
 
     @property
     def rows(self) -> slice:
         """The entries of `A @ x` that this rank gets."""
-        return (
-            self._orientation.layout.columns
-            if self._orientation.transposed
-            else self._orientation.layout.rows
-        )
+        return self._view.layout.columns if self._view.transposed else self._view.layout.rows
 
     @property
     def columns(self) -> slice:
@@ -131,35 +126,32 @@ class DistributedArray(kernels.Container):
     @property
     def halo_size(self) -> int:
         """How many entries of a vector this rank needs from others for its rows."""
-        return int(self._orientation.layout.needs[self.group.rank()].sum())
+        return int(self._view.layout.halo_counts[self.group.rank()].sum())
 
     @property
     def T(self) -> Self:
         """The transpose, at no cost, since no entry changes rank."""
-        side = _Orientation(self._orientation.layout, not self._orientation.transposed)
-        return kernels.pack(type(self), self.data, side)
+        view = _View(self._view.layout, not self._view.transposed)
+        return kernels.pack(type(self), self.data.__copy__(), view)
 
     def with_data(self, values: Any) -> Self:
-        """Other values for this rank's entries. It needs no communication."""
+        """Replace the values of this rank's entries. It needs no communication."""
         values = as_operand(values, self.dtype, "with_data", "data")
-        data = as_stored_values(values, self._orientation.layout.pattern.nnz, "with_data")
+        data = as_stored_values(values, self._view.layout.pattern.nnz, "with_data")
         if data.ndim != 1:
             raise ValueError(f"[distributed] data must be a vector but has shape {data.shape}.")
-        return kernels.pack(type(self), data, self._orientation)
+        return kernels.pack(type(self), data, self._view)
 
     def diagonal_block(self) -> SparseArray:
         """`A[A.rows, A.rows]` of a square matrix, from which to build a preconditioner."""
         require_square(self.shape, "diagonal_block")
-        layout = self._orientation.layout
+        layout = self._view.layout
         block: SparseArray = from_pattern(layout.pattern, self.data)[:, : layout.owned]
-        return block.T if self._orientation.transposed else block
+        return block.T if self._view.transposed else block
 
     def __matmul__(self, other: Any) -> mx.array:
-        x, layout = (
-            as_operand(other, self.dtype, "matmul", "the right operand"),
-            self._orientation.layout,
-        )
-        columns = self.columns
+        x = as_operand(other, self.dtype, "matmul", "the right operand")
+        layout, columns = self._view.layout, self.columns
         if x.ndim not in (1, 2) or len(x) != columns.stop - columns.start:
             raise ValueError(
                 f"[matmul] rank {self.group.rank()} must pass x[A.columns], a vector or matrix of "
@@ -167,7 +159,7 @@ class DistributedArray(kernels.Container):
             )
         if not mx.issubdtype(x.dtype, mx.inexact):
             x = x.astype(self.dtype)
-        if self._orientation.transposed:
+        if self._view.transposed:
             return layout.fold_halo(kernels.spmm(layout.pattern, self.data, x, transpose=True))
         return kernels.spmm(layout.pattern, self.data, layout.with_halo(x))
 
@@ -187,7 +179,7 @@ def from_local_rows(local: SparseArray, *, group: Group | None = None) -> Distri
     """
     require_single(require_sparse(local, "from_local_rows"), "from_local_rows")
     layout = Layout(local.pattern, group_or_world(group))
-    return kernels.pack(DistributedArray, local.data, _Orientation(layout, transposed=False))
+    return kernels.pack(DistributedArray, local.data.__copy__(), _View(layout, False))
 
 
 def shard(matrix: SparseArray, *, group: Group | None = None) -> DistributedArray:

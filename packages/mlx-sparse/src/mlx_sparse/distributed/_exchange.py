@@ -33,12 +33,12 @@ def evaluated(x: mx.array) -> mx.array:
 
 
 def all_gather_ints(numbers: Sequence[int] | NDArray[Any], group: Group) -> NDArray[np.int64]:
-    """(ranks, len(numbers))."""
+    """Gather each rank's integers, as an array of shape (ranks, len(numbers))."""
     mine = mx.array(np.asarray(numbers, np.int64)[None])
     return np.array(evaluated(mx.distributed.all_gather(mine, group=group)))
 
 
-def _require_same_kind(x: mx.array, group: Group) -> None:
+def _require_same_row_type(x: mx.array, group: Group) -> None:
     """A message of another size than its receiver expects would hang or be misread."""
     evaluated(x)
     kind = f"{x.dtype} rows of shape {x.shape[1:]}"
@@ -52,7 +52,7 @@ def _require_same_kind(x: mx.array, group: Group) -> None:
 
 
 def _ring_shift(packet: mx.array, incoming: int, step: int, group: Group) -> mx.array:
-    """Send to the neighbour at `step`, and receive so many rows from the one on the other side."""
+    """Send to the neighbor at `step`, and receive so many rows from the one on the other side."""
     rank, size = group.rank(), group.size()
 
     def send() -> None:
@@ -71,9 +71,9 @@ def _ring_shift(packet: mx.array, incoming: int, step: int, group: Group) -> mx.
 
 
 def _route(x: mx.array, counts: NDArray[np.int64], group: Group) -> mx.array:
-    """The ring backend links only neighbours, so rows are relayed the shorter way round."""
+    """The ring backend links only neighbors, so rows are relayed the shorter way round."""
     rank, size = group.rank(), group.size()
-    _require_same_kind(x, group)
+    _require_same_row_type(x, group)
     starts = [0, *np.cumsum(counts[rank]).tolist()]
     outgoing = [x[starts[target] : starts[target + 1]] for target in range(size)]
     arrived = {rank: outgoing[rank]}
@@ -111,7 +111,7 @@ def gather(x: Any, *, group: Group | None = None) -> mx.array:
     group, x = group_or_world(group), as_values(x, "gather", "x")
     if x.ndim == 0:
         raise ValueError("[gather] x must have rows but is a scalar.")
-    _require_same_kind(x, group)
+    _require_same_row_type(x, group)
     counts = all_gather_ints([len(x)], group)[:, 0].tolist()
     longest = max(1, *counts)
     padded = mx.concatenate([x, mx.zeros((longest - len(x), *x.shape[1:]), x.dtype)])

@@ -62,22 +62,20 @@ def read(value: mx.array) -> Any:
 
 
 def is_known_false(condition: mx.array) -> bool:
-    """Whether it can be read, and fails somewhere."""
+    """Whether the condition is not traced, and is false somewhere."""
     return read(mx.all(condition)) is False
 
 
 def as_columns(
-    b: Any, rows: int, partner: mx.Dtype | None, operation: str, name: str = "b"
+    b: Any, rows: int, other: mx.Dtype | None, operation: str, name: str = "b"
 ) -> tuple[mx.array, Callable[[mx.array], mx.array]]:
-    """A vector or a stack of matrices as (..., rows, k), and what turns a result back."""
-    array = as_operand(b, partner or mx.float32, operation, name)
+    """Convert a right-hand side to (..., rows, k), with a function that restores its rank."""
+    array = as_operand(b, other or mx.float32, operation, name)
     if array.shape == (rows,):
         return array[:, None], lambda x: x.squeeze(-1)
     if array.shape[-2:-1] == (rows,):
         return array, lambda x: x
-    hint = (
-        f" For a batch of vectors, pass {name}[..., None]." if array.shape[-1:] == (rows,) else ""
-    )
+    hint = f" For a batch of vectors, pass {name}[..., None]." * (array.shape[-1:] == (rows,))
     raise ValueError(
         f"[{operation}] {name} must have shape ({rows},) or (..., {rows}, k) "
         f"but has shape {array.shape}.{hint}"

@@ -1,4 +1,4 @@
-"""The form in which the solvers see any linear map."""
+"""The solvers' internal form of a matrix, an operator or a preconditioner."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +77,7 @@ def sparse_map(A: SparseArray) -> LinearMap:
 
 
 def on_matrices(function: Callable[[mx.array], mx.array], x: mx.array) -> mx.array:
-    """Apply a function of (n, k) arrays to (..., n, k), by taking the batch for more columns."""
+    """Apply a function of (n, k) arrays to (..., n, k), by folding the batch into the columns."""
     if x.ndim == 2:
         return function(x)
     moved = mx.moveaxis(x, -2, 0)

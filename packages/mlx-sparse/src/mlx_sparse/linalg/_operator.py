@@ -18,7 +18,7 @@ from ._arguments import as_columns, random_probes, require_callable
 from ._linear_map import Arrays, LinearMap, on_matrices, sparse_map
 
 
-def _either(name: str, plain: Any, alias: Any) -> Any:
+def _pick_alias(name: str, plain: Any, alias: Any) -> Any:
     if plain is not None and alias is not None:
         raise TypeError(f"[LinearOperator] takes {name} or {name}_fn, but got both.")
     function = alias if plain is None else plain
@@ -39,7 +39,7 @@ class LinearOperator:
             and raise if `matvec` does not allow that.
         params: A tree of arrays, which may hold sparse arrays. If given, each function is called as
             `f(params, x)`. A solve can be differentiated in these, but not in arrays that the
-            functions merely close over: that raises.
+            functions only close over: that raises.
         matvec_fn: Another name for `matvec`, and the attribute that holds it. `matmat_fn` and
             `rmatvec_fn` likewise.
     """
@@ -63,9 +63,9 @@ class LinearOperator:
             raise ValueError(f"[LinearOperator] shape must be two integers but is {shape!r}.")
         rows, columns = (as_integer(n, "LinearOperator", "a dimension", least=0) for n in shape)
         self.shape = rows, columns
-        self.matvec_fn = _either("matvec", matvec, matvec_fn)
-        self.matmat_fn = _either("matmat", matmat, matmat_fn)
-        self.rmatvec_fn = _either("rmatvec", rmatvec, rmatvec_fn)
+        self.matvec_fn = _pick_alias("matvec", matvec, matvec_fn)
+        self.matmat_fn = _pick_alias("matmat", matmat, matmat_fn)
+        self.rmatvec_fn = _pick_alias("rmatvec", rmatvec, rmatvec_fn)
         if self.matvec_fn is None:
             raise TypeError("[LinearOperator] needs matvec.")
         self.dtype = None if dtype is None else as_dtype(dtype, "LinearOperator")
@@ -73,74 +73,70 @@ class LinearOperator:
         # Set if this stands for a sparse array, which the solvers then use directly.
         self._matrix: SparseArray | None = None
 
-    def _call(self, name: str, params: Any, x: mx.array) -> mx.array:
+    def _call(self, name: str, rows: int, params: Any, x: mx.array) -> mx.array:
         function = getattr(self, f"{name}_fn")
         if function is None:
             raise NotImplementedError(f"[LinearOperator] this operator was given no {name}.")
         result = function(x) if params is None else function(params, x)
         result = as_operand(result, x.dtype, "LinearOperator", f"the result of {name}")
-        expected = (self.shape[name == "rmatvec"], *x.shape[1:])
+        expected = (rows, *x.shape[1:])
         if result.shape != expected:
             raise ValueError(
                 f"[LinearOperator] {name} must return shape {expected} but gave {result.shape}."
             )
         return result
 
-    def _apply(self, name: str, params: Any, x: mx.array) -> mx.array:
+    def _apply(self, params: Any, x: mx.array, *, adjoint: bool = False) -> mx.array:
+        name, rows = "rmatvec" if adjoint else "matvec", self.shape[adjoint]
         if self._matrix is not None:
-            # It may be a batch, which must meet the batch of x.
+            # It may be a batch, which must broadcast with that of x.
             whole: mx.array = getattr(self, f"{name}_fn")(params, x)
             return whole
 
         def product(matrix: mx.array) -> mx.array:
             if matrix.shape[1] == 0:
-                return mx.zeros((self.shape[name == "rmatvec"], 0), matrix.dtype)
-            if name == "matvec" and self.matmat_fn is not None and matrix.shape[1] > 1:
-                return self._call("matmat", params, matrix)
-            return mx.stack([self._call(name, params, column) for column in matrix.T], axis=1)
+                return mx.zeros((rows, 0), matrix.dtype)
+            if not adjoint and self.matmat_fn is not None and matrix.shape[1] > 1:
+                return self._call("matmat", rows, params, matrix)
+            return mx.stack([self._call(name, rows, params, column) for column in matrix.T], axis=1)
 
         return on_matrices(product, x)
 
     def matvec(self, x: Any) -> mx.array:
         """The product with (n,) or (..., n, k)."""
         columns, restore = as_columns(x, self.shape[1], self.dtype, "LinearOperator", "x")
-        return restore(self._apply("matvec", self.params, columns))
+        return restore(self._apply(self.params, columns))
 
     matmat = __matmul__ = __call__ = matvec
 
     def rmatvec(self, x: Any) -> mx.array:
         """The product of the adjoint with (m,) or (..., m, k)."""
         columns, restore = as_columns(x, self.shape[0], self.dtype, "LinearOperator", "x")
-        return restore(self._apply("rmatvec", self.params, columns))
+        return restore(self._apply(self.params, columns, adjoint=True))
 
-    def _flipped(self, around: Callable[[mx.array], mx.array]) -> "LinearOperator":
+    def _transposed(self, conjugate: Callable[[mx.array], mx.array]) -> "LinearOperator":
         if self.rmatvec_fn is None:
             raise NotImplementedError("[LinearOperator] T and H need rmatvec, and none was given.")
 
-        def flip(function: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *given: around(function(*given[:-1], around(given[-1])))
+        def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *given: conjugate(function(*given[:-1], conjugate(given[-1])))
 
-        return LinearOperator(
-            self.shape[::-1],
-            flip(self.rmatvec_fn),
-            rmatvec=flip(self.matvec_fn),
-            dtype=self.dtype,
-            params=self.params,
-        )
+        shape, matvec, rmatvec = self.shape[::-1], wrap(self.rmatvec_fn), wrap(self.matvec_fn)
+        return LinearOperator(shape, matvec, rmatvec=rmatvec, dtype=self.dtype, params=self.params)
 
     @property
     def T(self) -> "LinearOperator":
         """The transpose, which needs `rmatvec`."""
         if self._matrix is not None:
             return aslinearoperator(self._matrix.T)
-        return self._flipped(mx.conj)
+        return self._transposed(mx.conj)
 
     @property
     def H(self) -> "LinearOperator":
         """The conjugate transpose, which needs `rmatvec`."""
         if self._matrix is not None:
             return aslinearoperator(self._matrix.H)
-        return self._flipped(lambda x: x)
+        return self._transposed(lambda x: x)
 
     def __repr__(self) -> str:
         return f"LinearOperator(shape={self.shape}, dtype={self.dtype})"
@@ -150,7 +146,7 @@ Operator = SparseArray | LinearOperator
 
 
 def aslinearoperator(A: Any) -> LinearOperator:
-    """An operator from a sparse array, a SciPy sparse matrix or (shape, matvec[, matmat])."""
+    """Convert a sparse array, a SciPy sparse matrix or (shape, matvec[, matmat])."""
     if isinstance(A, LinearOperator):
         return A
     if is_scipy(A):
@@ -180,7 +176,7 @@ def _require_adjoint(A: LinearMap, shape: tuple[int, int], dtype: mx.Dtype) -> N
     product = A(x)
     parts = [x, y, product.astype(dtype), A.H(y)]
     if is_traced(*parts):
-        # They cannot be read, but neither can NumPy have read them.
+        # Traced, so matvec did not go through NumPy; skip the check.
         return
     evaluate(*parts)
     u, v, Au, AHv = (to_numpy(part).astype(complex) for part in parts)
@@ -205,9 +201,9 @@ def operator_map(operator: LinearOperator) -> LinearMap:
         return tree_map(lambda a: next(rest) if isinstance(a, mx.array) else a, operator.params)
 
     def forward(params: Arrays, x: mx.array) -> mx.array:
-        return operator._apply("matvec", tree_of(params), x)
+        return operator._apply(tree_of(params), x)
 
-    def derived(params: Arrays, y: mx.array) -> mx.array:
+    def derived_adjoint(params: Arrays, y: mx.array) -> mx.array:
         origin = mx.zeros((*y.shape[:-2], operator.shape[1], y.shape[-1]), y.dtype)
         return mx.vjp(lambda x: forward(params, x).astype(y.dtype), [origin], [y])[1][0]
 
@@ -215,13 +211,13 @@ def operator_map(operator: LinearOperator) -> LinearMap:
 
     def backward(params: Arrays, y: mx.array) -> mx.array:
         if operator.rmatvec_fn is not None:
-            return operator._apply("rmatvec", tree_of(params), y)
+            return operator._apply(tree_of(params), y, adjoint=True)
         if y.dtype not in checked:
             _require_adjoint(
-                LinearMap(forward, derived, params).stop_gradient(), operator.shape, y.dtype
+                LinearMap(forward, derived_adjoint, params).stop_gradient(), operator.shape, y.dtype
             )
             checked.add(y.dtype)
-        return derived(params, y)
+        return derived_adjoint(params, y)
 
     return LinearMap(
         forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)), opaque=True

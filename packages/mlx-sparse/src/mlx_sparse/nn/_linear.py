@@ -18,7 +18,7 @@ class SparseLinear(Module):
     """`x @ W.T + b`, with a sparse W of shape (output_dims, input_dims) on a fixed pattern.
 
     Args:
-        density: The share of W to store, at random positions. Each row's values start uniform in
+        density: The fraction of W to store, at random positions. Each row's values start uniform in
             ±1/sqrt(its stored entries), and the bias at zero.
     """
 
@@ -36,7 +36,7 @@ class SparseLinear(Module):
 
     @classmethod
     def from_array(cls, weight: SparseArray, bias: mx.array | bool = True) -> "SparseLinear":
-        """A layer that starts from this (output_dims, input_dims) array, and a bias or zeros."""
+        """Build a layer from an (output_dims, input_dims) weight, and a bias or zeros."""
         require_single(require_sparse(weight, "SparseLinear"), "SparseLinear")
         outputs, inputs = weight.shape
         layer = cls(inputs, outputs, bias=False, density=0)
@@ -47,7 +47,7 @@ class SparseLinear(Module):
                 raise ValueError(
                     f"[SparseLinear] bias must have shape ({outputs},) but has {bias.shape}."
                 )
-            layer.bias = bias
+            layer.bias = mx.array(bias)
         elif bias:
             layer.bias = mx.zeros(outputs, weight.dtype)
         return layer

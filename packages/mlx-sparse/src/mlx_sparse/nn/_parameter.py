@@ -33,7 +33,7 @@ class _SavedPattern(Module):
 
     def __init__(self, pattern: Pattern) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        # Proof against `unfreeze`, after which an optimizer would turn the indices into floats.
+        # Stays frozen after `unfreeze`, or an optimizer would turn the indices into floats.
         self._no_grad = _Everything()
         arrays = [np.asarray(a, "<i4") for a in (*pattern.decompose().arrays, pattern.shape)]
         digest = hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]
@@ -45,7 +45,7 @@ class _SavedPattern(Module):
         # With strict=False, `load_weights` asks this and would skip the name of another pattern.
         known = super().__contains__(name)
         if not known and str(name).startswith(("coo_", "csr_", "csc_")):
-            raise ValueError(f"These weights are for another sparse pattern, {name}.")
+            raise ValueError(f"[load_weights] the file has another sparse pattern, {name}.")
         return known
 
     def __setitem__(self, name: str, new: mx.array) -> None:
@@ -54,7 +54,9 @@ class _SavedPattern(Module):
         if old is None or new is old or is_traced(old, new):
             super().__setitem__(name, new)
         elif mx.issubdtype(new.dtype, mx.integer) and not mx.array_equal(old, new):
-            raise ValueError(f"These weights are for another sparse pattern: its {name} differs.")
+            raise ValueError(
+                f"[load_weights] the file has another sparse pattern: its {name} differs."
+            )
 
 
 class SparseParameter(Module):
@@ -74,7 +76,7 @@ class SparseParameter(Module):
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Any], prefix: str = "") -> "SparseParameter":
-        """The one that was saved under this name, as in `mx.load(path), "layers.0.weight"`."""
+        """Load the parameter saved under a name, as in `mx.load(path), "layers.0.weight"`."""
         stem = f"{prefix}." if prefix else ""
         for format in ("coo", "csr", "csc"):
             for key in weights:

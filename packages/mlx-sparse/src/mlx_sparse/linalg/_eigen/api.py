@@ -43,14 +43,14 @@ def eigsh(
         ConvergenceError: If any value did not converge. It holds those that did.
     """
     require_choice(which, ("LM", "SM", "LA", "SA"), "eigsh", "which")
-    search = EigenProblem("eigsh", A, k, v0, ncv, maxiter, tol)
-    found = search.eigenpairs(which, sigma, hermitian=True)
+    problem = EigenProblem("eigsh", A, k, v0, ncv, maxiter, tol)
+    found = problem.eigenpairs(which, sigma, hermitian=True)
     order = np.argsort(found.values)
     vectors = found.vectors[:, order]
-    values = search.differentiable(found.values[order], vectors, vectors)
+    values = problem.differentiable(found.values[order], vectors, vectors)
     if not return_eigenvectors:
         return values
-    return values, search.constant(vectors, search.dtype, "eigenvectors")
+    return values, problem.constant(vectors, problem.dtype, "eigenvectors")
 
 
 def eigs(
@@ -71,12 +71,12 @@ def eigs(
     smallest real part ("LR", "SR") or imaginary part ("LI", "SI"; its magnitude if A is real).
     """
     require_choice(which, tuple(SCORES), "eigs", "which")
-    search = EigenProblem("eigs", A, k, v0, ncv, maxiter, tol)
-    found = search.eigenpairs(which, sigma, hermitian=False)
-    values = search.constant(found.values, mx.complex64, "eigenvalues")
+    problem = EigenProblem("eigs", A, k, v0, ncv, maxiter, tol)
+    found = problem.eigenpairs(which, sigma, hermitian=False)
+    values = problem.constant(found.values, mx.complex64, "eigenvalues")
     if not return_eigenvectors:
         return values
-    return values, search.constant(found.vectors, mx.complex64, "eigenvectors")
+    return values, problem.constant(found.vectors, mx.complex64, "eigenvectors")
 
 
 def svds(
@@ -99,30 +99,28 @@ def svds(
     require_choice(which, ("LM", "SM"), "svds", "which")
     if return_singular_vectors not in (True, False):
         require_choice(return_singular_vectors, ("u", "vh"), "svds", "return_singular_vectors")
-    search = EigenProblem("svds", A, k, v0, ncv, maxiter, tol)
-    wide = search.shape[0] < search.shape[1]
-    with search.precise() as (action, dtype):
+    problem = EigenProblem("svds", A, k, v0, ncv, maxiter, tol)
+    wide = problem.shape[0] < problem.shape[1]
+    with problem.high_precision() as (action, dtype):
         tall = action.H if wide else action
         gram = tall.H.compose(tall)
         if which == "LM":
-            pairs = search.largest_of_gram(gram, dtype)
+            pairs = problem.largest_of_gram(gram, dtype)
         else:
-            pairs = search.run(gram, dtype, "SA", hermitian=True)
-        search.require_converged(pairs, search.on_host(gram, dtype), "Raise maxiter or ncv.")
+            pairs = problem.run(gram, dtype, "SA", hermitian=True)
+        advice = "Raise maxiter or ncv."
+        problem.require_converged(pairs, problem.on_host(gram, dtype), advice, gram=True)
         # The square roots of the eigenvalues would have only half the digits of a small value.
-        U, s, Wh = np.linalg.svd(search.on_host(tall, dtype)(pairs.vectors), full_matrices=False)
+        U, s, Wh = np.linalg.svd(problem.on_host(tall, dtype)(pairs.vectors), full_matrices=False)
         V = pairs.vectors @ Wh.conj().T
-        search.require_resolved(U, s, V, tall, dtype)
+        problem.require_resolved(U, s, V, tall, dtype)
     if wide:
         U, V = V, U
     if which == "SM":
         U, s, V = U[:, ::-1], s[::-1], V[:, ::-1]
-    values = search.differentiable(s, U, V)
+    values = problem.differentiable(s, U, V)
     if not return_singular_vectors:
         return values
-    left, right = (search.constant(a, search.dtype, "singular vectors") for a in (U, V.conj().T))
-    return (
-        None if return_singular_vectors == "vh" else left,
-        values,
-        None if return_singular_vectors == "u" else right,
-    )
+    left, right = (problem.constant(a, problem.dtype, "singular vectors") for a in (U, V.conj().T))
+    only = return_singular_vectors
+    return None if only == "vh" else left, values, None if only == "u" else right

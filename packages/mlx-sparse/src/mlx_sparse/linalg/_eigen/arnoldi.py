@@ -13,8 +13,8 @@ Host = NDArray[Any]
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
-# The search for a missed eigenvalue ends when the best candidate is this sure to be outside.
-_SHARE_OF_GAP = 0.01
+# The search for a missed eigenvalue ends when the next Ritz value's error is this part of the gap.
+_GAP_FRACTION = 0.01
 
 
 class Pairs(NamedTuple):
@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
     values: Host
     vectors: Host
     converged: Host
-    # Whether the search for missed values came to its end.
+    # Whether the search for missed values finished.
     complete: bool
 
 
@@ -50,36 +50,36 @@ class Arnoldi:
         self._V[0] /= np.linalg.norm(self._V[0])
         self._filled = 0
         if known.size:
-            self._draw(0)
+            self._random_restart(0)
 
     def _orthogonalize(self, w: Host, count: int) -> tuple[Host, Host]:
         basis = self._V[:count]
-        overlaps = np.zeros(count, w.dtype)
+        projections = np.zeros(count, w.dtype)
         for _ in range(2):
             if self._known.size:
                 w = w - self._known @ (w.conj() @ self._known).conj()
             more = (basis @ w.conj()).conj()
-            w, overlaps = w - more @ basis, overlaps + more
-        return w, overlaps
+            w, projections = w - more @ basis, projections + more
+        return w, projections
 
-    def _draw(self, row: int) -> None:
-        """Go on in a random direction, where the sequence itself gives no new one."""
+    def _random_restart(self, row: int) -> None:
+        """Continue from a random vector, after a breakdown or locking."""
         drawn = random_vector(self._rng, self._V.shape[1], np.iscomplexobj(self._V))
         w = self._orthogonalize(drawn, row)[0]
         self._V[row] = w / np.linalg.norm(w) if row < self._dimension else 0
 
-    def _fill(self) -> None:
+    def _expand(self) -> None:
         for j in range(self._filled, self._size):
-            w, overlaps = self._orthogonalize(self._apply(self._V[j]), j + 1)
+            w, projections = self._orthogonalize(self._apply(self._V[j]), j + 1)
             rest = np.linalg.norm(w)
-            self._H[: j + 1, j] = overlaps
-            if rest > 10 * _EPSILON * np.linalg.norm(overlaps) and j + 1 < self._dimension:
+            self._H[: j + 1, j] = projections
+            if rest > 10 * _EPSILON * np.linalg.norm(projections) and j + 1 < self._dimension:
                 self._H[j + 1, j], self._V[j + 1] = rest, w / rest
             else:
-                self._draw(j + 1)
+                self._random_restart(j + 1)
 
     def _restart(self, values: Host, coordinates: Host, lock: bool) -> None:
-        """Shrink to the span of these Ritz vectors. Locking takes them for exact."""
+        """Shrink to the span of these Ritz vectors. Locking treats them as exact."""
         Q, m = coordinates, self._size
         if not self._hermitian:
             if np.isrealobj(self._H):
@@ -92,21 +92,21 @@ class Arnoldi:
         self._H[:] = 0
         self._H[:kept, :kept] = block
         if lock:
-            self._draw(kept)
+            self._random_restart(kept)
         else:
             self._H[kept, :kept] = coupling
 
     def find(self, k: int, score: Callable[[Host], Host], tol: float, cycles: int) -> Pairs:
         """The k pairs of the lowest score, which must be the same for real conjugates.
 
-        One sequence sees only one copy of a repeated eigenvalue, and none that its start misses.
-        So converged pairs are locked and a new sequence begun, until that finds nothing better.
+        A Krylov space holds one copy of a repeated eigenvalue, or none if its start misses it.
+        So converged pairs are locked and a new space begun, until that finds nothing better.
         """
         m, real = self._size, np.isrealobj(self._H)
         locked: Host | None = None
         complete = m == self._dimension
         for cycle in range(cycles):
-            self._fill()
+            self._expand()
             values, S = (np.linalg.eigh if self._hermitian else np.linalg.eig)(self._H[:m])
             order = np.argsort(score(values), kind="stable")
             values, S = values[order], S[:, order]
@@ -122,7 +122,7 @@ class Arnoldi:
             if converged[:wanted].all():
                 lock = locked is None or bool(np.any(scores[:k] < locked - 10 * bounds[:k]))
                 gap = scores[wanted] - scores[k - 1]
-                complete = not lock and errors[wanted] <= max(bounds[wanted], _SHARE_OF_GAP * gap)
+                complete = not lock and errors[wanted] <= max(bounds[wanted], _GAP_FRACTION * gap)
             if complete or cycle + 1 == cycles:
                 break
             if lock:

@@ -17,7 +17,7 @@ from mlx_sparse_kernels.tracing import all_of, detach, evaluate, in_transform, i
 from ..._base.dtypes import as_operand, to_numpy
 from ..._base.stored import require_single
 from ..._creation.diagonals import eye
-from .._arguments import as_number, epsilon, is_known_false, require_square, working_type
+from .._arguments import as_number, epsilon, is_known_false, real_type, require_square, working_type
 from .._iterative.implicit_diff import ConvergenceError, without_derivative
 from .._linear_map import Arrays, LinearMap
 from .._operator import aslinearoperator, operator_map
@@ -34,8 +34,8 @@ SCORES: dict[str, Callable[[Host], Host]] = {
     "SI": np.imag,
 }
 
-# Eigenvalues of A^H A below this share of the largest lose too many digits to its rounding.
-_RESOLVED_SHARE = 1e-3
+# Eigenvalues of A^H A below this fraction of the largest lose too many digits to rounding.
+_DEFLATION_RATIO = 1e-3
 
 
 def to_mlx(host: Host, dtype: mx.Dtype) -> mx.array:
@@ -56,6 +56,11 @@ def start_vector(v0: Any, size: int, dtype: mx.Dtype, operation: str) -> mx.arra
     return start.astype(working_type(start.dtype, dtype))
 
 
+def require_k(k: Any, most: int, operation: str) -> None:
+    if not 0 < as_integer(k, operation, "k") <= most:
+        raise ValueError(f"[{operation}] k must be from 1 to {most} but is {k}.")
+
+
 def prepare(A: Any, operation: str) -> tuple[Any, LinearMap, mx.array]:
     """The operator, its map, and a product whose type and dependencies are those of all others."""
     operator = aslinearoperator(A)
@@ -68,7 +73,7 @@ def prepare(A: Any, operation: str) -> tuple[Any, LinearMap, mx.array]:
 
 @dataclass
 class EigenProblem:
-    """One call's matrix and options."""
+    """The checked arguments of one call of `eigs`, `eigsh` or `svds`."""
 
     name: str
     A: Any
@@ -81,23 +86,20 @@ class EigenProblem:
     def __post_init__(self) -> None:
         self.operator, self.map, self.probe = prepare(self.A, self.name)
         self.shape: tuple[int, int] = self.operator.shape
-        if not 0 < as_integer(self.k, self.name, "k") < min(self.shape):
-            raise ValueError(
-                f"[{self.name}] k must be from 1 to {min(self.shape) - 1} but is {self.k}."
-            )
+        require_k(self.k, min(self.shape) - 1, self.name)
         if is_traced(self.probe):
             raise ValueError(
-                f"[{self.name}] reads its progress, so it cannot run on the traced inputs of "
-                "mx.compile or mx.vmap. Call it outside; lanczos works inside."
+                f"[{self.name}] tests convergence on the host, so it cannot run on the traced "
+                "inputs of mx.compile or mx.vmap. Call it outside; lanczos works inside."
             )
         evaluate(self.probe)
         self.dtype = working_type(self.probe.dtype)
-        self.real_dtype = mx.float64 if self.dtype == mx.float64 else mx.float32
+        self.real_dtype = real_type(self.dtype)
         self.precision = epsilon(self.dtype)
         self.tol = max(as_number(self.tol, self.name, "tol", 0), self.precision)
 
     @contextlib.contextmanager
-    def precise(self) -> Iterator[tuple[LinearMap, mx.Dtype]]:
+    def high_precision(self) -> Iterator[tuple[LinearMap, mx.Dtype]]:
         """The map without derivatives, in double precision if it is that of a real sparse array."""
         widen = self.operator._matrix is not None and self.dtype != mx.complex64
         with mx.stream(mx.cpu) if widen else contextlib.nullcontext():
@@ -124,15 +126,12 @@ class EigenProblem:
     def run(
         self, action: Any, dtype: mx.Dtype, which: str, hermitian: bool, known: Host | None = None
     ) -> Pairs:
-        """The wanted pairs, but for those whose vectors are `known`."""
+        """Find the wanted eigenpairs, after deflating the `known` eigenvectors."""
         n = min(self.shape)
         known = np.zeros((n, 0)) if known is None else known
         k = self.k - known.shape[1]
-        size = (
-            max(2 * k + 1, 20)
-            if self.ncv is None
-            else as_integer(self.ncv, self.name, "ncv", least=k + 1)
-        )
+        ncv = max(2 * k + 1, 20) if self.ncv is None else self.ncv
+        size = as_integer(ncv, self.name, "ncv", least=k + 1)
         cycles = min(max(10 * n, 300), 10_000) if self.maxiter is None else self.maxiter
         start = start_vector(self.v0, n, dtype, self.name)
         if start.dtype == mx.complex64 != dtype:
@@ -147,11 +146,11 @@ class EigenProblem:
         return process.find(k, score, self.tol, as_integer(cycles, self.name, "maxiter", least=1))
 
     def largest_of_gram(self, gram: LinearMap, dtype: mx.Dtype) -> Pairs:
-        """Values that the largest ones drown are sought again, in the space without those."""
+        """Find the largest eigenvalues of A^H A. Deflate and rerun for small singular values."""
         pairs, kept = self.run(gram, dtype, "LA", hermitian=True), 0
         noise = epsilon(dtype) ** 2 * pairs.values[0]
         while pairs.complete and pairs.values[kept] > noise:
-            kept += int(np.sum(pairs.values[kept:] >= _RESOLVED_SHARE * pairs.values[kept]))
+            kept += int(np.sum(pairs.values[kept:] >= _DEFLATION_RATIO * pairs.values[kept]))
             if kept == self.k:
                 break
             rest = self.run(gram, dtype, "LA", hermitian=True, known=pairs.vectors[:, :kept])
@@ -190,8 +189,8 @@ class EigenProblem:
         )
         return error
 
-    def require_converged(self, pairs: Pairs, action: Any, advice: str) -> None:
-        """Checks true residuals too, which shows an operator that is not what it should be."""
+    def require_converged(self, pairs: Pairs, action: Any, advice: str, gram: bool = False) -> None:
+        """Also checks true residuals, which detects a nonlinear or non-Hermitian operator."""
         values, vectors, converged, complete = pairs
         trial = random_vector(np.random.default_rng(2), len(vectors), False)
         scale = max(np.abs(values).max(), np.linalg.norm(action(trial)) / np.linalg.norm(trial))
@@ -204,27 +203,27 @@ class EigenProblem:
         problem = f"{self.k - good.sum()} of {self.k} values did not converge to tol={self.tol:.1e}"
         if good.all():
             problem = "maxiter ended the search for repeated values, so some may be missing"
-        found = np.sqrt(np.abs(values)) if self.name == "svds" else values
+        found = np.sqrt(np.abs(values)) if gram else values
         raise self._failure(f"{problem}. {advice}", found[good], vectors[:, good])
 
     def eigenpairs(self, which: str, sigma: Any, hermitian: bool) -> Pairs:
         n = require_square(self.shape, self.name)
-        with self.precise() as (action, dtype):
+        with self.high_precision() as (action, dtype):
             if sigma is None:
                 pairs = self.run(action, dtype, which, hermitian)
             else:
-                factors = self._shifted_factors(sigma, n, dtype)
+                factors = self._shifted_factors(sigma, n, dtype, hermitian)
                 pairs = self.run(factors.solve, factors.dtype, which, hermitian)
                 pairs = pairs._replace(values=sigma + 1 / pairs.values)
             advice = "Raise maxiter or ncv, or pass a sigma near the values that you want."
             self.require_converged(pairs, self.on_host(action, dtype), advice)
         return pairs
 
-    def _shifted_factors(self, sigma: Any, n: int, dtype: mx.Dtype) -> kernels.Factorization:
+    def _shifted_factors(self, sigma: Any, n: int, dtype: mx.Dtype, real: bool) -> Any:
         matrix = self.operator._matrix
         if matrix is None:
             raise TypeError(f"[{self.name}] sigma needs a sparse array to factor, not an operator.")
-        if self.name != "eigs" or not isinstance(sigma, Complex):
+        if real or not isinstance(sigma, Complex):
             sigma = as_number(sigma, self.name, "sigma")
         elif sigma.imag:
             dtype, self.precision = mx.complex64, epsilon(mx.complex64)

@@ -6,13 +6,12 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.arguments import as_integer
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._arguments import epsilon, is_known_false, require_square, working_type
 from .._iterative.method import safe_ratio
 from .._operator import Operator
-from .driver import prepare, start_vector, to_mlx
+from .driver import prepare, require_k, start_vector, to_mlx
 
 
 def lanczos(
@@ -22,14 +21,13 @@ def lanczos(
 
     Returns:
         alphas (k,), betas (k,) and the basis Q (n, k), or the first two. Q^H A Q is tridiagonal,
-        with alphas on its diagonal and betas[:-1] beside it. The last beta is what Q lacks of an
+        with alphas on its diagonal and betas[:-1] beside it. The last beta is Q's distance from an
         invariant subspace: times the last entry of an eigenvector of the tridiagonal matrix, it is
-        the residual of that Ritz pair. After a zero beta, the process goes on in a new direction.
+        the residual of that Ritz pair. After a zero beta, it continues from a random vector.
     """
     operator, action, probe = prepare(A, "lanczos")
     n = require_square(operator.shape, "lanczos")
-    if not 0 < as_integer(k, "lanczos", "k") <= n:
-        raise ValueError(f"[lanczos] k must be from 1 to {n} but is {k}.")
+    require_k(k, n, "lanczos")
     start = start_vector(v0, n, working_type(probe.dtype), "lanczos")[:, None]
     inner, rng = kernels.column_inner, np.random.default_rng(1)
 
@@ -42,21 +40,23 @@ def lanczos(
     def normalized(w: mx.array) -> tuple[mx.array, mx.array]:
         """The direction and the length, with no square that leaves the range of the type."""
         largest = mx.stop_gradient(mx.max(mx.abs(w)))
-        shares = w * safe_ratio(1.0, largest)
-        length = mx.sqrt(mx.real(inner(shares, shares)))
-        return shares * safe_ratio(1.0, length), largest * length
+        scaled = w * safe_ratio(1.0, largest)
+        length = mx.sqrt(mx.real(inner(scaled, scaled)))
+        return scaled * safe_ratio(1.0, length), largest * length
 
     basis, alphas, betas = [normalized(start)[0]], [], []
     for step in range(k):
         product = action(basis[-1])
         alphas.append(mx.real(inner(basis[-1], product)))
         w = orthogonalized(product, basis[-2:] + basis * reorthogonalize)
-        ended = mx.stop_gradient(normalized(w)[1] <= 10 * epsilon(w.dtype) * normalized(product)[1])
-        if is_known_false(~ended) or is_traced(ended):
+        breakdown = mx.stop_gradient(
+            normalized(w)[1] <= 10 * epsilon(w.dtype) * normalized(product)[1]
+        )
+        if is_known_false(~breakdown) or is_traced(breakdown):
             drawn = to_mlx(rng.standard_normal((n, 1)), w.dtype)
-            w = mx.where(ended, drawn if step + 1 == k else orthogonalized(drawn, basis * 2), w)
+            w = mx.where(breakdown, drawn if step + 1 == k else orthogonalized(drawn, basis * 2), w)
         direction, length = normalized(w)
-        betas.append(mx.where(ended, 0, length))
+        betas.append(mx.where(breakdown, 0, length))
         basis.append(direction)
     diagonals = mx.concatenate(alphas).flatten(), mx.concatenate(betas).flatten()
     return (*diagonals, mx.concatenate(basis[:-1], axis=1)) if return_basis else diagonals

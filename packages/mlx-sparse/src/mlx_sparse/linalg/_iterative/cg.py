@@ -42,7 +42,7 @@ def cg(
     Args:
         A: A sparse array, whose values may be a batch, or a `LinearOperator`.
         b: (n,) or (..., n, k). Each column converges on its own.
-        x0: Where to start; zero by default.
+        x0: The initial guess; zero by default.
         rtol: The target is |b - A x| <= max(atol, rtol |b|), for the true residual.
         atol: See `rtol`.
         maxiter: 10 n by default. It must be given under `mx.compile` or `mx.vmap`.

@@ -47,8 +47,8 @@ def _norm(inner: Inner, a: mx.array) -> mx.array:
     # Scaled by the 1-norm first, so that no square leaves the range of the type.
     sizes = mx.abs(a)
     total = inner(sizes, mx.ones_like(sizes))
-    shares = sizes / mx.where(total == 0, 1, total)
-    return total * mx.sqrt(inner(shares, shares))
+    scaled = sizes / mx.where(total == 0, 1, total)
+    return total * mx.sqrt(inner(scaled, scaled))
 
 
 def _constant(array: mx.array) -> mx.array:
@@ -96,7 +96,7 @@ def iterate(
     norm = size(r)
     underflowed = mx.array(False)
     if least_squares:
-        # A^H b can vanish although neither factor does, and zero would then pass for a solution.
+        # A^H b can vanish although neither factor does, and zero would then count as a solution.
         underflowed = rhs_norm < (2.0**-1022 if b.dtype == mx.float64 else 2.0**-126)
         if read(mx.any(underflowed)) is not False:
             length = _norm(settings.inner, b)
@@ -117,7 +117,7 @@ def iterate(
             assert settings.observe is not None
             settings.observe(lambda: corrected(d()), left * scale)
 
-        # Below the rounding unit an estimate says nothing, and its squares would underflow.
+        # Below the rounding unit an estimate is meaningless, and its squares would underflow.
         aim = safe_ratio(target, scale) * (_TRACED_MARGIN if traced else 1)
         aim = mx.maximum(aim, epsilon(b.dtype))
         run = Run(settings.inner, M, active, aim, budget, traced, settings.observe and observe)
@@ -127,7 +127,7 @@ def iterate(
         before, norm = norm, size(r)
         fault = mx.where(active, run.fault, fault)
         iterations, stalled = iterations + run.iterations, mx.logical_or(stalled, run.converged)
-        # Starting again often cures a breakdown. A pass that gained nothing would only repeat.
+        # A restart often cures a breakdown, but not after a pass that gained nothing.
         active = all_of(active, norm > target, norm < before, fault >= BREAKDOWN)
         if not traced:
             detach(x, r, norm, fault, iterations, stalled, active)

@@ -43,20 +43,20 @@ def _iterate(run: Run, A: LinearMap, r: mx.array, restart: int) -> mx.array:
         solution, length * mx.abs(last_row[0]), last_row, basis[-1], *columns[-1:], *rows[-1:]
     ):
         directions.append(run.precondition(basis[-1]))
-        w, overlaps = A(directions[-1]), []
+        w, projections = A(directions[-1]), []
         for v in basis:
-            overlaps.append(run.inner(v, w))
-            w = run.add(w, -overlaps[-1], v)
-        rest = run.norm(w)
-        column = mx.stack([*overlaps, zero + rest, *[zero] * (restart - len(basis))])
+            projections.append(run.inner(v, w))
+            w = run.add(w, -projections[-1], v)
+        next_norm = run.norm(w)
+        column = mx.stack([*projections, zero + next_norm, *[zero] * (restart - len(basis))])
         pivot = mx.sum(last_row * column, axis=0)
-        size = hypot(mx.abs(pivot), rest)
-        cosine, sine = run.ratio(pivot, size), run.ratio(rest, size)
+        size = hypot(mx.abs(pivot), next_norm)
+        cosine, sine = run.ratio(pivot, size), run.ratio(next_norm, size)
         unit = places == len(basis)
         columns.append(mx.where(run.active, column, 0))
         rows.append(mx.conj(cosine) * last_row + sine * unit)
         last_row = cosine * unit - sine * last_row
-        basis.append(run.normalize(rest, w))
+        basis.append(run.normalize(next_norm, w))
         if len(rows) == restart:
             run.finish()
     return solution()

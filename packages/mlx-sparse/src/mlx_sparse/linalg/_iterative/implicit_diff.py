@@ -1,4 +1,4 @@
-"""Derivatives of results that were computed by iterating, without going through the iterations."""
+"""Implicit differentiation: derivatives from the equation, not from the iterations."""
 
 import math
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ class ConvergenceError(RuntimeError):
     vectors: mx.array | None = None
 
 
-def leading(array: mx.array, axis: int | None, count: int) -> mx.array:
+def _batch_first(array: mx.array, axis: int | None, count: int) -> mx.array:
     """The array with its mapped axis first, or repeated along a new one if it has none."""
     if axis is None:
         return mx.broadcast_to(array, (count, *array.shape))
     return mx.moveaxis(array, axis, 0)
 
 
-def mapped_count(inputs: Sequence[mx.array], axes: Sequence[int | None]) -> int:
+def _batch_size(inputs: Sequence[mx.array], axes: Sequence[int | None]) -> int:
     sizes = (a.shape[axis] for a, axis in zip(inputs, axes, strict=True) if axis is not None)
     return next(sizes, 1)
 
@@ -68,7 +68,7 @@ def guard_captured(name: str, A: LinearMap, x: mx.array) -> mx.array:
 
 
 def _fingerprint(A: LinearMap | None, x: mx.array) -> mx.array:
-    """A product that shows what an opaque map is now, with all that it closes over."""
+    """The product of an opaque map with a fixed vector, to detect a change in what it captures."""
     if A is None or not A.opaque:
         return mx.zeros((), x.dtype)
     trial = mx.broadcast_to(random_probes(x.shape[-2], 1, x.dtype), (*x.shape[:-1], 1))
@@ -92,14 +92,14 @@ def _if_unchanged(name: str, A: LinearMap, before: mx.array, b: mx.array) -> mx.
 def _mapped(
     name: str, A: LinearMap, axes: Sequence[int | None], fingerprint_axis: int | None
 ) -> LinearMap:
-    """A under mx.vmap, for later derivatives, when a mapped array that it closes over is gone."""
+    """A under mx.vmap. It raises if it captured a mapped array, which a derivative cannot read."""
     if fingerprint_axis is None or any(axis is not None for axis in axes):
         return A.mapped(axes)
 
     def refuse(*_: object) -> NoReturn:
         raise ValueError(
-            f"[{name}] the operator or M closes over an array that mx.vmap maps, which a "
-            f"derivative from outside cannot reach. {_USE_PARAMS}"
+            f"[{name}] cannot differentiate through mx.vmap when the operator or M closes over "
+            f"an array that mx.vmap maps. {_USE_PARAMS}"
         )
 
     return replace(A, forward=refuse, backward=refuse)
@@ -108,7 +108,7 @@ def _mapped(
 def solve_for_derivative(
     settings: Settings, A: LinearMap, M: LinearMap | None, b: mx.array
 ) -> mx.array:
-    """A differentiable solution, whose status nobody sees: a poor one raises, or is NaN."""
+    """Solve differentiably. No status is returned, so a poor solution raises, or is NaN."""
     # A tangent has a scale of its own, so only a relative tolerance means anything.
     name, rtol = settings.method.name, max(settings.rtol, epsilon(b.dtype))
     settings = replace(settings, rtol=rtol, atol=0.0, observe=None)
@@ -163,9 +163,8 @@ def as_solution(
         given = {i: t for i, t in enumerate(tangents[2 : 2 + count]) if t is not None}
         if given:
             function = product(as_solution(settings, A, M, x, b), A.params, list(given))
-            change = (
-                change - mx.jvp(function, [A.params[i] for i in given], [*given.values()])[1][0]
-            )
+            primals = [A.params[i] for i in given]
+            change = change - mx.jvp(function, primals, [*given.values()])[1][0]
         return solve_for_derivative(settings, A, M, _if_unchanged(name, A, inputs[-2], change))
 
     def vjp(inputs: Arrays, cotangent: mx.array, output: mx.array) -> Arrays:
@@ -185,11 +184,11 @@ def as_solution(
         A, M, x, b = split(inputs)
         if all(axis is None for axis in axes):
             return as_solution(settings, A, M, x, b, inputs[-2:]), None
-        size = mapped_count(inputs, axes)
+        size = _batch_size(inputs, axes)
         A = _mapped(name, A, axes[2 : 2 + count], axes[-2])
         M = M and _mapped(name, M, axes[2 + count : -2], axes[-1])
-        x, b, *marks = (leading(inputs[i], axes[i], size) for i in (0, 1, -2, -1))
-        return as_solution(settings, A, M, x, b, tuple(marks)), 0
+        x, b, *fingerprints = (_batch_first(inputs[i], axes[i], size) for i in (0, 1, -2, -1))
+        return as_solution(settings, A, M, x, b, tuple(fingerprints)), 0
 
     solution: Any = mx.custom_function(lambda x, *_: x)
     solution.jvp(jvp)

@@ -67,7 +67,7 @@ def minres(
     """Solve (A - shift I) x = b for a Hermitian A, which may be indefinite. See `cg`.
 
     M must be positive definite. `check_preconditioner` raises at once for one that is known not to
-    be; otherwise the status is -2 if that shows.
+    be; otherwise the status is -2 if the iteration detects it.
     """
     problem = prepare(MINRES, A, b, x0, M, rtol, atol, maxiter)
     if check_preconditioner and problem.preconditioner and problem.preconditioner._is_indefinite():

@@ -5,7 +5,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mlx_sparse_kernels.arguments import as_integer
+from mlx_sparse_kernels.arguments import as_integer, as_shape
 
 from ..._array import SparseArray
 from ..._base.stored import require_sparse
@@ -58,11 +58,7 @@ def size_of(A_or_shape: Any, operation: str) -> int:
     shape = getattr(A_or_shape, "shape", A_or_shape)
     if not isinstance(shape, Sequence):
         return as_integer(shape, operation, "the size", least=0)
-    if len(shape) != 2:
-        raise ValueError(f"[{operation}] the shape must be two integers but is {shape!r}.")
-    return as_integer(
-        require_square((shape[0], shape[1]), operation), operation, "the size", least=0
-    )
+    return require_square(as_shape(shape, operation), operation)
 
 
 def square_matrix(A: Any, operation: str) -> SparseArray:

@@ -58,24 +58,17 @@ def chebyshev(
 
     def action(params: Arrays, r: mx.array) -> mx.array:
         low, high = (bound[..., None][..., None] for bound in params[:2])
-        centre, radius = (high + low) / 2, (high - low) / 2
-        rho, dtype = radius / centre, r.dtype
-        x = d = r / centre
+        center, radius = (high + low) / 2, (high - low) / 2
+        rho, dtype = radius / center, r.dtype
+        x = d = r / center
         for _ in range(steps - 1):
             r = r - product.forward(params[2:], d)
-            previous, rho = rho, 1 / (2 * centre / radius - rho)
+            previous, rho = rho, 1 / (2 * center / radius - rho)
             d = rho * previous * d + 2 * rho / radius * r
             x = x + d
         return x.astype(dtype)
 
-    shown = [bound if bound.ndim else read(bound) for bound in (low, high)]
-    return ChebyshevPreconditioner(
-        LinearMap(action, action, (low, high, *product.params)),
-        A.shape[0],
-        matrix.dtype,
-        A.nnz,
-        A=matrix,
-        degree=steps,
-        lambda_min=shown[0],
-        lambda_max=shown[1],
-    )
+    polynomial = LinearMap(action, action, (low, high, *product.params))
+    M = ChebyshevPreconditioner(polynomial, A.shape[0], matrix.dtype, A.nnz, A=matrix, degree=steps)
+    M.lambda_min, M.lambda_max = (bound if bound.ndim else read(bound) for bound in (low, high))
+    return M

@@ -1,6 +1,7 @@
 """Preconditioners from functions, operators and other objects."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
@@ -9,7 +10,7 @@ from ..._base.stored import issparse, require_sparse
 from ..._ops.scipy import is_scipy
 from .._arguments import require_square
 from .._direct import FactorizedSolve
-from .._linear_map import Arrays, LinearMap
+from .._linear_map import Arrays
 from .._operator import LinearOperator, aslinearoperator, operator_map
 from .base import Preconditioner, size_of
 from .diagonal import identity
@@ -28,8 +29,8 @@ def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
     has_adjoint = True
 
     def backward(params: Arrays, y: mx.array) -> mx.array:
-        # A function that leaves MLX has no adjoint to derive. It stands in for one, since any
-        # preconditioner leads to the same solution.
+        # A function that goes through NumPy has no adjoint to derive. It is used in its place,
+        # since any preconditioner leads to the same solution.
         nonlocal has_adjoint
         if has_adjoint:
             try:
@@ -38,17 +39,12 @@ def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
                 has_adjoint = False
         return action.forward(params, y)
 
-    return CallablePreconditioner(
-        LinearMap(action.forward, backward, action.params, action.opaque),
-        require_square(operator.shape, "aspreconditioner"),
-        operator.dtype or mx.float32,
-        -1,
-        apply=apply,
-    )
+    size, dtype = require_square(operator.shape, "aspreconditioner"), operator.dtype or mx.float32
+    return CallablePreconditioner(replace(action, backward=backward), size, dtype, -1, apply=apply)
 
 
 def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> Preconditioner:
-    """A preconditioner from whatever applies an approximate inverse.
+    """Build a preconditioner from anything that applies an approximate inverse.
 
     Args:
         M: None, a preconditioner, a factorization, a sparse array or `LinearOperator` to multiply
@@ -76,9 +72,8 @@ def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> P
         if A is None and not hasattr(M, "shape"):
             raise ValueError("[aspreconditioner] M has no shape, so A must be given.")
         size = size_of(M if hasattr(M, "shape") else A, "aspreconditioner")
-        result = (
-            identity(size) if M is None else _wrap(LinearOperator((size, size), function), function)
-        )
+        shape = size, size
+        result = identity(size) if M is None else _wrap(LinearOperator(shape, function), function)
     if A is not None and (size := size_of(A, "aspreconditioner")) != result.shape[0]:
         raise ValueError(
             f"[aspreconditioner] M must have shape {size, size} but has shape {result.shape}."

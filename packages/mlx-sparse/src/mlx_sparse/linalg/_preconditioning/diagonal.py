@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import mlx.core as mx
 
@@ -28,6 +28,19 @@ class DiagonalPreconditioner(Preconditioner):
     kind = "diagonal"
     is_symmetric = True
     inverse_diagonal: mx.array
+
+    @classmethod
+    def _from_inverse(cls, inverse: mx.array, **details: Any) -> Self:
+        if is_known_false(mx.isfinite(mx.abs(inverse))):
+            raise ValueError(f"[{cls.kind}] the diagonal must be finite but holds NaN or inf.")
+        action = LinearMap(
+            lambda params, x: (params[0][..., None] * x).astype(x.dtype),
+            lambda params, x: (mx.conj(params[0])[..., None] * x).astype(x.dtype),
+            (inverse,),
+        )
+        size, details["inverse_diagonal"] = inverse.shape[-1], inverse
+        positive = read(mx.all(_is_positive(inverse))) is True
+        return cls(action, size, inverse.dtype, size, is_positive_definite=positive, **details)
 
     def _is_indefinite(self) -> bool:
         return is_known_false(_is_positive(self.inverse_diagonal))
@@ -56,25 +69,6 @@ def identity(A_or_shape: Any, *, dtype: mx.Dtype | None = None) -> IdentityPreco
     return IdentityPreconditioner(action, size_of(A_or_shape, "identity"), dtype or mx.float32, 0)
 
 
-def _scaling(inverse: mx.array, operation: str) -> dict[str, Any]:
-    if is_known_false(mx.isfinite(mx.abs(inverse))):
-        raise ValueError(f"[{operation}] the diagonal must be finite but holds NaN or infinity.")
-    action = LinearMap(
-        lambda params, x: (params[0][..., None] * x).astype(x.dtype),
-        lambda params, x: (mx.conj(params[0])[..., None] * x).astype(x.dtype),
-        (inverse,),
-    )
-    size, positive = inverse.shape[-1], _is_positive(inverse)
-    return {
-        "action": action,
-        "size": size,
-        "dtype": inverse.dtype,
-        "nnz": size,
-        "inverse_diagonal": inverse,
-        "is_positive_definite": read(mx.all(positive)) is True,
-    }
-
-
 def _reciprocal(values: mx.array, zero_atol: Any, operation: str, unit: bool = False) -> mx.array:
     zero = mx.abs(values) <= as_number(zero_atol, operation, "zero_atol", 0)
     if not unit and is_known_false(~zero):
@@ -100,7 +94,7 @@ def diagonal(
         )
     values = values.astype(working_type(values.dtype, dtype or mx.float32))
     values = values if inverse else _reciprocal(values, zero_atol, "diagonal")
-    return DiagonalPreconditioner(**_scaling(values, "diagonal"))
+    return DiagonalPreconditioner._from_inverse(values)
 
 
 def jacobi(
@@ -124,13 +118,6 @@ def jacobi(
     inverse = omega * _reciprocal(divisors, zero_atol, "jacobi", zero_policy == "unit")
     if check and is_known_false(_is_positive(inverse)):
         raise ValueError("[jacobi] check=True needs a positive diagonal, but this one is not.")
-    scaling = _scaling(inverse, "jacobi")
-    return JacobiPreconditioner(
-        **scaling,
-        omega=omega,
-        shift=shift,
-        zero_policy=zero_policy,
-        zero_atol=zero_atol,
-        checked=check,
-        positive_diagonal=scaling["is_positive_definite"],
-    )
+    M = JacobiPreconditioner._from_inverse(inverse, omega=omega, shift=shift, checked=check)
+    M.zero_atol, M.zero_policy, M.positive_diagonal = zero_atol, zero_policy, M.is_positive_definite
+    return M

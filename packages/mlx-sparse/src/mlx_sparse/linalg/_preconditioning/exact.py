@@ -32,17 +32,12 @@ def from_factorized(solver: FactorizedSolve) -> ExactFactorPreconditioner:
     """Solves with the result of `factorized`, `splu` or `cholesky`, often of a nearby matrix."""
     if not isinstance(solver, FactorizedSolve):
         raise TypeError(f"[from_factorized] needs a factorization but got {type(solver).__name__}.")
-    factors, definite = solver._factors, solver.method == "cholesky"
-    return ExactFactorPreconditioner(
-        inverse_map(factors),
-        require_square(solver.shape, "from_factorized"),
-        solver.dtype,
-        -1 if factors.traced else solver.nnz,
-        solver=solver,
-        method=solver.method,
-        is_symmetric=definite,
-        is_positive_definite=definite,
-    )
+    factors, size = solver._factors, require_square(solver.shape, "from_factorized")
+    nnz = -1 if factors.traced else solver.nnz
+    M = ExactFactorPreconditioner(inverse_map(factors), size, solver.dtype, nnz, solver=solver)
+    M.method = solver.method
+    M.is_symmetric = M.is_positive_definite = M.method == "cholesky"
+    return M
 
 
 def exact(A: SparseArray, *, method: str = "auto") -> ExactFactorPreconditioner:

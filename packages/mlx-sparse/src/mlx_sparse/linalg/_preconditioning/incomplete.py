@@ -55,10 +55,10 @@ def ilu0(
 ) -> ILU0Preconditioner:
     """Incomplete LU on the pattern of A, with `shift` added to its diagonal.
 
-    Pivots are always checked and analyses always reused, whatever the last two arguments say.
+    Pivots are always checked and analyses always reused, so the last two arguments are ignored.
     """
-    both = _incomplete(square_matrix(A, "ilu0"), shift, "ilu0")
-    L, U = tril(both, format="csr"), triu(both, format="csr")
+    factors = _incomplete(square_matrix(A, "ilu0"), shift, "ilu0")
+    L, U = tril(factors, format="csr"), triu(factors, format="csr")
     L = L.with_data(mx.where(_on_diagonal(L), 1, L.data))
     lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
     action = inverse_map(kernels.factor(U.pattern, U.data, "upper")).compose(lower)
@@ -80,13 +80,13 @@ def ichol0(A: SparseArray, *, shift: float = 0.0, check: bool = True) -> IC0Prec
             raise ValueError("[ichol0] A must be Hermitian, but its two triangles differ.")
     whole = tril(matrix, format="csr") + below.H if below.nnz else matrix + above.H
     # For a Hermitian matrix U = D L^H, so the factor is L sqrt(D).
-    both = _incomplete(whole, shift, "ichol0")
-    pivots = mx.real(both.diagonal())
+    factors = _incomplete(whole, shift, "ichol0")
+    pivots = mx.real(factors.diagonal())
     if is_known_false(pivots > 0):
         raise kernels.NotPositiveDefiniteError(
             "[ichol0] a pivot is not positive. If A is positive definite, a positive shift helps."
         )
-    L = tril(both, format="csr")
+    L = tril(factors, format="csr")
     roots = mx.take(mx.sqrt(pivots), L.pattern.col, axis=-1)
     L = L.with_data(mx.where(_on_diagonal(L), 1, L.data) * roots)
     lower = inverse_map(kernels.factor(L.pattern, L.data, "lower"))
