@@ -138,10 +138,9 @@ def metal(session: nox.Session) -> None:
     except LookupError as reason:
         session.skip(str(reason))
     install(session, PACKAGES[-1], "test")
-    # In one process: a planted race shows only under some of the seeded orders of threads.
-    session.run("pytest", "-q", SIMULATOR)
+    session.run(*PYTEST, SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *SUITES]
-    session.run(*PYTEST, "-p", "simulate", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
+    session.run(*PYTEST, "-p", "pytest_metal", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
 
 
 @nox.session(default=False)

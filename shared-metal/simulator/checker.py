@@ -5,6 +5,7 @@ Metal's rules on them and gives x86-64 code for the simulator. What that languag
 does not is found in the syntax tree.
 """
 
+import fcntl
 import functools
 import hashlib
 import itertools
@@ -98,18 +99,21 @@ def _preprocess(source: str, folder: Path) -> list[str]:
 
 
 @functools.cache
-def workshop() -> Path:
+def build_folder() -> Path:
     """A folder for this version of the tools, with MLX's preamble compiled in it."""
     tools = [path.read_text() for path in (HERE / "metal_stdlib.h", Path(__file__))]
     folder = BUILD / digest(*tools, mx.__version__, _clang("--version"))
-    if not (folder / "preamble.pch").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in _APPLE_HEADERS:
-            (folder / name).touch()
-        header = folder / "preamble.h"
-        header.write_text(tools[0] + _to_opencl(_preprocess("", folder)[0]))
-        precompile = ["-w", "-c", "-Xclang", "-emit-pch", header]
-        produce(folder / "preamble.pch", *_LANGUAGE, *_CODE, *precompile)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Clang refuses a precompiled header whose source another process has since written again.
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "preamble.pch").exists():
+            for name in _APPLE_HEADERS:
+                (folder / name).touch()
+            header = folder / "preamble.h"
+            header.write_text(tools[0] + _to_opencl(_preprocess("", folder)[0]))
+            precompile = ["-w", "-c", "-Xclang", "-emit-pch", header]
+            produce(folder / "preamble.pch", *_LANGUAGE, *_CODE, *precompile)
     return folder
 
 
@@ -190,7 +194,7 @@ def _inspect(tree: str) -> None:
 
 def compile_kernel(source: str) -> Path:
     """Check a kernel, and give a shared library whose `simulator_entry` runs one thread of it."""
-    folder = workshop()
+    folder = build_folder()
     library = folder / f"{digest(source)}.so"
     if library.exists():
         return library

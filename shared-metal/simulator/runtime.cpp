@@ -1,7 +1,9 @@
 // Runs a compiled kernel with one fiber for each GPU thread.
 //
 // A SIMD group runs as far ahead as it can, and groups and lanes go in shuffled order, so a missing
-// barrier reads stale or poisoned memory. Buffers touch a guard page, and inputs are read-only.
+// barrier reads stale or poisoned memory. A repeated launch takes them in the reverse order, so
+// that each pair of threads is tried both ways. Buffers touch a guard page, and inputs are
+// read-only.
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -40,7 +42,7 @@ constexpr int kWidth = 32, kMaxThreads = 256, kMaxBuffers = 31, kMaxVariables = 
 constexpr int64_t kThreadgroupBytes = 32768;
 // Not a multiple of the page size, or the tops of all stacks would share a cache set.
 constexpr int64_t kStackBytes = 32768 + 192;
-// The first launches of a kernel run twice, on different schedules, and must give the same bits.
+// The first launches of a kernel run twice, in opposite orders, and must give the same bits.
 constexpr int64_t kRepeatedLaunches = 40;
 // NaN in every floating-point type, and far out of range as an index.
 constexpr uint16_t kPoisons[] = {0x7fa5, 0x7fd3};
@@ -98,8 +100,9 @@ struct Machine {
   Fiber* current;
   void* scheduler;
   uint64_t exchanged[kWidth + 1];
-  bool variant;  // picks the poison, and the end of each buffer that touches a guard
+  bool variant;  // picks the poison, the guarded end of each buffer and the direction of the order
   std::minstd_rand random;
+  uint32_t order_seed;  // shared by both runs of a launch
   sigjmp_buf escape;
   const char* fault;
   std::map<const void*, int64_t> launches;
@@ -184,8 +187,11 @@ void reset_fibers(int threads) {
 }
 
 // Runs one SIMD group until it finishes or reaches a barrier.
-void run_simd_group(Fiber* lanes) {
-  const int first = machine.random() % kWidth, step = machine.random() % kWidth | 1;
+void run_simd_group(Fiber* lanes, int first, int step) {
+  if (machine.variant) {
+    step = kWidth - step;
+    first = (first + step) % kWidth;
+  }
   for (int i = 0; i < kWidth; ++i) {
     lanes[(first + i * step) % kWidth].next =
         i + 1 < kWidth ? &lanes[(first + (i + 1) * step) % kWidth] : nullptr;
@@ -204,7 +210,7 @@ void run_simd_group(Fiber* lanes) {
   }
 }
 
-void run_threadgroup(int threads, uint32_t x, uint32_t y, uint32_t z) {
+void run_threadgroup(int threads, uint32_t seed, uint32_t x, uint32_t y, uint32_t z) {
   std::fill_n(machine.variables, kMaxVariables, nullptr);
   machine.variable_bytes = 0;
   for (int i = 0; i < threads; ++i) {
@@ -215,9 +221,14 @@ void run_threadgroup(int threads, uint32_t x, uint32_t y, uint32_t z) {
   int order[kMaxThreads / kWidth];
   const int groups = threads / kWidth;
   std::iota(order, order + groups, 0);
+  std::minstd_rand random(seed);
   do {
-    std::shuffle(order, order + groups, machine.random);
-    for (int i = 0; i < groups; ++i) run_simd_group(machine.fibers + order[i] * kWidth);
+    std::shuffle(order, order + groups, random);
+    const int first = random() % kWidth, step = random() % kWidth | 1;
+    for (int i = 0; i < groups; ++i) {
+      const int group = order[machine.variant ? groups - 1 - i : i];
+      run_simd_group(machine.fibers + group * kWidth, first, step);
+    }
     for (int i = 0; i < threads; i += kWidth) {
       if (machine.fibers[i].line != machine.fibers[0].line) {
         fail("not every thread of a threadgroup reached the same barrier");
@@ -252,14 +263,16 @@ void run_grid(const SimulatedLaunch& launch) {
   const int64_t columns = width / threads, count = columns * height * depth;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t at = machine.variant ? i : count - 1 - i;
-    run_threadgroup(threads, at % columns, at / columns % height, at / columns / height);
+    const uint32_t seed = machine.order_seed + at * 0x9e3779b9u;
+    run_threadgroup(threads, seed, at % columns, at / columns % height, at / columns / height);
   }
 }
 
-void run_and_judge(const SimulatedLaunch& launch) {
+void run_and_check(const SimulatedLaunch& launch) {
   const int64_t earlier = machine.launches[launch.kernel]++;
   const int end = launch.inputs + launch.outputs;
   machine.variant = earlier % 2;
+  machine.order_seed = machine.random();
   run_grid(launch);
   for (int i = launch.inputs; i < end; ++i) {
     std::copy_n(machine.buffers[i], launch.buffers[i].bytes, launch.buffers[i].data);
@@ -335,7 +348,7 @@ void simulator_run(const SimulatedLaunch* launch) {
   machine.entry = reinterpret_cast<decltype(machine.entry)>(const_cast<void*>(launch->kernel));
   if (sigsetjmp(machine.escape, 0) == 0) {
     in_kernel = true;
-    run_and_judge(*launch);
+    run_and_check(*launch);
   } else {
     machine.faults.emplace_back(launch->kernel, machine.fault);
     // Zero is a safe index for whatever reads these next.
@@ -344,6 +357,11 @@ void simulator_run(const SimulatedLaunch* launch) {
     }
   }
   in_kernel = false;
+}
+
+void simulator_seed(uint32_t seed) {
+  const std::lock_guard lock(machine.mutex);
+  machine.random.seed(seed);
 }
 
 int64_t simulator_launches(const void* kernel) {
@@ -355,9 +373,9 @@ int64_t simulator_launches(const void* kernel) {
 const char* simulator_take_fault(const void** kernel) {
   const std::lock_guard lock(machine.mutex);
   if (machine.faults.empty()) return nullptr;
-  const auto [culprit, fault] = machine.faults.back();
+  const auto [source, fault] = machine.faults.back();
   machine.faults.pop_back();
-  *kernel = culprit;
+  *kernel = source;
   return fault;
 }
 }

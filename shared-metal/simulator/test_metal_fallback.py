@@ -8,7 +8,7 @@ from checker import HERE
 PROGRAM = """
     import warnings
     import mlx.core as mx
-    import simulator
+    import virtual_gpu
     import mlx_sparse_kernels as kernels
     from mlx_sparse_kernels.__main__ import main
 
@@ -16,9 +16,9 @@ PROGRAM = """
         return source.replace({old!r}, {new!r})
 
     def launches(kernel):
-        return sum(n for name, n in simulator.launches().items() if kernel in name)
+        return sum(n for name, n in virtual_gpu.launches().items() if kernel in name)
 
-    simulator.install(edit)
+    virtual_gpu.install(edit)
     pattern = kernels.Pattern.coo([0, 0, 1], [0, 2, 1], (2, 3))
     x = mx.array([[1.0], [2.0], [3.0]])
     gradient = mx.grad(lambda values, x: kernels.spmm(pattern, values, x).sum())
@@ -105,7 +105,7 @@ def test_the_report_names_a_broken_kernel(run_with):
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_a_run_fails_if_a_kernel_is_never_launched(workers, run_python):
     test = "packages/mlx-sparse-kernels/tests/ops/test_products.py::test_vector_operand"
-    arguments = ["-p", "simulate", "--every-kernel", "-n", workers, str(HERE.parents[1] / test)]
+    arguments = ["-p", "pytest_metal", "--every-kernel", "-n", workers, str(HERE.parents[1] / test)]
     done = run_python(
         f"import pytest; raise SystemExit(pytest.main({arguments}))", PYTHONPATH=str(HERE)
     )

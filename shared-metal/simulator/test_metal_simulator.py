@@ -3,10 +3,12 @@
 import mlx.core as mx
 import numpy as np
 import pytest
-import simulator
+import virtual_gpu
 from checker import RejectedError
 
 THREADS = 64
+# Fewer than the 40 launches of a kernel that the simulator repeats.
+SEEDS = range(12)
 PROLOGUE = "const int i = thread_index_in_threadgroup;\n"
 
 
@@ -30,11 +32,12 @@ def generate(body, header="", size=THREADS, dtype=mx.float32):
     return next(r["arguments"][1] for r in records if r.get("name") == "CustomKernel")
 
 
-def run(body, threads=THREADS):
+def run(body, threads=THREADS, seed=0):
     x, y = np.arange(THREADS, dtype=np.float32), np.zeros(THREADS, np.float32)
-    entry = simulator.load("planted", generate(body))
-    simulator.run(entry, [x], [y], (threads, 1, 1), (threads, 1, 1))
-    return x, y, simulator.take_faults()
+    entry = virtual_gpu.load("planted", generate(body))
+    virtual_gpu.seed(seed)
+    virtual_gpu.run(entry, [x], [y], (threads, 1, 1), (threads, 1, 1))
+    return x, y, virtual_gpu.take_faults()
 
 
 BARRIER = "threadgroup_barrier(mem_flags::mem_threadgroup);"
@@ -64,9 +67,10 @@ SQUARE = f"""
     ],
 )
 def test_sound_kernels_run(body, expected):
-    x, y, faults = run(body)
-    assert faults == []
-    np.testing.assert_array_equal(y, expected(x))
+    for seed in SEEDS:
+        x, y, faults = run(body, seed=seed)
+        assert faults == []
+        np.testing.assert_array_equal(y, expected(x))
 
 
 FAULTS = {
@@ -83,6 +87,7 @@ FAULTS = {
     "unwritten output": ("if (i != 40) y[i] = x[i];", "unwritten"),
     "unwritten threadgroup memory": ("threadgroup float t[64]; y[i] = t[i];", "unwritten"),
     "two writers": ("y[i] = 0.0f; y[0] = x[i];", "order of threads"),
+    "race within a SIMD group": ("y[i] = 0.0f; if (i == 3 || i == 4) y[3] = x[i];", "order of"),
     "barrier in a branch": (f"if (i < 32) {BARRIER} y[i] = 0.0f;", "same barrier"),
     "shuffle in a branch": ("y[i] = i % 2 ? simd_shuffle(x[i], 0) : 0.0f;", "diverged"),
     "matrix address that varies": (SQUARE.replace("a, tile, 8", "a, tile, 8 - i % 2"), "diverged"),
@@ -94,8 +99,26 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_simulator_catches(name):
     body, message = FAULTS[name]
-    (fault,) = run(body)[2]
-    assert any(part in fault for part in message.split("|"))
+    for seed in SEEDS:
+        (fault,) = run(body, seed=seed)[2]
+        assert any(part in fault for part in message.split("|"))
+
+
+def test_the_seed_alone_decides_the_order_of_threads():
+    # Both orders find the same two threads at the ends, so the launch passes and gives them.
+    body = f"""
+        threadgroup int ends[2];
+        if (i == 0) ends[0] = -1;
+        {BARRIER}
+        if (ends[0] < 0) ends[0] = i;
+        ends[1] = i;
+        {BARRIER}
+        y[i] = float(i == ends[0] || i == ends[1]);
+    """
+    found = [tuple(np.flatnonzero(run(body, seed=seed)[1])) for seed in [*SEEDS, *SEEDS[::-1]]]
+    assert found == found[::-1]
+    assert {len(ends) for ends in found} == {2}
+    assert len(set(found)) > len(SEEDS) // 2
 
 
 def test_a_partial_simd_group_is_refused():
@@ -130,13 +153,13 @@ REJECTED = {
 def test_the_checker_rejects(name):
     body, header, message = REJECTED[name]
     with pytest.raises(RejectedError, match=message):
-        simulator.load("planted", generate(body, header))
+        virtual_gpu.load("planted", generate(body, header))
 
 
 def test_a_small_input_is_in_constant_memory():
-    simulator.load("planted", generate("y[i] = first(x);", FIRST, size=8))
+    virtual_gpu.load("planted", generate("y[i] = first(x);", FIRST, size=8))
     with pytest.raises(RejectedError, match="no matching"):
-        simulator.load("planted", generate("y[i] = first(x);", FIRST, size=7))
+        virtual_gpu.load("planted", generate("y[i] = first(x);", FIRST, size=7))
 
 
 def test_a_result_that_looks_like_the_poison_is_no_fault():

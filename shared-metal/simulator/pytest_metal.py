@@ -1,4 +1,4 @@
-"""A pytest plugin that sends the ordinary tests through the simulator: `pytest -p simulate`."""
+"""A plugin that sends the ordinary tests through the simulator: `pytest -p pytest_metal`."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 import mlx.core as mx
 import pytest
-import simulator
+import virtual_gpu
 from checker import HERE
 
 from mlx_sparse_kernels import _ext, get_instruction_set
@@ -24,13 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--every-kernel", action="store_true", help="fail unless the tests launch every kernel"
     )
     parser.addoption("--most-cases", type=int, default=64, help="of each parametrized test")
+    parser.addoption("--thread-seed", type=int, default=0, help="varies the order of GPU threads")
 
 
 # First, so that xdist's workers find everything compiled.
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart() -> None:
     """Compile and check every instance, so that no test can pass by falling back to the CPU."""
-    simulator.install()
+    virtual_gpu.install()
     # mx.compile still traces, but runs no C++ compiler for MLX's own elementwise operations.
     _ext.disable_fusion()
     failed = [
@@ -39,9 +40,9 @@ def pytest_sessionstart() -> None:
         for dtype in operation.dtypes
         if not _ext.passes_check(name, dtype)
     ]
-    if faults := simulator.take_faults() + failed:
+    if faults := virtual_gpu.take_faults() + failed:
         pytest.exit("first-use checks failed:\n" + "\n".join(faults), pytest.ExitCode.TESTS_FAILED)
-    _checked.update(simulator.launches())
+    _checked.update(virtual_gpu.launches())
 
 
 def _suits_the_simulator(item: pytest.Item) -> bool:
@@ -68,10 +69,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(autouse=True)
-def _no_simulated_faults() -> Iterator[None]:
+def _no_simulated_faults(request: pytest.FixtureRequest) -> Iterator[None]:
+    virtual_gpu.seed((request.node.nodeid, request.config.getoption("--thread-seed")))
     yield
     mx.synchronize()
-    if faults := simulator.take_faults():
+    if faults := virtual_gpu.take_faults():
         pytest.fail("\n".join(sorted(set(faults))))
 
 
@@ -96,7 +98,7 @@ def _gaps(config: pytest.Config) -> list[str]:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    _tested.update(Counter(simulator.launches()) - _checked)
+    _tested.update(Counter(virtual_gpu.launches()) - _checked)
     if hasattr(session.config, "workeroutput"):
         session.config.workeroutput["launches"] = dict(_tested)
     elif _gaps(session.config):

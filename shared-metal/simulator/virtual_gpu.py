@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import os
+import zlib
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint32, c_void_p
 
 import numpy as np
 from checker import BUILD, HERE, RejectedError, compile_kernel, digest, produce
@@ -76,6 +77,11 @@ def run(
     buffers = (_Buffer * len(described))(*described)
     launch = _Launch(entry, buffers, len(inputs), len(outputs), False, grid, threadgroup)
     _runtime().simulator_run(ctypes.byref(launch))
+
+
+def seed(name: object) -> None:
+    """Make the order of threads from now on depend on this name alone."""
+    _runtime().simulator_seed(c_uint32(zlib.crc32(str(name).encode())))
 
 
 def take_faults() -> list[str]:
