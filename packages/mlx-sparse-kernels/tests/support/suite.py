@@ -78,6 +78,8 @@ def run_python():
     """Runs a program in a fresh interpreter, and gives the finished process."""
 
     def run(program, **environment):
+        paths = [each.get("PYTHONPATH") for each in (environment, os.environ)]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return subprocess.run(
             [sys.executable, "-c", textwrap.dedent(program)],
             env={**os.environ, **environment},
