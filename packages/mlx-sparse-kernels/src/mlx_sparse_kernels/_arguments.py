@@ -1,7 +1,7 @@
 """Checks and conversions of the arguments that users pass."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import mlx.core as mx
@@ -18,14 +18,14 @@ def _to_numpy(value: Any, operation: str, name: str) -> np.ndarray[Any, Any]:
     except ValueError as error:
         raise ValueError(f"[{operation}] {name} is not a regular array: {error}") from None
     if any(extent > INT32_MAX for extent in host.shape):
-        raise OverflowError(f"[{operation}] {name} has shape {host.shape}, beyond MLX's limit.")
+        raise OverflowError(f"[{operation}] {name} has shape {host.shape}, too large for MLX.")
     # MLX takes neither negative strides nor the other byte order.
     backwards = any(stride < 0 for stride in host.strides)
     return host.astype(host.dtype.newbyteorder("="), order="C", copy=backwards)
 
 
 def as_indices(value: Any, operation: str, name: str) -> mx.array:
-    """An MLX array of integers. One that is given comes back as it is; no value ever wraps.
+    """Convert to an MLX array of integers without overflow. An MLX array is returned unchanged.
 
     `operation` and `name` are for error messages.
     """
@@ -45,26 +45,26 @@ def as_indices(value: Any, operation: str, name: str) -> mx.array:
     raise TypeError(f"[{operation}] {name} must hold integers but holds {found}.")
 
 
-def _holds_arrays(value: Any) -> bool:
+def _has_mlx_arrays(value: Any) -> bool:
     if type(value) not in (list, tuple):
         return isinstance(value, mx.array)
     kinds = set(map(type, value))
     return mx.array in kinds or (
-        not kinds.isdisjoint((list, tuple)) and any(map(_holds_arrays, value))
+        not kinds.isdisjoint((list, tuple)) and any(map(_has_mlx_arrays, value))
     )
 
 
 def as_values(value: Any, operation: str, name: str, *, double: bool = False) -> mx.array:
-    """An MLX array of numbers. MLX arrays inside lists keep their gradients.
+    """Convert to an MLX array of numbers. MLX arrays inside lists keep their gradients.
 
     `operation` and `name` are for error messages.
 
     Args:
-        double: Keep the host's double precision, which otherwise narrows as in `mx.array`.
+        double: Keep float64 input, which otherwise becomes float32 as in `mx.array`.
     """
     if isinstance(value, mx.array):
         return value
-    if _holds_arrays(value):
+    if _has_mlx_arrays(value):
         parts = [as_values(part, operation, name, double=double) for part in value]
         if len({part.shape for part in parts}) > 1:
             raise ValueError(f"[{operation}] {name} is not a regular array.")
@@ -83,7 +83,7 @@ def as_values(value: Any, operation: str, name: str, *, double: bool = False) ->
 
 
 def widen(values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
-    """Convert to the type that sums are kept in: float32, unless the values need more.
+    """Convert to the accumulation type: float32, or the values' own if that is wider.
 
     Example:
         >>> widen(mx.ones(2, mx.float16)).dtype
@@ -112,7 +112,7 @@ def as_size(value: Any, operation: str, name: str, *, least: int = 0, strict: bo
     """`as_integer` for the length of an axis, with `OverflowError` above `INT32_MAX`.
 
     Args:
-        strict: Refuse True and False too, and raise `ValueError` whatever is wrong.
+        strict: Reject booleans too, and raise `ValueError` for every kind of bad value.
 
     Example:
         >>> as_size(4, "conv3d", "groups", least=1)
@@ -146,17 +146,16 @@ def require_choice(value: object, choices: Collection[str], operation: str, name
         raise ValueError(f"[{operation}] {name} must be one of {listed} but is {value!r}.")
 
 
-def require_arrays(operation: str, **operands: object) -> None:
+def require_type(value: object, kind: type, operation: str, name: str) -> None:
+    if not isinstance(value, kind):
+        wanted = "an mx.array" if kind is mx.array else f"a {kind.__name__}"
+        raise TypeError(f"[{operation}] {name} must be {wanted} but is {type(value).__name__}.")
+
+
+def require_arrays(operation: str, optional: Collection[str] = (), **operands: object) -> None:
     for name, operand in operands.items():
-        if not isinstance(operand, mx.array):
-            raise TypeError(
-                f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
-            )
-
-
-def require_list(value: object, operation: str, name: str) -> None:
-    if not isinstance(value, Sequence):
-        raise TypeError(f"[{operation}] {name} must be a list but is {type(value).__name__}.")
+        if not (isinstance(operand, mx.array) or (operand is None and name in optional)):
+            require_type(operand, mx.array, operation, name)
 
 
 def require_vector(array: mx.array, operation: str, name: str, length: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Writing files safely, and reading them as people save them."""
+"""Atomic writes, text decoding and size checks for file formats."""
 
 import codecs
 import importlib
@@ -37,28 +37,28 @@ def naming(name: object, operation: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """A binary file that takes the place of `path` only once it is complete and on disk."""
+    """A binary file that atomically replaces `path` once it is complete and on disk."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         # A rename would put a plain file in the place of a pipe or a device.
         with target.open("wb") as file:
             yield file
         return
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    temporary = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        opened = draft.open("x+b")
+        opened = temporary.open("x+b")
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
         with opened as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        os.replace(temporary, target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _decode(data: bytes) -> str:
@@ -73,7 +73,7 @@ def _decode(data: bytes) -> str:
 
 
 def text_lines(data: bytes) -> list[str]:
-    """The lines of a text file, in the encodings and line endings that editors save."""
+    """The lines of a text file, in UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending."""
     text = _decode(data).replace("\ufeff", "").rstrip("\x1a")
     if "\0" in text:
         raise ValueError("it holds binary data where text was expected.")

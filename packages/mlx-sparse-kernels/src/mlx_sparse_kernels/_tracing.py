@@ -1,4 +1,4 @@
-"""Telling arrays apart, and reading them inside transforms."""
+"""The identity of arrays, and their evaluation inside transforms."""
 
 import functools
 from typing import overload
@@ -25,7 +25,7 @@ def is_traced(*arrays: mx.array) -> bool:
 
 
 class FrozenArray:
-    """Holds an array as it is now, whatever is later done in place to it or to `array`."""
+    """A snapshot of an array, which later in-place edits of it or of `array` do not change."""
 
     __slots__ = ("_handle", "_kept")
 

@@ -10,7 +10,7 @@ from twins import STACKS, assert_close, check_twins, exact_array, name_of, rando
 import mlx_sparse_kernels as kernels
 
 REALS = [mx.float32, mx.float64, mx.float16, mx.bfloat16]
-OPTIONS = ("scale", "shift", "centre", "residual")
+OPTIONS = ("scale", "shift", "center", "residual")
 
 
 def masked(x, active):
@@ -26,7 +26,7 @@ def affine(rng, shape, dtype, names=OPTIONS, relu=True, active=None):
 
     def dense(x, *rest):
         given = dict(zip(names, rest, strict=True))
-        y = (x - given.get("centre", 0)) * given.get("scale", 1) + given.get("shift", 0)
+        y = (x - given.get("center", 0)) * given.get("scale", 1) + given.get("shift", 0)
         y = y + given.get("residual", 0)
         return masked(y * mx.stop_gradient(y > 0) if relu else y, active)
 
@@ -113,6 +113,15 @@ def test_long_sums(rng, assert_same_bits_on_any_threads):
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         kernels.channel_affine(**{"x": mx.ones((2, 3)), **arguments})
+
+
+@pytest.mark.parametrize("operation", [kernels.channel_affine, kernels.channel_sums])
+def test_centre_is_an_alias_of_center(operation):
+    x, center = mx.array([[5.0, 7.0]]), mx.array([2.0, 3.0])
+    for spelling in ("center", "centre"):
+        assert operation(x, **{spelling: center})[0].tolist() == [3, 4]
+    with pytest.raises(TypeError, match="both were given"):
+        operation(x, center=center, centre=center)
 
 
 def test_groups_must_divide_the_channels():

@@ -272,7 +272,7 @@ ones = mx.ones
         (lambda: kernels.spmm(PATTERN, ones((2, 2)), ones((3, 3, 1))), ValueError, "broadcast"),
         (lambda: kernels.spmm(PATTERN, None, ones(3, mx.int32)), TypeError, "int32"),
         (lambda: kernels.spmm(PATTERN, None, np.ones(3)), TypeError, "x must be an mx.array"),
-        (lambda: kernels.spmm(RELATION, None, ones(3)), TypeError, "expected a Pattern"),
+        (lambda: kernels.spmm(RELATION, None, ones(3)), TypeError, "structure must be a Pattern"),
         (lambda: kernels.sddmm(PATTERN, ones((2, 4)), ones((3, 5))), ValueError, "4 columns"),
         (
             lambda: kernels.sddmm(PATTERN, ones((3, 4)), ones((3, 4))),

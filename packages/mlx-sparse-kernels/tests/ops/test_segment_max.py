@@ -1,9 +1,11 @@
+import functools
+
 import mlx.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from problems import FORMATS, make_entries, one_hot, random_entries, situations
-from twins import DTYPES, STACKS, check_twins, name_of, random_array, to_numpy
+from twins import DTYPES, STACKS, assert_close, check_twins, name_of, random_array, to_numpy
 
 import mlx_sparse_kernels as kernels
 
@@ -91,3 +93,29 @@ def test_no_entries(shape):
     assert kernels.segment_max(pattern, values, x).tolist() == [[0, 0]] * shape[0]
     gradient = mx.grad(lambda x: kernels.segment_max(pattern, values, x).sum())(x)
     assert gradient.tolist() == [[0, 0]] * shape[1]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_gradient_of_a_column_that_every_row_shares(format, traced):
+    rows = 1_000_000
+    pattern = make_entries(np.arange(rows), np.ones(rows), (rows, 2), format).pattern
+    build, indices, constants = pattern.decompose()
+
+    def gradient(x, *indices):
+        f = functools.partial(kernels.segment_max, build(*indices, *constants), None)
+        return mx.vjp(f, [x], [mx.full((rows, 1), 0.1)])[1][0]
+
+    actual = (mx.compile(gradient) if traced else gradient)(mx.ones((2, 1)), *indices)
+    assert actual.dtype == mx.float32
+    assert_close(actual, [[0], [rows / 10]])
+
+
+@pytest.mark.large
+def test_the_gradient_of_an_operand_that_a_long_batch_shares():
+    pattern, size = make_entries([0], [0], (1, 1), "csr").pattern, 1_000_000
+    f, cotangent = functools.partial(kernels.segment_max, pattern), mx.full((size, 1, 1), 0.1)
+    for shared, shapes in enumerate([[(1,), (size, 1, 1)], [(size, 1), (1, 1)]]):
+        gradients = mx.vjp(f, [mx.ones(shape) for shape in shapes], [cotangent])[1]
+        assert_close(gradients[shared].sum(), size / 10)

@@ -91,7 +91,7 @@ def test_vjp_and_jvp_take_trees_in_any_key_order():
 
 def test_a_tangent_on_another_structure_or_nesting_is_refused():
     a = matrix([2, 0])
-    with pytest.raises(ValueError, match="structure of its partner"):
+    with pytest.raises(ValueError, match="structure of its primal"):
         kernels.jvp(product, [a, X], [matrix([0, 1]), X])
     with pytest.raises(ValueError, match="nested"):
         kernels.jvp(product, [a, X], [a])

@@ -197,9 +197,15 @@ def test_state_that_a_compiled_function_only_writes():
 
 
 def test_construction_says_what_is_wrong():
+    class Graph(kernels.Container):
+        def __new__(cls, edges, weights=None, directed=False, *, name=None):
+            return super().__new__(cls, edges)
+
     for argument in (mx.ones(1), np.ones(1), [1], 3, matrix()):
-        with pytest.raises(TypeError, match="missing arguments"):
+        with pytest.raises(TypeError, match="Matrix requires values and a structure; use pack"):
             Matrix(argument)
+        with pytest.raises(TypeError, match=r"Graph requires edges and weights\."):
+            Graph(argument)
 
 
 @pytest.mark.parametrize("transform", [mx.compile, mx.vmap])

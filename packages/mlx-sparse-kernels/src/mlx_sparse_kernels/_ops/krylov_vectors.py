@@ -1,4 +1,4 @@
-"""The work on columns that an iterative solver does between its products."""
+"""Inner products and linear combinations of columns, for the iterative solvers."""
 
 import mlx.core as mx
 

@@ -3,15 +3,19 @@
 Each is lazy, promotes its operands to one type, and broadcasts their leading axes as a batch.
 """
 
+import math
 from typing import TypeVar
 
 import mlx.core as mx
+import numpy as np
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_size, widen
-from .._structure.base import require_kind
+from .._arguments import StreamOrDevice, as_size, require_arrays, require_type
 from .._structure.pattern import Pattern
 from .._structure.relation import Relation
+
+# The most float32 terms whose sum, taken in order, is certain to be within 0.1%.
+_SHORT_SUM = 2**14
 
 _Sparse = TypeVar("_Sparse", Pattern, Relation)
 
@@ -19,12 +23,9 @@ _Sparse = TypeVar("_Sparse", Pattern, Relation)
 def _sparsity(
     operation: str, kind: type[_Sparse], structure: _Sparse, **operands: object
 ) -> _ext.Sparsity:
-    require_kind(structure, kind, operation)
-    for name, operand in operands.items():
-        if not (isinstance(operand, mx.array) or (operand is None and name in ("values", "bias"))):
-            raise TypeError(
-                f"[{operation}] {name} must be an mx.array but is {type(operand).__name__}."
-            )
+    require_type(structure, kind, operation, "the structure")
+    structure.require_usable()
+    require_arrays(operation, ("values", "bias"), **operands)
     return structure._sparsity
 
 
@@ -99,8 +100,8 @@ def segment_argmax(
 ) -> mx.array:
     """For each row and channel, the entry whose term of `spmm` is the largest.
 
-    NaN beats every number. Ties go to the lowest row of `x`, and then to the first entry. Complex
-    numbers compare by real and then imaginary part.
+    NaN is larger than every number. Ties go to the lowest row of `x`, then to the first entry.
+    Complex numbers compare by real and then imaginary part.
 
     Args:
         pattern: Of shape (m, n).
@@ -120,28 +121,41 @@ def segment_max(
 ) -> mx.array:
     """The terms that `segment_argmax` picks, or 0 for an empty row.
 
-    Only the winner has a derivative, in both forward and reverse mode.
+    Only the largest term has a derivative, in both forward and reverse mode.
     """
     sparsity = _sparsity("segment_max", Pattern, pattern, values=values, x=x)
     rows = _ext.segment_argmax(sparsity, values, x, True, stream)
-    result = _pick(x, rows, stream)
+    result = _gather(x, rows, _column_bound(pattern) if _ext.in_transform() else 1, stream)
     if values is not None:
         entries = _ext.segment_argmax(sparsity, values, x, False, stream)
-        result = mx.multiply(result, _pick(values[..., None], entries, stream), stream=stream)
+        result = mx.multiply(result, _gather(values[..., None], entries, 1, stream), stream=stream)
     return pattern.guard(result)
 
 
-def _pick(source: mx.array, rows: mx.array, stream: StreamOrDevice) -> mx.array:
-    """source[..., rows[..., i, c], c], or 0 where the row is -1."""
+def _column_bound(pattern: Pattern) -> int:
+    """An upper bound on the number of rows that share a column."""
+    bound = pattern._max_degree or min(pattern.shape[0], pattern.nnz)
+    if bound <= _SHORT_SUM or pattern.traced:
+        return bound
+    # The remainder keeps the counts of a very wide matrix small.
+    return pattern.derived(
+        "column bound", lambda: int(np.bincount(np.asarray(pattern.col) % pattern.nnz).max())
+    )
+
+
+def _gather(source: mx.array, rows: mx.array, repeats: int, stream: StreamOrDevice) -> mx.array:
+    """source[..., rows[..., i, c], c], or 0 for row -1. A row occurs at most `repeats` times."""
     while source.ndim < rows.ndim:
         source = source[None]
     if source.shape[-2] == 0 or rows.size == 0:
         nothing = mx.sum(source[..., :0, :], axis=-2, keepdims=True, stream=stream)
         return mx.broadcast_to(nothing, rows.shape, stream=stream)
-    if source.dtype.size == 8:
-        stream = mx.cpu  # the gradient scatters, which the GPU cannot do for these types
-    # The gradient adds up in the gathered type, and sums of halves stall.
-    wide = widen(source, stream=stream)
+    # The gradient is a scatter, which adds in order and in the gathered type.
+    copies = rows.size // math.prod((*source.shape[:-2], rows.shape[-2], source.shape[-1]))
+    dtype = mx.result_type(source, mx.float64 if repeats * copies > _SHORT_SUM else mx.float32)
+    if dtype.size == 8:
+        stream = mx.cpu  # the GPU cannot scatter these types
+    wide = source.astype(dtype, stream=stream)
     picked = mx.take_along_axis(wide, mx.maximum(rows, 0, stream=stream), axis=-2, stream=stream)
     present = mx.greater_equal(rows, 0, stream=stream)
     return mx.where(present, picked, 0, stream=stream).astype(source.dtype, stream=stream)

@@ -1,14 +1,11 @@
 """Threads and instruction sets of the CPU kernels."""
 
 import os
-from numbers import Integral
 
 import mlx.core as mx
 
 from .. import _ext
-
-_THREADS_VARIABLE = "MLX_SPARSE_NUM_THREADS"
-_INSTRUCTION_SET_VARIABLE = "MLX_SPARSE_INSTRUCTION_SET"
+from .._arguments import as_integer, require_choice
 
 
 def get_num_threads() -> int:
@@ -18,13 +15,12 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Limit CPU kernels to `count` threads. Results have the same bits for any count."""
-    if isinstance(count, bool) or not isinstance(count, Integral):
-        raise TypeError(f"[set_num_threads] count must be an integer but is {count!r}.")
-    if not 1 <= count <= _ext.MAX_THREADS:
-        raise ValueError(
-            f"[set_num_threads] count must be from 1 to {_ext.MAX_THREADS} but is {count}."
-        )
-    _ext.set_thread_count(int(count))
+    if isinstance(count, bool):
+        raise TypeError(f"[set_num_threads] count must be an integer but is {count}.")
+    count, most = as_integer(count, "set_num_threads", "count", least=1), _ext.MAX_THREADS
+    if count > most:
+        raise ValueError(f"[set_num_threads] count must be at most {most} but is {count}.")
+    _ext.set_thread_count(count)
 
 
 def available_instruction_sets() -> tuple[str, ...]:
@@ -39,11 +35,8 @@ def get_instruction_set() -> str:
 
 def set_instruction_set(name: str) -> None:
     """Force an instruction set for the CPU kernels evaluated from now on."""
-    if not (isinstance(name, str) and _ext.set_instruction_set(name)):
-        raise ValueError(
-            f"[set_instruction_set] this machine has {', '.join(available_instruction_sets())}, "
-            f"but {name!r} was asked for."
-        )
+    require_choice(name, available_instruction_sets(), "set_instruction_set", "name")
+    _ext.set_instruction_set(name)
 
 
 def _usable_cpus() -> int:
@@ -55,8 +48,8 @@ def _usable_cpus() -> int:
 def _configure_from_environment() -> None:
     _ext.set_thread_count(_usable_cpus())
     for variable, apply in (
-        (_THREADS_VARIABLE, lambda text: set_num_threads(int(text))),
-        (_INSTRUCTION_SET_VARIABLE, set_instruction_set),
+        ("MLX_SPARSE_NUM_THREADS", lambda text: set_num_threads(int(text))),
+        ("MLX_SPARSE_INSTRUCTION_SET", set_instruction_set),
     ):
         if text := os.environ.get(variable, "").strip():
             try:

@@ -27,12 +27,12 @@ class Parts(NamedTuple):
 
 
 class Structure:
-    """Immutable integer structure that owns whatever is derived from it.
+    """Immutable index arrays, with a cache of the plans and structures derived from them.
 
     Args:
         arrays: The arrays that define it. They are evaluated now, unless they are traced.
         parents: The structures that it was built from.
-        valid: For traced arrays, a boolean scalar that says whether they keep the rules.
+        valid: For traced arrays, a boolean scalar that says whether they passed validation.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Structure:
         return self._traced
 
     def _has_escaped(self) -> bool:
-        # Remembered, because inside a later transform it would look alive again.
+        # Remembered, because inside a later transform it would seem usable again.
         if self._traced and not _ext.in_transform():
             self._escaped = True
         return self._escaped
@@ -92,21 +92,21 @@ class Structure:
         raise TypeError(f"{type(self).__name__} cannot be passed through compile.")
 
     def guard(self, values: mx.array) -> mx.array:
-        """The values, or NaN if the structure is traced and turns out to break its rules."""
+        """The values, or NaN if the structure is traced and fails validation."""
         if self._valid is None:
             return values
-        # A factor, where a selection would turn the gradient into a silent zero.
+        # Multiplied, because mx.where would make the gradient zero instead of NaN.
         return values * mx.where(self._valid, 1.0, float("nan")).astype(values.dtype)
 
     def derived(self, key: Hashable, build: Callable[[], _T], *others: "Structure") -> _T:
         """Cache the result of `build` until this structure or any of the others is freed.
 
         A structure keeps the 32 most recently used results for each `build` in the source. In a
-        chain of structures derived from one another, the oldest link goes when there are more than
-        24. A structure that is still in use is returned again even after its entry has gone.
+        chain of more than 24 structures derived from one another, the oldest is evicted. A
+        structure that is still in use is returned again even after its eviction.
 
         Args:
-            key: Tells the result from others on the same structures.
+            key: Identifies the result among those cached on the same structures.
             build: Makes the result. It may be one of these structures, or a tuple that lists some,
                 but must not refer to them in any other way, or they are never freed. Arrays, alone
                 or in a tuple, are evaluated: a compiled function would recompute lazy ones.
@@ -145,8 +145,8 @@ class Structure:
         result = _alive.get((name, None))
         result = build() if result is None else result
         parts, caches = _parts(result), [operand._cache for operand in operands]
-        thawed = [part.array if isinstance(part, FrozenArray) else part for part in parts]
-        detach(*(part for part in thawed if isinstance(part, mx.array)))
+        unwrapped = [part.array if isinstance(part, FrozenArray) else part for part in parts]
+        detach(*(part for part in unwrapped if isinstance(part, mx.array)))
         places, children = [], []
         for place, part in enumerate(parts):
             if isinstance(part, Structure) and part._cache in caches:
@@ -156,7 +156,7 @@ class Structure:
                 parts[place] = _alive.setdefault((name, None if part is result else place), part)
                 children.append(parts[place]._holders)
         kind = getattr(getattr(build, "func", build), "__code__", type(build))
-        # The emptier cache takes it, so that one structure can be paired with a whole data set.
+        # Stored in the emptier cache, so that one structure can be paired with a whole data set.
         owner = min(caches[0], caches[-1], key=lambda cache: len(cache.of_kind(kind)))
         partners = [cache for cache in caches if cache is not owner]
         entry = owner.add(Entry(key, kind, _with_parts(result, parts), places), partners)
@@ -173,12 +173,3 @@ def _with_parts(result: Any, parts: list[Any]) -> Any:
     if all(map(operator.is_, parts, _parts(result))):
         return result
     return tuple.__new__(type(result), parts) if isinstance(result, tuple) else parts[0]
-
-
-def require_kind(structure: object, kind: type[Structure], operation: str) -> None:
-    """Raise unless it is a usable structure of that class."""
-    if not isinstance(structure, kind):
-        raise TypeError(
-            f"[{operation}] expected a {kind.__name__} but got {type(structure).__name__}."
-        )
-    structure.require_usable()

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 from weakref import ref
 
-# Counted for each kind of entry, so that a sweep over cheap plans evicts no solver's analysis.
+# Counted for each kind of entry, so that many cheap plans cannot evict a solver's analysis.
 MAX_ENTRIES = 32
 # Enough for a U-Net's levels, down and up, with a join at each and the relations of the last.
 MAX_GENERATIONS = 24
@@ -23,7 +23,7 @@ Holders: TypeAlias = "list[ref[Entry]]"
 
 
 class Cache:
-    """The identity of a structure, which may outlive the Python object that presents it."""
+    """A structure's entries and identity. Those of a transpose outlive each view of it."""
 
     __slots__ = ("__weakref__", "entries", "serial")
 
@@ -35,7 +35,7 @@ class Cache:
         return [entry for entry in self.entries.copy().values() if entry.kind is kind]
 
     def add(self, entry: "Entry", partners: Sequence["Cache"]) -> "Entry":
-        """Keep the entry until a partner is freed. Gives another thread's if that came first."""
+        """Store the entry until a partner is freed. Returns another thread's if that came first."""
         owner, key = ref(self), entry.key
 
         def evict(_: object = None) -> None:
@@ -61,7 +61,7 @@ class Entry:
         self.parent: Holders = []
 
     def link(self, parents: Sequence[Holders], children: Sequence[Holders]) -> None:
-        """Record that it keeps the children alive, and cut off the oldest of a long chain."""
+        """Record that it keeps the children alive, and evict the oldest of a long chain."""
         chain, self.parent = max(((_chain(p), p) for p in parents), key=lambda pair: len(pair[0]))
         for holders in children:
             holders[:] = [*(holder for holder in holders if holder()), ref(self)]

@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size
+from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size, require_type
 from .._tracing import FrozenArray, all_of, is_traced
 from .base import Structure
 from .index_checks import Checked, check_range
@@ -44,7 +44,7 @@ class CoordinateTable(Structure):
     `active_rows` says how many are in use. Otherwise there is no padding unless asked for.
     """
 
-    _words: mx.array
+    _slots: mx.array
     _coords: FrozenArray
     _active: FrozenArray
     _inverse: FrozenArray
@@ -79,8 +79,8 @@ class CoordinateTable(Structure):
         """The row of each (N, 4) query in `coords`, or -1."""
         queries = _as_rows(queries, 4, "lookup", "queries")
         narrow = queries.astype(mx.int32)
-        everything = mx.array([queries.shape[0]], mx.int32)
-        rows = self._neighbors(narrow, everything, (1, 1, 1), mx.zeros((1, 3), mx.int32), stream)
+        active = mx.array([queries.shape[0]], mx.int32)
+        rows = self._neighbors(narrow, active, (1, 1, 1), mx.zeros((1, 3), mx.int32), stream)
         if queries.dtype != mx.int32:
             fits = (narrow.astype(queries.dtype) == queries) & ((narrow < 0) == (queries < 0))
             rows = mx.where(mx.all(fits, axis=1, keepdims=True), rows, -1)
@@ -91,15 +91,13 @@ class CoordinateTable(Structure):
 
     def _neighbors(
         self,
-        centres: mx.array,
+        rows: mx.array,
         active: mx.array,
         stride: Sequence[int],
         offsets: mx.array,
         stream: StreamOrDevice,
     ) -> mx.array:
-        return _ext.find_neighbors(
-            self._words, self.coords, centres, active, stride, offsets, stream
-        )
+        return _ext.find_neighbors(self._slots, self.coords, rows, active, stride, offsets, stream)
 
 
 def hash_coordinates(
@@ -114,11 +112,11 @@ def hash_coordinates(
     """Hash the distinct values of (batch, floor(xyz / stride)).
 
     Args:
-        coords: (N, 4) integers that fit in int32. They may repeat.
+        coords: (N, 4) integers that fit in int32. Duplicates are merged.
         active_rows: How many leading rows count, as an array of one integer. The rest are ignored.
         keep_capacity: Pad the result to N rows even where its exact size is known.
-        clip_active: Clip `active_rows` to [0, N] instead of checking it. A traced check costs every
-            later result a pass, in which it may become NaN.
+        clip_active: Clip `active_rows` to [0, N] instead of checking it. If it is traced, the check
+            adds a pass over every later result, to write NaN on failure.
     """
     operation = "hash_coordinates"
     coords = _as_rows(coords, 4, operation, "coords")
@@ -148,11 +146,10 @@ def hash_coordinates(
     arrays = _ext.hash_coordinates(narrow.array, active.array, steps, stream)
     table = object.__new__(CoordinateTable)
     Structure.__init__(table, arrays, valid=all_of(active.valid, narrow.valid))
-    words, distinct, inverse, count = arrays
+    table._slots, distinct, inverse, count = arrays
     if not (table.traced or keep_capacity) and int(count) < capacity:
         distinct = mx.contiguous(distinct[: int(count)], stream=stream)
         _ext.settle([distinct])
-    table._words = words
     table._coords, table._inverse, table._active = map(FrozenArray, (distinct, inverse, count))
     return table
 
@@ -174,20 +171,19 @@ def map_kernel(
         offsets: (taps, 3) integers.
     """
     operation = "map_kernel"
-    for name, table in (("inputs", inputs), ("outputs", outputs)):
-        if not isinstance(table, CoordinateTable):
-            raise TypeError(
-                f"[{operation}] {name} must be a CoordinateTable but is {type(table).__name__}."
-            )
+    require_type(inputs, CoordinateTable, operation, "inputs")
+    require_type(outputs, CoordinateTable, operation, "outputs")
     narrow = _narrow(_as_rows(offsets, 3, operation, "offsets"), operation, "offsets", stream)
     tap_count = as_size(narrow.array.shape[0], operation, "the number of offsets", least=1)
     steps = _as_stride(stride, operation)
 
     neighbors = inputs._neighbors(outputs.coords, outputs.active_rows, steps, narrow.array, stream)
-    # Each input meets a tap once at most, and so does each output.
+    # Each input, and each output, is in at most one pair for each tap.
     most = min(inputs.capacity, outputs.capacity) * tap_count
     checked = Checked(neighbors, narrow.valid)
-    return _list_pairs(checked, inputs.capacity, most, [inputs, outputs], stream)
+    relation = _list_pairs(checked, inputs.capacity, most, [inputs, outputs], stream)
+    relation.pattern._max_degree = tap_count
+    return relation
 
 
 def map_neighbors(neighbors: Any, inputs: int, *, stream: StreamOrDevice = None) -> Relation:

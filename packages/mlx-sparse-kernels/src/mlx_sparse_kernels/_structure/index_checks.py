@@ -1,4 +1,4 @@
-"""Checked, private copies of index arrays: the only integers that a kernel ever follows."""
+"""Validated private copies of index arrays, the only indices that kernels read."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from .._tracing import is_traced
 
 
 class Checked(NamedTuple):
-    array: mx.array  # int32, and safe to follow even if the source was not
+    array: mx.array  # int32, and in range even if the source was not
     valid: mx.array | None  # set only where the source is traced, so that no error could be raised
 
 
@@ -42,7 +42,7 @@ def check_indptr(source: mx.array, entries: int, operation: str, stream: StreamO
     if (position := int(fault)) >= 0:
         after = f" after {source[position - 1].item()}" if position else ""
         raise ValueError(
-            f"[{operation}] indptr must start at 0, never fall and end at the number of entries, "
+            f"[{operation}] indptr must start at 0, not decrease and end at the number of entries, "
             f"{entries}, but indptr[{position}] is {source[position].item()}{after}."
         )
     return Checked(copy, None)

@@ -29,8 +29,8 @@ def _key(compressed: bool, outer: mx.array, inner: mx.array, shape: Sequence[int
 class Pattern(Structure):
     """Where the entries of an (m, n) matrix are stored, in the order of their values.
 
-    Build one with `coo`, `csr` or `csc`. Indices may be unsorted and repeated; repeated entries add
-    up. They are checked once, and building from the same MLX arrays again returns the same pattern
+    Build one with `coo`, `csr` or `csc`. Indices may be unsorted, and duplicates are summed.
+    They are checked once, and building from the same MLX arrays again returns the same pattern
     for as long as it is alive. Traced indices cannot be checked in time to raise: if they are bad,
     results are NaN.
     """
@@ -43,10 +43,11 @@ class Pattern(Structure):
     _index_dtype: mx.Dtype
     _outer: mx.array  # row offsets, or the row of each entry
     _inner: mx.array
-    _shown: tuple[FrozenArray, FrozenArray] | None
+    _public: tuple[FrozenArray, FrozenArray] | None
     _sources: tuple[mx.array, ...]
     _view: "weakref.ref[Pattern] | None"
     _view_cache: Cache
+    _max_degree: int | None = None  # a bound on the entries of any row or column, if known
 
     def __init__(self) -> None:
         raise TypeError("Build a Pattern with Pattern.coo, Pattern.csr or Pattern.csc.")
@@ -146,12 +147,12 @@ class Pattern(Structure):
 
     @property
     def sorted_indices(self) -> bool:
-        """Whether entries rise by row and then column (the reverse in CSC). False if traced."""
+        """Whether entries are sorted by row, then column (the reverse in CSC). False if traced."""
         return self._ordering() > 0
 
     @property
     def canonical(self) -> bool:
-        """Whether entries are sorted and none is repeated. False if traced."""
+        """Whether entries are sorted and have no duplicates. False if traced."""
         return self._ordering() > 1
 
     def compress(
@@ -159,8 +160,8 @@ class Pattern(Structure):
     ) -> tuple["Pattern", mx.array]:
         """The same entries in that format with sorted indices, and where each one came from.
 
-        `values[..., order]` are the values on the new pattern. Repeated entries are kept, in order.
-        A pattern that is sorted in that format gives itself.
+        `values[..., order]` are the values on the new pattern. Duplicates are kept, in order.
+        A pattern that is already sorted in that format is returned itself.
         """
         if format == "csc":
             pattern, order = self.T.compress("csr", stream=stream)
@@ -203,18 +204,18 @@ class Pattern(Structure):
 
     def _arrays(self) -> tuple[mx.array, mx.array]:
         self.require_usable()
-        if self._shown is None:
-            # Copies, since a NumPy view could write to them and the kernels trust their own.
+        if self._public is None:
+            # Copies, since a NumPy view could write to them and the kernels do not check theirs.
             most = max(self.nnz, *self._shape)
             copies = (_ext.check_indices(a, 0, most)[0] for a in (self._outer, self._inner))
-            self._show(*(copy.astype(self._index_dtype) for copy in copies))
-        assert self._shown is not None
-        return self._shown[0].array, self._shown[1].array
+            self._publish(*(copy.astype(self._index_dtype) for copy in copies))
+        assert self._public is not None
+        return self._public[0].array, self._public[1].array
 
-    def _show(self, outer: mx.array, inner: mx.array) -> None:
+    def _publish(self, outer: mx.array, inner: mx.array) -> None:
         if not self.traced:
             mx.eval(outer, inner)
-        self._shown = FrozenArray(outer), FrozenArray(inner)
+        self._public = FrozenArray(outer), FrozenArray(inner)
         _live[_key(self._format != "coo", outer, inner, self._shape)] = self
 
 
@@ -228,7 +229,7 @@ def trusted(
     parents: Sequence[Structure] = (),
     valid: mx.array | None = None,
 ) -> Pattern:
-    """A pattern on arrays that a builder made, and that no user can reach."""
+    """Build a pattern without validation, on private arrays that are known to be valid."""
     pattern = object.__new__(Pattern)
     parents = parents if like is None else [like, *parents]
     Structure.__init__(pattern, [outer, inner], parents=parents, valid=valid)
@@ -236,7 +237,7 @@ def trusted(
     pattern._format, pattern._shape = format, shape
     pattern._index_dtype = mx.int32 if like is None else like._index_dtype
     pattern._outer, pattern._inner = outer, inner
-    pattern._stored = pattern._view = pattern._shown = None
+    pattern._stored = pattern._view = pattern._public = None
     pattern._view_cache = Cache()
     return pattern
 
@@ -269,9 +270,9 @@ def _from_checked(
         pattern._index_dtype = mx.int64
     pattern._sources = tuple(_ext.alias(source) for source in sources)
     _live[_key(format != "coo", *sources, shape)] = pattern
-    # Traced sources may be out of range, so they are never handed out to be followed.
+    # Traced sources may be out of range, so `indices` must return the checked copies.
     if not pattern.traced and all(source.dtype == pattern._index_dtype for source in sources):
-        pattern._show(*sources)
+        pattern._publish(*sources)
     return pattern
 
 

@@ -6,14 +6,14 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_list
-from .base import require_kind
+from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_type
 from .pattern import Format, Pattern, first_equal, trusted
 
 
 def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
     for pattern in patterns:
-        require_kind(pattern, Pattern, operation)
+        require_type(pattern, Pattern, operation, "each pattern")
+        pattern.require_usable()
         pattern.require_readable(operation)
 
 
@@ -30,11 +30,11 @@ def union_pattern(
 ) -> tuple[Pattern, Pattern]:
     """The positions that any of these patterns stores, sorted and distinct, and a plan for values.
 
-    `spmm(plan, None, values)` takes the patterns' values, joined end to end, to those of their sum.
-    For a single pattern this merges its repeated entries. The result is cached, and is one of the
+    `spmm(plan, None, values)` maps the patterns' concatenated values to those of their sum.
+    For a single pattern this sums its duplicates. The result is cached, and is one of the
     patterns if that has just its entries. As "coo" it needs no memory for empty rows.
     """
-    require_list(patterns, "union_pattern", "patterns")
+    require_type(patterns, Sequence, "union_pattern", "patterns")
     _require_readable("union_pattern", patterns)
     if len({pattern.shape for pattern in patterns}) != 1:
         shapes = ", ".join(str(pattern.shape) for pattern in patterns) or "none"
@@ -44,18 +44,18 @@ def union_pattern(
         return union.T, plan
     require_choice(format, ("coo", "csr", "csc"), "union_pattern", "format")
     return patterns[0].derived(
-        ("union", format), lambda: _unite(patterns, format, stream), *patterns[1:]
+        ("union", format), lambda: _union(patterns, format, stream), *patterns[1:]
     )
 
 
-def _unite(
+def _union(
     patterns: Sequence[Pattern], format: Format, stream: StreamOrDevice
 ) -> tuple[Pattern, Pattern]:
     shape, size = patterns[0].shape, sum(pattern.nnz for pattern in patterns)
     if size >= INT32_MAX:
         raise OverflowError(f"[union_pattern] {size} entries are more than an MLX axis holds.")
     joined, labels = patterns[0], None
-    # Sorting counts the entries of each row, so mostly empty rows are numbered afresh first.
+    # Sorting counts the entries of each row, so empty rows are dropped first if most are.
     renumber = format == "coo" and shape[0] > 16 * size
     if renumber or len(patterns) > 1:
         row = np.concatenate([pattern.row for pattern in patterns])
@@ -80,7 +80,7 @@ def _unite(
 
 
 def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = None) -> Pattern:
-    """The positions that `left @ right` can reach, as canonical CSR; cached like a union's."""
+    """The pattern of `left @ right`, as canonical CSR. It is cached as in `union_pattern`."""
     _require_readable("product_pattern", [left, right])
     if left.shape[1] != right.shape[0]:
         raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_indices, as_size, require_vector
+from .._arguments import StreamOrDevice, as_indices, as_size, require_type, require_vector
 from .._tracing import FrozenArray
 from .base import Structure
 from .index_checks import check_range
@@ -26,17 +26,14 @@ class Relation(Structure):
     def __init__(
         self, pattern: Pattern, taps: Any, tap_count: int, *, stream: StreamOrDevice = None
     ) -> None:
-        if not isinstance(pattern, Pattern):
-            raise TypeError(
-                f"[Relation] pattern must be a Pattern but is {type(pattern).__name__}."
-            )
+        require_type(pattern, Pattern, "Relation", "pattern")
         tap_count = as_size(tap_count, "Relation", "tap_count", least=1)
         taps = as_indices(taps, "Relation", "taps")
         require_vector(taps, "Relation", "taps", pattern.nnz)
         checked = check_range(taps, 0, tap_count - 1, "Relation", "taps", stream)
-        self._adopt(pattern, checked.array, tap_count, checked.valid)
+        self._setup(pattern, checked.array, tap_count, checked.valid)
 
-    def _adopt(
+    def _setup(
         self, pattern: Pattern, taps: mx.array, tap_count: int, valid: mx.array | None = None
     ) -> "Relation":
         super().__init__([taps], parents=[pattern], valid=valid)
@@ -57,7 +54,7 @@ class Relation(Structure):
     @property
     def taps(self) -> mx.array:
         """The tap of each stored entry."""
-        # A copy, since a NumPy view could write to it and the kernels trust their own.
+        # A copy, since a NumPy view could write to it and the kernels do not check theirs.
         return self.derived("taps", lambda: FrozenArray(self._taps + 0)).array
 
     @property
@@ -82,5 +79,5 @@ class Relation(Structure):
 def trusted_relation(
     pattern: Pattern, taps: mx.array, tap_count: int, valid: mx.array | None = None
 ) -> Relation:
-    """A relation on taps that a builder made, and that no user can reach."""
-    return object.__new__(Relation)._adopt(pattern, taps, tap_count, valid)
+    """Build a relation without validation, on private taps that are known to be in range."""
+    return object.__new__(Relation)._setup(pattern, taps, tap_count, valid)

@@ -1,8 +1,8 @@
-"""Telling MLX's tree functions from a user's code when a container is used as a tuple.
+"""Distinguishes MLX's tree functions from user code when a container is used as a tuple.
 
-Those written in Python are known by their module. Those in C++ have no frame, and are known by what
-they do: they use up an iterator within the call that made it, and go on into its item. Whatever
-might be one of them is treated as one, so that no transform ever sees anything but the tree.
+Those in Python are recognized by their module. Those in C++ have no frame, so they are recognized
+by their behavior: they exhaust an iterator in the call that created it, and recurse into its item.
+An ambiguous caller is treated as MLX, so that transforms always see the tree.
 """
 
 import dis
@@ -14,13 +14,13 @@ from typing import Any
 
 _Site = tuple[int, int] | None
 
-# Calls that were seen to walk a container as a tree.
-_walking: set[_Site] = set()
+# Call sites that have traversed a container as a tree.
+_tree_sites: set[_Site] = set()
 _state = threading.local()
 
 
 def caller() -> FrameType | None:
-    """The frame that called the caller, from beyond any overrides of the same method."""
+    """The frame that called the calling method, skipping overrides of that method."""
     frame: FrameType | None = sys._getframe(1)
     name = frame and frame.f_code.co_name
     while frame and frame.f_code.co_name == name:
@@ -33,7 +33,7 @@ def is_mlx(frame: FrameType | None) -> bool:
 
 
 def note_use() -> None:
-    """Called when a container is measured, or its item is iterated."""
+    """Record that a container's length was taken, or that its item was iterated."""
     _state.used = True
 
 
@@ -58,20 +58,20 @@ def iterate(
 
     def items() -> Iterator[Any]:
         consumer = sys._getframe().f_back
-        # MLX also copies tuples into lists, which measures them, but mostly after a walk.
+        # MLX also copies tuples into lists, which calls len, but mostly after a traversal.
         for_mlx = _site(consumer) == site and not (
-            _state.used and site not in _walking and consumer and _builds_list(consumer)
+            _state.used and site not in _tree_sites and consumer and _builds_list(consumer)
         )
         del consumer  # it may hold this generator
         if not for_mlx:
             yield from for_user()
             return
-        if len(_walking) > 10_000:
-            _walking.clear()
-        _walking.add(site)
+        if len(_tree_sites) > 10_000:
+            _tree_sites.clear()
+        _tree_sites.add(site)
         yield item
         if not _state.used:
-            _walking.discard(site)
+            _tree_sites.discard(site)
             item._refuse("unpacking")
 
     return items()

@@ -9,30 +9,29 @@ from mlx.utils import tree_map
 
 from .._structure.base import Structure
 from .._tracing import all_of, array_id, is_traced
-from .container import Container, pack, unpack
-from .trees import is_container, tree_leaves
+from .container import Container, is_container, pack, tree_leaves, unpack
 
 
 def _map_containers(function: Callable[[Any], Any], tree: Any) -> Any:
     return tree_map(lambda n: function(n) if is_container(n) else n, tree, is_leaf=is_container)
 
 
-class _StandIn(Structure):
-    """Takes a structure's place while its arrays cross the boundary of mx.compile."""
+class _Placeholder(Structure):
+    """Replaces a structure whose arrays are passed to or from mx.compile separately."""
 
-    def __init__(self, recipe: tuple[Any, ...], origin: "_StandIn | None" = None) -> None:
+    def __init__(self, spec: tuple[Any, ...], origin: "_Placeholder | None" = None) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.spec = spec
         self.origin = origin  # for a result, the argument whose structure it kept
 
     def build(self, arrays: Sequence[mx.array]) -> Structure:
-        _, build, positions, constants = self.recipe
+        _, build, positions, constants = self.spec
         structure: Structure = build(*(arrays[i] for i in positions), *constants)
         return structure
 
 
-class _Luggage:
-    """The arrays of some structures, each listed once so that what was shared stays shared."""
+class _FlatStructures:
+    """The arrays of some structures, each listed once so that sharing is preserved."""
 
     def __init__(self) -> None:
         self.arrays: list[mx.array] = []
@@ -57,33 +56,33 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
         inputs: A tree of state that `fun` reads besides its arguments, as for `mx.compile`.
         outputs: A tree of state that it changes.
     """
-    stand_ins: dict[Hashable, _StandIn] = {}
+    placeholders: dict[Hashable, _Placeholder] = {}
 
     def traced(arguments: Any, arrays: list[mx.array], _state: Any) -> Any:
-        origins: dict[Structure, _StandIn] = {}
-        luggage = _Luggage()
+        origins: dict[Structure, _Placeholder] = {}
+        flat = _FlatStructures()
         conditions = []
 
-        def enter(container: Container) -> Container:
-            values, stand_in = unpack(container)
-            if not isinstance(stand_in, _StandIn):
+        def unflatten(container: Container) -> Container:
+            values, placeholder = unpack(container)
+            if not isinstance(placeholder, _Placeholder):
                 return container
-            structure = stand_in.build(arrays)
-            origins[structure] = stand_in
+            structure = placeholder.build(arrays)
+            origins[structure] = placeholder
             return pack(type(container), values, structure)
 
-        def leave(container: Container) -> Container:
+        def flatten(container: Container) -> Container:
             values, structure = unpack(container)
             if structure in origins:
-                return pack(type(container), values, _StandIn((), origins[structure]))
+                return pack(type(container), values, _Placeholder((), origins[structure]))
             if not structure.traced:
                 return container
             conditions.append(structure._valid)
-            return pack(type(container), values, _StandIn(luggage.add(type(container), structure)))
+            return pack(type(container), values, _Placeholder(flat.add(type(container), structure)))
 
-        args, kwargs = _map_containers(enter, arguments)
-        result = _map_containers(leave, fun(*args, **kwargs))
-        return result, luggage.arrays, all_of(*conditions)
+        args, kwargs = _map_containers(unflatten, arguments)
+        result = _map_containers(flatten, fun(*args, **kwargs))
+        return result, flat.arrays, all_of(*conditions)
 
     compiled = mx.compile(traced, inputs, outputs)
 
@@ -91,34 +90,36 @@ def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) ->
     def call(*args: Any, **kwargs: Any) -> Any:
         # A structure in the state, as an optimizer's, is fixed, also where an argument shares it.
         state = [unpack(c)[1] for c in tree_leaves(inputs, is_container) if is_container(c)]
-        originals: dict[_StandIn, Structure] = {}
-        luggage = _Luggage()
+        originals: dict[_Placeholder, Structure] = {}
+        flat = _FlatStructures()
 
-        def check_in(container: Container) -> Container:
+        def flatten(container: Container) -> Container:
             values, structure = unpack(container)
             if structure in state:
                 return container
-            recipe = luggage.add(type(container), structure)
-            stand_in = stand_ins.get(recipe) or stand_ins.setdefault(recipe, _StandIn(recipe))
-            originals[stand_in] = structure
-            return pack(type(container), tree_map(structure.guard, values), stand_in)
+            spec = flat.add(type(container), structure)
+            placeholder = placeholders.get(spec) or placeholders.setdefault(
+                spec, _Placeholder(spec)
+            )
+            originals[placeholder] = structure
+            return pack(type(container), tree_map(structure.guard, values), placeholder)
 
-        def check_out(container: Container) -> Container:
+        def unflatten(container: Container) -> Container:
             values, structure = unpack(container)
-            if not isinstance(structure, _StandIn):
+            if not isinstance(structure, _Placeholder):
                 return container
             real = (
                 structure.build(arrays) if structure.origin is None else originals[structure.origin]
             )
             return pack(type(container), values, real)
 
-        arguments = _map_containers(check_in, (args, kwargs))
+        arguments = _map_containers(flatten, (args, kwargs))
         # mx.compile would not notice a structure that was swapped inside `inputs`.
-        result, arrays, valid = compiled(arguments, luggage.arrays, [hash(s) for s in state])
+        result, arrays, valid = compiled(arguments, flat.arrays, [hash(s) for s in state])
         if valid is not None and not is_traced(valid) and not valid:
             raise ValueError(
                 "[compile] the function built invalid structure. Call it uncompiled for the cause."
             )
-        return _map_containers(check_out, result)
+        return _map_containers(unflatten, result)
 
     return call

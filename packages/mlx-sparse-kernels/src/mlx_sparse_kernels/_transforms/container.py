@@ -6,10 +6,12 @@ dict's keys alone. So a container is `((values, {structure: ()}),)`. The values 
 dict because `mx.grad` fills dicts in place.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import mlx.core as mx
+from mlx.utils import tree_flatten
 
 from .._structure.base import Structure
 from .callers import caller, is_mlx, iterate, note_use
@@ -23,7 +25,7 @@ _OPERATORS = {
 
 
 class _Opaque(tuple[Any, ...]):
-    """A tuple that MLX can walk and that nobody can use as one by mistake."""
+    """A tuple that MLX can traverse, and whose tuple operations raise for other callers."""
 
     __slots__ = ()
     __array_ufunc__ = None
@@ -34,7 +36,7 @@ class _Opaque(tuple[Any, ...]):
 
     def __len__(self) -> int:
         note_use()
-        # MLX's optimizers measure every tuple when they resume from a saved state.
+        # MLX's optimizers take the length of every tuple when they resume from a saved state.
         if not is_mlx(caller()):
             self._refuse("len()")
         return tuple.__len__(self)
@@ -131,9 +133,10 @@ class Container(_Opaque):
 
     def __new__(cls, children: Iterable[Any]) -> Self:
         # Not validated further: optimizers put their state where the values were.
-        parts = () if isinstance(children, mx.array | Container) else _as_tuple(children)
+        is_array = isinstance(children, Container) or hasattr(children, "shape")
+        parts = tuple(children) if not is_array and isinstance(children, Iterable) else ()
         if len(parts) != 1 or not isinstance(parts[0], _Contents):
-            raise TypeError(f"{cls.__name__}() is missing arguments; see help({cls.__name__}).")
+            raise TypeError(f"{cls.__name__} requires {_required_arguments(cls)}.")
         for structure in tuple.__getitem__(parts[0], 1):
             structure._has_escaped()
         return tuple.__new__(cls, parts)
@@ -159,14 +162,15 @@ class Container(_Opaque):
 _Contents.container = Container
 
 
-def _as_tuple(children: Any) -> tuple[Any, ...]:
-    return (
-        tuple(children) if isinstance(children, Iterable) and not hasattr(children, "shape") else ()
-    )
+def _required_arguments(cls: type) -> str:
+    # Those after the first default to None, since MLX passes only one.
+    positional = [p for p in inspect.signature(cls).parameters.values() if p.kind < p.KEYWORD_ONLY]
+    *others, last = (p.name for p in positional if p.default is p.empty or p.default is None)
+    return f"{', '.join(others)} and {last}" if others else "values and a structure; use pack"
 
 
 def pack(cls: type[_C], values: mx.array, structure: Structure) -> _C:
-    """A container of that class. Whether the values fit the structure is the caller's to check."""
+    """Build a container of that class, without checking that the values fit the structure."""
     return tuple.__new__(cls, (tuple.__new__(cls._contents, (values, {structure: ()})),))
 
 
@@ -175,3 +179,11 @@ def unpack(container: Container) -> tuple[mx.array, Any]:
     values, (structure,) = tuple.__iter__(tuple.__getitem__(container, 0))
     structure.require_usable()
     return values, structure
+
+
+def is_container(node: object) -> bool:
+    return isinstance(node, Container)
+
+
+def tree_leaves(tree: Any, is_leaf: Callable[[object], bool] | None = None) -> list[Any]:
+    return [leaf for _, leaf in list[Any](tree_flatten(tree, is_leaf=is_leaf))]

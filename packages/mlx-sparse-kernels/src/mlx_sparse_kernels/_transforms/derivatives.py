@@ -8,11 +8,10 @@ from mlx.utils import tree_map
 
 from .._structure.base import Structure
 from .._tracing import array_id
-from .container import unpack
-from .trees import is_container, tree_leaves
+from .container import is_container, tree_leaves, unpack
 
 
-def _filled(template: Any, leaves: Sequence[mx.array]) -> Any:
+def _unflatten(template: Any, leaves: Sequence[mx.array]) -> Any:
     remaining = iter(leaves)
     return tree_map(lambda _: next(remaining), template)
 
@@ -44,14 +43,14 @@ def _paired_with(template: Any, tree: Any, operation: str, name: str) -> list[mx
             if not _equal(unpack(expected)[1], unpack(given)[1]):
                 raise ValueError(
                     f"[{operation}] a sparse value among the {name} must have the structure "
-                    "of its partner, with the entries in the same order."
+                    "of its primal or output, with the entries in the same order."
                 )
             return unpack(given)[0]
         return given
 
     if not _is_sequence(tree):
         raise TypeError(f"[{operation}] the {name} must be a list but are {type(tree).__name__}.")
-    mismatch = ValueError(f"[{operation}] the {name} must be nested like their partners.")
+    mismatch = ValueError(f"[{operation}] the {name} must be nested like the primals or outputs.")
     if len(tree_leaves(template)) != len(tree_leaves(tree)):
         raise mismatch
     try:
@@ -73,7 +72,7 @@ def _flat_call(
         raise TypeError(f"[{operation}] primals must be a list with one item for each argument.")
 
     def flat(*leaves: mx.array) -> list[mx.array]:
-        result = fun(*_filled(primals, leaves))
+        result = fun(*_unflatten(primals, leaves))
         results[:] = result if _is_sequence(result) else [result]
         return _arrays_in(results, operation, "the results")
 
@@ -107,7 +106,7 @@ def vjp(
         return [slots[array_id(cotangent)].pop(0) for cotangent in given]
 
     _, gradients = mx.vjp(in_the_order_given, leaves, given)
-    return results, list(_filled(primals, gradients))
+    return results, list(_unflatten(primals, gradients))
 
 
 def jvp(
@@ -121,4 +120,4 @@ def jvp(
     results: list[Any] = []
     flat, leaves = _flat_call(fun, primals, "jvp", results)
     _, derivatives = mx.jvp(flat, leaves, _paired_with(primals, tangents, "jvp", "tangents"))
-    return results, _filled(results, derivatives)
+    return results, _unflatten(results, derivatives)
