@@ -1,5 +1,7 @@
 """The four products against their dense twins."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import mlx.core as mx
 import numpy as np
 import problems
@@ -251,6 +253,11 @@ def test_runs_on_the_stream_that_is_given(rng):
     )
     for stream in (mx.new_stream(mx.cpu), mx.cpu, mx.Device(mx.cpu)):
         assert_close(kernels.spmm(e.pattern, None, x, stream=stream), dense(x))
+    # The stream shows only in that MLX refuses one that belongs to another thread.
+    with ThreadPoolExecutor(1) as pool:
+        foreign = pool.submit(mx.new_stream, mx.cpu).result()
+    with pytest.raises(RuntimeError, match="in current thread"):
+        mx.eval(kernels.spmm(e.pattern, None, x, stream=foreign))
 
 
 PATTERN = Pattern.coo([0, 1], [2, 0], (2, 3))

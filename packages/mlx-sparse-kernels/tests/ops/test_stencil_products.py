@@ -3,7 +3,7 @@
 import mlx.core as mx
 import numpy as np
 import pytest
-from twins import DTYPES, assert_close, exact_array, name_of, to_numpy
+from twins import DTYPES, assert_close, exact_array, name_of, random_array, to_numpy
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
@@ -96,7 +96,7 @@ def test_same_bits_for_any_thread_count(step, width, rng, assert_same_bits_on_an
     rows, length, family = 12_000, 11, 50
     firsts = rng.integers(0, rows - family, (rows // family, 1, length))
     indices = (firsts + step * np.arange(family)[:, None]).ravel()
-    values, x = mx.random.normal((indices.size,)), mx.random.normal((rows, width))
+    values, x = random_array(rng, (indices.size,)), random_array(rng, (rows, width))
 
     def compute():
         pattern = Pattern.csr(indices, np.arange(rows + 1) * length, (rows, rows))
@@ -111,14 +111,14 @@ def test_same_bits_for_any_thread_count(step, width, rng, assert_same_bits_on_an
     "build",
     [
         lambda a: kernels.product_pattern(a, a),
-        lambda a: kernels.union_pattern([a, a])[0],
+        lambda a: kernels.union_pattern([a, banded([2])])[0],
         lambda a: Pattern.coo(a.row, a.col, a.shape).compress()[0],
     ],
     ids=["product", "union", "compress"],
 )
-def test_same_bits_however_the_pattern_was_built(build):
+def test_same_bits_however_the_pattern_was_built(build, rng):
     built = build(banded([-20, -4, -1, 0, 1, 4, 20]))
-    values, x = mx.random.normal((built.nnz,)), mx.random.normal((SIZE,))
+    values, x = random_array(rng, (built.nnz,)), random_array(rng, (SIZE,))
     first = np.array(kernels.spmm(built, values, x))
     given = Pattern.csr(np.array(built.indices), np.array(built.indptr), built.shape)
     np.testing.assert_array_equal(first, kernels.spmm(given, values, x))

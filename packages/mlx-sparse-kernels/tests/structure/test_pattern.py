@@ -102,7 +102,7 @@ def test_edits_in_place_leave_a_pattern_as_it_was():
 
 def test_writing_through_a_numpy_view_cannot_reach_the_kernels():
     pattern = Pattern.csr(*example())
-    for each in (pattern, pattern.compress()[0]):
+    for each in (pattern, pattern.compress("csc")[0]):
         np.array(each.indices, copy=False)[:] = 2**30
         assert kernels.spmm(each, None, mx.arange(4.0)).tolist() == [2, 0, 4]
 
@@ -114,9 +114,10 @@ def test_a_pattern_and_all_it_derived_are_freed_without_the_collector():
         pattern, other = Pattern.csr(*example()), Pattern.csr(*example())
         relation = Relation(pattern, [0, 0, 0, 0], 1)
         paired = other.derived("key", kernels.Structure, pattern)
-        references = [weakref.ref(s) for s in (pattern, relation.T, pattern.compress()[0], paired)]
+        by_column = pattern.compress("csc")[0].T
+        references = [weakref.ref(s) for s in (pattern, relation.T, by_column, paired)]
         mx.eval(kernels.spmm(pattern.T, None, mx.ones((3, 2))))
-        del pattern, relation, paired
+        del pattern, relation, paired, by_column
         assert [reference() for reference in references] == [None] * 4
     finally:
         gc.enable()
@@ -261,11 +262,12 @@ def test_indices_that_depend_on_a_differentiated_input():
 
 
 def test_a_huge_coo_pattern_costs_only_its_entries():
+    mx.reset_peak_memory()
     before = mx.get_active_memory()
     pattern = make_entries([0, 10**9 - 1], [5, 0], (10**9, 10**9), "coo").pattern
     assert pattern.canonical
     assert not pattern.T.canonical
-    assert mx.get_active_memory() - before < 10_000
+    assert mx.get_peak_memory() - before < 10_000
 
 
 def test_numpy_arrays_in_any_memory_layout():

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import json
 import operator
 import pickle
@@ -113,6 +114,10 @@ def rows():
     return pack(Rows, *unpack(matrix()))
 
 
+def as_list(*items):
+    return list(items)
+
+
 def extended(a):
     items = []
     items.extend(a)
@@ -131,6 +136,9 @@ def extended(a):
         lambda a: [*tuple(a)],
         lambda a: sorted(a),
         lambda a: [*a],
+        lambda a: [*next(zip(*a, strict=True))],
+        lambda a: as_list(*a),
+        lambda a: list(itertools.chain(*a)),
         lambda a: list(reversed(a))[::-1],
         lambda a: [a[0][0], a[1], a[-1]],
         lambda a: [next(iter(a)), "b", "c"],
@@ -167,6 +175,13 @@ def test_what_cannot_be_told_from_mlx_raises(use):
         use(rows())
 
 
+def test_new_code_is_not_taken_for_freed_code_that_called_mlx():
+    names = {"a": rows(), "walk": mx.eval}
+    for _ in range(20):
+        eval("walk(a)", names)
+        assert eval("list(a)", names) == ["a", "b", "c"]
+
+
 def test_formatting():
     a = rows()
     assert {"%s" % a, "%r" % a, f"{a}", str(a)} == {repr(a)}  # noqa: UP031
@@ -194,6 +209,10 @@ def test_state_that_a_compiled_function_only_writes():
     compiled(mx.ones(4))
     compiled(*[mx.full(4, 2.0)])
     assert unpack(state[0])[0].tolist() == [3] * 4
+    names = {"step": compiled, "get_step": lambda: compiled}
+    for value, call in enumerate(["step(x)", "get_step()(x)", "step(*[x])"]):
+        eval(call, names | {"x": mx.full(4, float(value))})
+        assert unpack(state[0])[0].tolist() == [value + 1] * 4
 
 
 def test_construction_says_what_is_wrong():

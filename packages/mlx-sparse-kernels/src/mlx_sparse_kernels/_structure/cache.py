@@ -44,8 +44,9 @@ class Cache:
 
         entry.evict, entry.partners = evict, [ref(partner, evict) for partner in partners]
         entry = self.entries.setdefault(key, entry)
-        for stale in sorted(self.of_kind(entry.kind), key=lambda e: e.used)[:-MAX_ENTRIES]:
-            stale.evict()
+        if len(self.entries) > MAX_ENTRIES:
+            for stale in sorted(self.of_kind(entry.kind), key=lambda e: e.used)[:-MAX_ENTRIES]:
+                stale.evict()
         return entry
 
 

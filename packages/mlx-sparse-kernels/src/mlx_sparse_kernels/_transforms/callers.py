@@ -9,27 +9,21 @@ import dis
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-_Site = tuple[int, int] | None
-
-# Call sites that have traversed a container as a tree.
-_tree_sites: set[_Site] = set()
+# Call sites that have traversed a container as a tree. Each keeps its code, so no id is reused.
+_tree_sites: dict[tuple[int, int], CodeType] = {}
 _state = threading.local()
 
 
-def caller() -> FrameType | None:
-    """The frame that called the calling method, skipping overrides of that method."""
-    frame: FrameType | None = sys._getframe(1)
-    name = frame and frame.f_code.co_name
-    while frame and frame.f_code.co_name == name:
+def user_frame() -> FrameType | None:
+    """The frame that called the calling method or an override of it, unless it is MLX's."""
+    method = sys._getframe(1)
+    frame = method.f_back
+    while frame and frame.f_code.co_name == method.f_code.co_name:
         frame = frame.f_back
-    return frame
-
-
-def is_mlx(frame: FrameType | None) -> bool:
-    return frame is None or frame.f_globals.get("__name__", "").startswith("mlx.")
+    return None if frame and frame.f_globals.get("__name__", "").startswith("mlx.") else frame
 
 
 def note_use() -> None:
@@ -37,41 +31,47 @@ def note_use() -> None:
     _state.used = True
 
 
-def _site(frame: FrameType | None) -> _Site:
-    return (id(frame.f_code), frame.f_lasti) if frame else None
-
-
-def _builds_list(frame: FrameType) -> bool:
-    """Whether the frame is running `[*x]`, `+=`, or a call of `list` or its like."""
+def _copies_for_user(frame: FrameType) -> bool:
+    """Whether the frame is running `[*x]`, `+=`, `extend`, or a global function not from MLX."""
     *before, now = (i for i in dis.get_instructions(frame.f_code) if i.offset <= frame.f_lasti)
-    start = (now.positions or ())[::2]
-    loads = [i.argval for i in before if "LOAD" in i.opname and (i.positions or ())[::2] == start]
-    named = "CALL" in now.opname and loads[-1:] in (["list"], ["tuple"], ["sorted"], ["extend"])
-    return named or now.opname in ("LIST_EXTEND", "BINARY_OP")
+    if "CALL" not in now.opname:
+        return now.opname in ("LIST_EXTEND", "BINARY_OP")
+    # The callee is made of the shorter expressions that start where the call does.
+    start, name, callee = (now.positions or ())[::2], None, None
+    for step in before:
+        if (step.positions or ())[::2] == start and step.positions != now.positions:
+            names = vars(callee) if isinstance(callee, ModuleType) else {}
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names = frame.f_builtins | frame.f_globals
+            name, callee = step.argval, names.get(step.argval)
+    # Not isinstance: a function that MLX has transformed reports the class of the original.
+    return name == "extend" or issubclass(type(callee), type | FunctionType | BuiltinFunctionType)
 
 
 def iterate(
     frame: FrameType | None, item: Any, for_user: Callable[[], Iterator[Any]]
 ) -> Iterator[Any]:
     """An iterator that gives `item` to MLX, and what `for_user` gives to others."""
-    site, _state.used = _site(frame), False
+    if frame is None or (site := (id(frame.f_code), frame.f_lasti)) in _tree_sites:
+        return iter((item,))
+    _state.used = False
+    return _decide(site, frame.f_code, item, for_user)
 
-    def items() -> Iterator[Any]:
-        consumer = sys._getframe().f_back
-        # MLX also copies tuples into lists, which calls len, but mostly after a traversal.
-        for_mlx = _site(consumer) == site and not (
-            _state.used and site not in _tree_sites and consumer and _builds_list(consumer)
-        )
-        del consumer  # it may hold this generator
-        if not for_mlx:
-            yield from for_user()
-            return
-        if len(_tree_sites) > 10_000:
-            _tree_sites.clear()
-        _tree_sites.add(site)
-        yield item
-        if not _state.used:
-            _tree_sites.discard(site)
-            item._refuse("unpacking")
 
-    return items()
+def _decide(
+    site: tuple[int, int], code: CodeType, item: Any, for_user: Callable[[], Iterator[Any]]
+) -> Iterator[Any]:
+    consumer = sys._getframe().f_back
+    same_call = consumer and (id(consumer.f_code), consumer.f_lasti) == site
+    # MLX also copies tuples into lists, which calls len, but mostly after a traversal.
+    for_mlx = consumer and same_call and not (_state.used and _copies_for_user(consumer))
+    del consumer  # it may hold this generator
+    if not for_mlx:
+        yield from for_user()
+        return
+    yield item
+    if not _state.used:
+        item._refuse("unpacking")
+    if len(_tree_sites) > 10_000:
+        _tree_sites.clear()
+    _tree_sites[site] = code

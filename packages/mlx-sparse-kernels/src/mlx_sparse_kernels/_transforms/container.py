@@ -14,7 +14,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from .._structure.base import Structure
-from .callers import caller, is_mlx, iterate, note_use
+from .callers import iterate, note_use, user_frame
 
 _C = TypeVar("_C", bound="Container")
 
@@ -37,12 +37,12 @@ class _Opaque(tuple[Any, ...]):
     def __len__(self) -> int:
         note_use()
         # MLX's optimizers take the length of every tuple when they resume from a saved state.
-        if not is_mlx(caller()):
+        if user_frame():
             self._refuse("len()")
         return tuple.__len__(self)
 
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is int and is_mlx(caller()):
+        if type(index) is int and not user_frame():
             return tuple.__getitem__(self, index)
         return self._index(index)
 
@@ -145,8 +145,7 @@ class Container(_Opaque):
         raise TypeError(f"{type(self).__name__} does not support {use}. {self.advice}")
 
     def __iter__(self) -> Iterator[Any]:
-        item = tuple.__getitem__(self, 0)
-        return iter((item,)) if is_mlx(frame := caller()) else iterate(frame, item, self._iterate)
+        return iterate(user_frame(), tuple.__getitem__(self, 0), self._iterate)
 
     def _iterate(self) -> Iterator[Any]:
         self._refuse("iteration")
