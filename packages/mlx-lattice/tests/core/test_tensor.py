@@ -2,9 +2,18 @@ import copy
 import pickle
 
 import mlx.core as mx
+import numpy as np
 import pytest
-from lattice_reference import along_x, example, pair, tensor
+from lattice_reference import (
+    along_x,
+    example,
+    pair,
+    random_tensor,
+    tensor,
+)
+from twins import assert_close
 
+import mlx_lattice
 from mlx_lattice import CoordinateManager, SparseTensor, ops
 
 
@@ -99,3 +108,44 @@ def test_replacing_coordinates_keeps_the_padding():
     x = tensor(along_x([5, 6]), mx.ones((2, 1)), padding=2)
     for y in (x.replace(stride=2), x.replace(coords=x.coords + 1)):
         assert y.active_rows.item() == 2
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "x[0]", "x[-1]", "x[:]", "x[0, 0]", "len(x)", "bool(x)", "list(x)", "tuple(x)", "[*x]",
+        "sum(1 for row in x)", "[row for row in x]", "list(zip(x, 'ab'))", "list(enumerate(x))",
+        "next(iter(x))", "list(reversed(x))", "sum(x)", "1 in x", "x == x", "x < x", "x.count(1)",
+        "hash(x)", "np.asarray(x)",
+    ],
+)  # fmt: skip
+def test_the_tuple_never_shows(use):
+    with pytest.raises(TypeError, match=r"SparseTensor"):
+        eval(use, {"x": pair(), "np": np})
+
+
+def test_formatting_shows_the_tensor():
+    x = pair()
+    assert "%s" % x == f"{x}" == repr(x)  # noqa: UP031
+    assert repr(x).startswith("SparseTensor(shape=(2, 1)")
+
+
+@pytest.mark.parametrize("compile", [mlx_lattice.compile, mx.compile], ids=["ours", "stock"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x, y: (x + y) * (x + y),
+        lambda x, y: ops.sparse_maximum(x, y, join="outer") + (y + x),
+        lambda x, y: ops.max_pool3d(x) + ops.avg_pool3d(x.replace(coords=x.coords + 0)),
+        lambda x, y: ops.crop(x, min_coord=0, max_coord=1) * ops.crop(x, min_coord=0, max_coord=1),
+        lambda x, y: ops.voxelize(x.feats, x.feats) + ops.voxelize(x.feats, x.feats),
+    ],
+)
+def test_one_traced_structure_built_twice(compile, build):
+    def pooled(coords, feats, other):
+        return ops.global_sum_pool(build(SparseTensor(coords, feats), other), batch_size=3)
+
+    compiled = compile(pooled)
+    for seed in (0, 1):
+        x, other = random_tensor(seed, channels=3), random_tensor(2, channels=3)
+        assert_close(compiled(x.coords, x.feats, other), pooled(x.coords, x.feats, other))

@@ -1,6 +1,7 @@
 import mlx.core as mx
+import numpy as np
 import pytest
-from lattice_reference import example
+from lattice_reference import cells_of, example, line
 
 import mlx_lattice
 from mlx_lattice import SparseTensor, ops
@@ -38,3 +39,65 @@ def test_traced_rows_outside_the_spatial_shape_give_nan(layer, declared):
     assert [part.tolist() for part in traced] == [part.tolist() for part in eager]
     with pytest.raises(ValueError, match="within spatial_shape"):
         total(coords, feats, mx.array([2]))
+
+
+def voxel(stride=1, position=1):
+    return line([position], [5], stride, spatial_shape=8)
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape"),
+    [
+        (lambda x: x.replace(stride=4), 8),
+        (lambda x: x.replace(coords=x.coords + 1), 8),
+        (lambda x: x.astype(mx.float16).pad_to(3).trim(), 8),
+        (lambda x: ops.prune(ops.crop(x, min_coord=0, max_coord=3), [0]), 8),
+        (lambda x: ops.subm_conv3d(ops.relu(ops.batch_norm(x)), mx.ones((27, 1, 1))), 8),
+        (lambda x: x + line([2], [1], 2), 8),
+        (lambda x: line([1], [1], 2) * x, 8),
+        (lambda x: x + line([9], [1], 2, spatial_shape=10), 10),
+        (lambda x: ops.reindex_sparse(x, line([2], [1], 2)), 8),
+        (ops.max_pool3d, 4),
+        (lambda x: ops.sum_pool3d(x, kernel_size=3, stride=3), 3),
+        (lambda x: ops.conv3d(x, mx.ones((27, 1, 1)), stride=2), 4),
+        (lambda x: ops.conv3d(x, mx.ones((27, 1, 1)), stride=2, coordinates=[[0, 3, 0, 0]]), 4),
+        (lambda x: ops.generative_conv_transpose3d(x, mx.ones((8, 1, 1))), 16),
+        (lambda x: ops.conv_transpose3d(x, mx.ones((27, 1, 1)), kernel_size=3), 17),
+        (lambda x: ops.pool_transpose3d(ops.max_pool3d(x), x), 8),
+    ],
+)
+@pytest.mark.parametrize("transform", [lambda f: f, mlx_lattice.compile], ids=["eager", "compiled"])
+def test_the_spatial_shape_is_kept(operation, shape, transform):
+    y = transform(operation)(voxel(2))
+    assert y.spatial_shape == (shape,) * 3
+    assert y.to_dense().shape[1:4] == (shape,) * 3
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: x.replace(coords=x.coords - mx.array([0, 2, 0, 0])),
+        lambda x: x + line([9], [1], 2),
+        lambda x: ops.pool_transpose3d(x, kernel_size=3, padding=1),
+    ],
+)
+@pytest.mark.parametrize("transform", [lambda f: f, mlx_lattice.compile], ids=["eager", "compiled"])
+def test_a_shape_that_does_not_hold_the_rows_is_dropped(operation, transform):
+    assert transform(operation)(voxel(2)).spatial_shape is None
+
+
+def test_layers_still_clip_after_replace():
+    x = voxel(position=7).replace(stride=4)
+    y = ops.sum_pool3d(x, kernel_size=3, stride=1, padding=1, convention="dense")
+    assert {cell[1] for cell in cells_of(y)} == {6, 7}
+    assert x.batch_counts is None
+
+
+def test_traced_rows_that_leave_the_shape_give_nan_where_it_would_clip():
+    def total(x, shift):
+        x = x.replace(coords=x.coords + shift * mx.array([0, 1, 0, 0]))
+        return ops.sum_pool3d(x, convention="dense").feats.sum(), ops.sum_pool3d(x).feats.sum()
+
+    compiled = mlx_lattice.compile(total)
+    assert [a.item() for a in compiled(voxel(), mx.array(6))] == [5, 5]
+    np.testing.assert_array_equal(compiled(voxel(), mx.array(7)), [np.nan, 5])

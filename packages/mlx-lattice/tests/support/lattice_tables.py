@@ -197,7 +197,7 @@ ROW_OPERATIONS = {
         lambda f, w, m: mx.concatenate([f * (MEMBER.T @ m), MEMBER.T @ m * w], 1),
     ),
     "join": (
-        lambda x, w, m: ops.sparse_mul(x, tensor(OTHERS, x.feats[:14] + w), join="left"),
+        lambda x, w, m: ops.sparse_mul(x, tensor(OTHERS, x.feats[:14] + w, x.stride), join="left"),
         lambda f, w, m: f * (OVERLAP @ (f + w)),
     ),
     "prune": (

@@ -11,10 +11,10 @@ from mlx_sparse_kernels.arguments import as_indices, as_values
 def require_shape(array: Any, shape: tuple[int | str, ...], operation: str, name: str) -> None:
     """Raise unless the array has that shape, in which a string matches any size."""
     found = array.shape
-    if found != shape and (
-        len(found) != len(shape)
-        or any(a != b and not isinstance(b, str) for a, b in zip(found, shape, strict=True))
-    ):
+    fits = len(found) == len(shape)
+    for axis, size in enumerate(shape):
+        fits = fits and (type(size) is str or size == found[axis])
+    if not fits:
         wanted = str(shape).replace("'", "")
         raise ValueError(f"[{operation}] {name} must have shape {wanted} but has shape {found}.")
 

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary, ref
 
 import mlx.core as mx
@@ -15,10 +16,7 @@ from mlx_sparse_kernels.tracing import FrozenArray, all_of, array_id, is_traced
 
 from ._geometry import POINTWISE, Triple, Window, as_triple
 from ._in_place import alias
-from ._indices import compact, take_indices, within
-
-# A new map, or a weak reference to an existing one with the same rows.
-_Built: TypeAlias = "CoordinateMap | ref[CoordinateMap]"
+from ._indices import compact, in_grid, take_indices
 
 # How far back a loop of operations is recognized: enough for a U-Net's levels, down and up.
 _MAX_ANCESTORS = 24
@@ -73,11 +71,12 @@ class CoordinateMap(kernels.Structure):
     ) -> None:
         super().__init__(parents=[table, *parents], valid=valid)
         self.manager, self.table, self.stride = manager, table, stride
+        self.capacity = table.capacity
         #: The number of active rows, or None if it cannot be read.
         self.count = None if self.traced else int(table.active_rows.reshape(()))
         self._coords = FrozenArray(table.coords if coords is None else coords)
         self._sources: list[FrozenArray] = []
-        self._ancestors: tuple[ref[CoordinateMap], ...] = ()
+        self._ancestors: list[ref[CoordinateMap]] = []
         manager._maps[hash(self)] = self
         self.register(self.coords, table.active_rows)
 
@@ -88,10 +87,6 @@ class CoordinateMap(kernels.Structure):
     @property
     def coords(self) -> mx.array:
         return self._coords.array
-
-    @property
-    def capacity(self) -> int:
-        return self.table.capacity
 
     @property
     def active_rows(self) -> mx.array:
@@ -169,47 +164,38 @@ class CoordinateMap(kernels.Structure):
 
     def relation_to(self, coarse: "CoordinateMap", window: Window) -> kernels.Relation:
         """The kernel map from these coordinates to the coarse ones. Its `T` upsamples."""
-
-        def build() -> kernels.Relation:
-            return kernels.map_kernel(
-                self.table, coarse.table, window.offsets, stride=window.stride
-            )
-
-        return self.derived(window, build, coarse)
-
-    def pointwise(self, target: "CoordinateMap") -> kernels.Relation:
-        """The pairs of rows with equal coordinates."""
-        return self.relation_to(target, POINTWISE)
+        build = partial(kernels.map_kernel, self.table, coarse.table, stride=window.stride)
+        return self.derived(window, lambda: build(window.offsets), coarse)
 
     def with_stride(self, stride: Triple) -> "CoordinateMap":
         if stride == self.stride:
             return self
-        return self._derived_map(("stride", stride), lambda: self._from_table(self.table, stride))
+        build = partial(CoordinateMap, self.manager, self.table, stride, parents=[self])
+        return self._derived_map(("stride", stride), build)
 
     def with_capacity(self, capacity: int) -> "CoordinateMap":
         """The same active rows, which must fit."""
         if capacity == self.capacity:
             return self
 
-        def build() -> _Built:
+        def build() -> CoordinateMap:
             coords = take_indices(self.table.coords, mx.arange(capacity))
-            return self._child(coords, self.active_rows, self.stride, keep_capacity=True)
+            return self._child(self.stride, coords, self.active_rows, keep_capacity=True)
 
         return self._derived_map(("capacity", capacity), build)
 
     def subset(self, rows: mx.array, count: mx.array) -> "CoordinateMap":
         """The first `count` of those distinct rows."""
-        built = self._child(take_indices(self.table.coords, rows), count, self.stride)
-        return (built() or self.subset(rows, count)) if isinstance(built, ref) else built
+        return self._child(self.stride, take_indices(self.table.coords, rows), count)
 
     def downsampled(self, step: Triple, operation: str) -> "CoordinateMap":
         """The distinct floor(coordinates / step), by first appearance."""
         if step == (1, 1, 1):
             return self
 
-        def build() -> _Built:
+        def build() -> CoordinateMap:
             stride = self.stride_after(step, operation)
-            return self._child(self.table.coords, self.active_rows, stride, step=step)
+            return self._child(stride, self.table.coords, self.active_rows, stride=step)
 
         return self._derived_map(("downsampled", step), build)
 
@@ -218,14 +204,12 @@ class CoordinateMap(kernels.Structure):
         if window == POINTWISE:
             return self
 
-        def build() -> _Built:
-            reached = self._positions() - mx.array(window.offsets)
-            step = mx.array(window.stride)
+        def build() -> CoordinateMap:
+            reached = self.table.coords[:, None, 1:] - mx.array(window.offsets)
+            step, most = mx.array(window.stride), window.overlap
             aligned = mx.all(reached % step == 0, axis=-1)
             stride = self.stride_after(window.stride, operation)
-            return self._generate(
-                operation, reached // step, aligned, window.overlap, stride, shape
-            )
+            return self._generate(operation, reached // step, aligned, most, stride, shape)
 
         return self._derived_map(("covering", window, shape), build)
 
@@ -234,9 +218,10 @@ class CoordinateMap(kernels.Structure):
         if window == POINTWISE:
             return self
 
-        def build() -> _Built:
+        def build() -> CoordinateMap:
             stride = self.stride_before(window.stride, operation)
-            cells = self._positions() * mx.array(window.stride) + mx.array(window.offsets)
+            corners = self.table.coords[:, None, 1:] * mx.array(window.stride, mx.int64)
+            cells = corners + mx.array(window.offsets)
             return self._generate(operation, cells, None, cells.shape[1], stride, shape)
 
         return self._derived_map(("expanded", window, shape), build)
@@ -246,7 +231,7 @@ class CoordinateMap(kernels.Structure):
         if other is self or join in ("left", "right"):
             return other if join == "right" else self
 
-        def build() -> _Built:
+        def build() -> CoordinateMap:
             if join == "inner":
                 coords, keep = self.table.coords, other.rows_of(self) >= 0
             else:
@@ -254,21 +239,39 @@ class CoordinateMap(kernels.Structure):
                 keep = mx.concatenate([self.is_active, other.is_active])
             rows, count = compact(keep)
             if not is_traced(count) and count.item() == self.count and not other.traced:
-                return ref(self)
-            return self._child(take_indices(coords, rows), count, self.stride, others=[other])
+                return self
+            return self._child(self.stride, take_indices(coords, rows), count, other)
 
         return self._derived_map(("join", join), build, other)
 
     def _derived_map(
-        self, key: Hashable, build: Callable[[], _Built], *others: "CoordinateMap"
+        self, key: Hashable, build: Callable[[], "CoordinateMap"], *others: "CoordinateMap"
     ) -> "CoordinateMap":
-        built = self.derived(key, build, *others)
-        if isinstance(built, ref):
-            return built() or self._derived_map((key, "rebuilt"), build, *others)
-        return built
+        """Cache a map, or reuse an ancestor with its rows, so that a loop builds nothing new."""
 
-    def _positions(self) -> mx.array:
-        return self.table.coords[:, None, 1:].astype(mx.int64)
+        def build_or_reuse() -> "CoordinateMap | ref[CoordinateMap]":
+            if (child := build()) is self or child.traced:
+                return child
+            lineage = {m for p in (self, *others) for m in (p, *(r() for r in p._ancestors)) if m}
+            recent = sorted(lineage, key=hash, reverse=True)[:_MAX_ANCESTORS]
+            for known in recent:
+                if known._has_rows_of(child):
+                    return ref(known)  # weak, because its cache may hold this map
+            child._ancestors = [ref(known) for known in recent]
+            return child
+
+        found = self.derived(key, build_or_reuse, *others)
+        if isinstance(found, ref):
+            return found() or self._derived_map((key, "rebuilt"), build, *others)
+        return found
+
+    def _has_rows_of(self, other: "CoordinateMap") -> bool:
+        alike = (self.manager, self.stride, self.count) == (
+            other.manager,
+            other.stride,
+            other.count,
+        )
+        return alike and np.array_equal(self.table.coords, other.table.coords)
 
     def _generate(
         self,
@@ -278,7 +281,7 @@ class CoordinateMap(kernels.Structure):
         max_per_row: int,
         stride: Triple,
         shape: Triple | None,
-    ) -> _Built:
+    ) -> "CoordinateMap":
         """The map of the kept (capacity, taps, 3) cells, each in the batch of its row."""
         taps = cells.shape[1]
         if self.capacity * taps > INT32_MAX:
@@ -286,8 +289,7 @@ class CoordinateMap(kernels.Structure):
                 f"[{operation}] {self.capacity} rows times {taps} taps overflow int32."
             )
         if shape is not None:
-            inside = mx.all(within(cells, 0, mx.array(shape) - 1), axis=-1)
-            keep = all_of(inside, keep)
+            keep = all_of(in_grid(cells, shape), keep)
         batches = mx.broadcast_to(self.table.coords[:, None, :1], (self.capacity, taps, 1))
         coords = mx.concatenate([batches.astype(mx.int64), cells], axis=-1).flatten(0, 1)
         count = self.active_rows * taps
@@ -296,43 +298,15 @@ class CoordinateMap(kernels.Structure):
             rows, count = compact(keep, self.capacity * max_per_row)
             coords = take_indices(coords, rows)
         try:
-            return self._child(coords, count, stride)
+            return self._child(stride, coords, count)
         except ValueError as error:
             raise ValueError(f"[{operation}] the output must fit in int32. {error}") from None
 
     def _child(
-        self,
-        coords: mx.array,
-        count: mx.array,
-        stride: Triple,
-        *,
-        step: Triple = (1, 1, 1),
-        keep_capacity: bool = False,
-        others: Sequence["CoordinateMap"] = (),
-    ) -> _Built:
-        table = kernels.hash_coordinates(
-            coords, active_rows=count, stride=step, keep_capacity=keep_capacity, clip_active=True
-        )
-        return self._from_table(table, stride, others)
-
-    def _from_table(
-        self, table: kernels.CoordinateTable, stride: Triple, others: Sequence["CoordinateMap"] = ()
-    ) -> _Built:
-        """Reuse an ancestor with the same rows, so that a loop of operations builds nothing new.
-
-        The reference to it is weak, because its cache holds this map.
-        """
-        child = CoordinateMap(self.manager, table, stride, parents=[self, *others])
-        child._ancestors = (ref(self), *self._ancestors[: _MAX_ANCESTORS - 1])
-        for reference in () if child.traced else child._ancestors:
-            known = reference()
-            if (
-                known is not None
-                and (known.stride, known.count) == (stride, child.count)
-                and np.array_equal(known.table.coords, table.coords)
-            ):
-                return reference
-        return child
+        self, stride: Triple, coords: mx.array, count: mx.array, /, *others: Any, **options: Any
+    ) -> "CoordinateMap":
+        table = kernels.hash_coordinates(coords, active_rows=count, clip_active=True, **options)
+        return CoordinateMap(self.manager, table, stride, parents=[self, *others])
 
 
 def find_map(

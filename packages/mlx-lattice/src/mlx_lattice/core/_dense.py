@@ -13,7 +13,7 @@ from ._arguments import as_array, as_mask
 from ._gather import gather, gather_plan
 from ._geometry import IntOrTriple, as_triple
 from ._identity import find_or_insert
-from ._indices import compact, within
+from ._indices import compact, in_grid
 from ._tensor_layout import TensorLayout
 
 
@@ -35,7 +35,7 @@ def to_grid(
         raise ValueError(f"[to_dense] a grid of shape {shape} has too many cells to index.")
 
     cells = map.table.coords.astype(mx.int64) - mx.array([0, *corner], mx.int64)
-    inside = mx.all(within(cells, 0, mx.array(shape) - 1), axis=1)
+    inside = in_grid(cells, shape)
     if not map.traced and (outside := all_of(map.is_active, ~inside)).any():
         row = int(mx.argmax(outside))
         raise ValueError(

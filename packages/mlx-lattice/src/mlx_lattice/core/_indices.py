@@ -5,12 +5,17 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels.tracing import all_of, evaluate, is_traced
+from mlx_sparse_kernels.tracing import all_of, evaluate, in_transform, is_traced
 
 
 def within(values: mx.array, low: mx.array | int, high: mx.array | int) -> mx.array:
     """low <= values <= high."""
     return all_of(values >= low, values <= high)
+
+
+def in_grid(cells: mx.array, shape: tuple[int, ...]) -> mx.array:
+    """Whether each of the (..., axes) cells lies in a grid of that shape."""
+    return mx.all(within(cells, 0, mx.array(shape) - 1), axis=-1)
 
 
 def to_numpy(array: mx.array) -> np.ndarray[Any, Any]:
@@ -30,6 +35,11 @@ def compact(mask: mx.array, capacity: int | None = None) -> tuple[mx.array, mx.a
         return mx.array(found), mx.array([found.size], mx.int32)
     rows = mx.sort(mx.where(mask, mx.arange(mask.size), mask.size))[:capacity]
     return mx.where(rows < mask.size, rows, -1), mask.sum(keepdims=True).astype(mx.int32)
+
+
+def fix_shape(array: mx.array) -> mx.array:
+    """Make a shapeless trace raise at another size, before an MLX operation that would be wrong."""
+    return mx.expand_dims(array, 0).reshape(array.shape) if in_transform() else array
 
 
 def take_indices(source: mx.array, rows: mx.array) -> mx.array:

@@ -11,7 +11,8 @@ from mlx_sparse_kernels.arguments import require_choice
 
 from ._arguments import as_array
 from ._coordinate_map import CoordinateMap
-from ._gather import gather
+from ._gather import broadcast_rows, gather, needs_accurate_sums, scale_and_shift
+from ._geometry import POINTWISE
 from ._tensor_layout import TensorLayout
 
 Binary: TypeAlias = Callable[[mx.array, mx.array], mx.array]
@@ -56,7 +57,7 @@ def reindex(feats: mx.array, source: CoordinateMap, map: CoordinateMap, fill: fl
     """The source's features in the rows of the map. Padding rows may hold anything."""
     if source is map:
         return feats
-    return source.guard(gather(source.pointwise(map).pattern, feats, fill))
+    return source.guard(gather(source.relation_to(map, POINTWISE).pattern, feats, fill))
 
 
 def combine(
@@ -75,3 +76,13 @@ def combine(
     function = BINARY_OPS[op] if isinstance(op, str) else op
     result = function(map.fill_padding(a), map.fill_padding(b))
     return map.zero_padding(as_array(result, (map.capacity, "C"), operation, "op's result"))
+
+
+def combine_with_vector(op: str, feats: mx.array, vector: mx.array | float) -> mx.array:
+    """Combine each row with a number or a (C,) vector."""
+    if op == "div" or not isinstance(vector, mx.array) or not needs_accurate_sums():
+        return BINARY_OPS[op](feats, broadcast_rows(vector, feats))
+    vector = mx.broadcast_to(vector.astype(mx.result_type(feats, vector)), feats.shape[1:])
+    if op == "mul":
+        return scale_and_shift(feats, vector, None)
+    return scale_and_shift(feats, None, vector if op == "add" else -vector)

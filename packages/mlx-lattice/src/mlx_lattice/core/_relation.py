@@ -1,6 +1,5 @@
 """The public view of a kernel map."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -119,36 +118,32 @@ class KernelRelation:
     def edges(self) -> RelationEdges:
         """The input row, output row and tap of each edge."""
 
-        def build() -> list[mx.array]:
+        def build() -> tuple[mx.array, ...]:
             pattern = self._pairs.pattern
-            columns = [pattern.col, pattern.row, self._pairs.taps]
+            columns = pattern.col, pattern.row, self._pairs.taps
             if not self._expands:
-                return columns
+                return tuple(map(alias, columns))
             order = mx.argsort(self._slots())
-            return [take_indices(column, order) for column in columns]
+            return tuple(take_indices(column, order) for column in columns)
 
-        return RelationEdges(*map(alias, self._view("edges", build)))
+        return RelationEdges(*map(alias, self._pairs.derived("edges", build)))
 
     @property
     def row_offsets(self) -> mx.array:
         """int32 (n_out_capacity + 1,): where the edges of each output row start."""
-
-        def build() -> list[mx.array]:
-            counts = row_counts(self._pairs.pattern)[:, 0].astype(mx.int32)
-            return [mx.cumsum(mx.concatenate([mx.zeros(1, mx.int32), counts]))]
-
-        return self._view("row_offsets", build)[0]
+        counts = row_counts(self._pairs.pattern)[:, 0].astype(mx.int32)
+        return alias(self._pairs.derived("row_offsets", lambda: mx.cumsum(mx.pad(counts, (1, 0)))))
 
     @property
     def neighbors(self) -> mx.array:
         """int32 (N_out, K): the input row of each output row and tap, or -1."""
 
-        def build() -> list[mx.array]:
+        def build() -> mx.array:
             table = mx.full(self.n_out_capacity * self.n_kernels + 1, -1, mx.int32)
             table[self._slots()] = self._pairs.pattern.col
-            return [table[:-1].reshape(self.n_out_capacity, self.n_kernels)]
+            return table[:-1].reshape(self.n_out_capacity, self.n_kernels)
 
-        return self._view("neighbors", build)[0]
+        return alias(self._pairs.derived("neighbors", build))
 
     def to_sparse(self, tap_values: Any = None) -> mlx_sparse.SparseArray:
         """The (N_out, N_in) matrix of the edges: CSR, or CSC for a transposed kernel.
@@ -177,10 +172,6 @@ class KernelRelation:
         pattern = self._pairs.pattern
         slots = pattern.row.astype(mx.int64) * self.n_kernels + self._pairs.taps
         return mx.where(stored_mask(pattern), slots, self.n_out_capacity * self.n_kernels)
-
-    def _view(self, name: str, build: Callable[[], list[mx.array]]) -> list[mx.array]:
-        kept = self._pairs.derived(name, lambda: tuple(map(FrozenArray, build())))
-        return [frozen.array for frozen in kept]
 
 
 def make_relation(

@@ -14,12 +14,12 @@ from mlx_sparse_kernels.arguments import as_size, as_values
 from ._arguments import as_array, as_coords, as_counts
 from ._coordinate_map import CoordinateMapKey
 from ._dense import from_grid, to_grid
-from ._gather import broadcast_rows, gather, gather_plan
+from ._gather import gather, gather_plan
 from ._geometry import IntOrTriple, Triple, as_triple
 from ._identity import CoordinateManager, find_or_insert
 from ._in_place import alias, allow_in_place
 from ._indices import take_indices, to_numpy
-from ._join import BINARY_OPS, Binary, combine, join_layouts, reindex
+from ._join import Binary, combine, combine_with_vector, join_layouts, reindex
 from ._tensor_layout import TensorLayout, declared_layout
 
 # Stored pickles name the classes by this public module, so that the private one can move.
@@ -398,8 +398,7 @@ def _apply_operator(op: str, x: SparseTensor, other: Any) -> SparseTensor:
                 f"[{operation}] the other operand must be a SparseTensor, a number or of shape "
                 f"({x.channels},), but has shape {other.shape}. For rows, use replace(feats=...)."
             )
-        other = broadcast_rows(other, feats)
-    return make_tensor(layout, layout.map.zero_padding(BINARY_OPS[op](feats, other)))
+    return make_tensor(layout, layout.map.zero_padding(combine_with_vector(op, feats, other)))
 
 
 def apply_binary(

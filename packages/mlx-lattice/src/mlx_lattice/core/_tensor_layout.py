@@ -14,7 +14,7 @@ from ._coordinate_map import CoordinateMap
 from ._gather import gather_plan
 from ._geometry import Triple, as_triple
 from ._identity import find_or_insert
-from ._indices import within
+from ._indices import in_grid
 
 
 class TensorLayout(kernels.Structure):
@@ -96,16 +96,15 @@ class TensorLayout(kernels.Structure):
                     f"{row} is at {map.table.coords[row, 1:].tolist()}."
                 )
             return self
-        inside = mx.all(within(map.table.coords[:, 1:], 0, mx.array(shape) - 1), axis=1)
+        inside = in_grid(map.table.coords[:, 1:], shape)
         check = kernels.Structure(valid=mx.all(mx.logical_or(inside, ~map.is_active)))
         return TensorLayout(map, *self._fields[1:], [self, check])
 
     @property
     def known_batches(self) -> int | None:
         """The declared number of batches, or else the largest batch index plus one."""
-        return (
-            self.batch_size if self.batch_size is not None or self.traced else _batches_in(self.map)
-        )
+        size = self.batch_size
+        return _batches_in(self.map) if size is None and not self.traced else size
 
     def batches(self, operation: str, batch_size: Any = None) -> int:
         """The number of batches, checked against an operation's `batch_size` argument."""

@@ -1,6 +1,7 @@
 """Convolution layers."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -42,6 +43,9 @@ class _Convolution(Configured):
         if bias:
             self.bias = mx.zeros(out_channels)
 
+    def _convolve(self, op: Callable[..., SparseTensor], x: Any, **call: Any) -> SparseTensor:
+        return op(x, self.weight, self.get("bias"), **call, **self._options)
+
     def _extra_repr(self) -> str:
         options = super()._extra_repr()
         return f"{self.in_channels}, {self.out_channels}, {options}, bias={'bias' in self}"
@@ -76,9 +80,7 @@ class Conv3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
-        return ops.conv3d(
-            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
-        )
+        return self._convolve(ops.conv3d, x, coordinates=coordinates)
 
 
 class SubmConv3d(_Convolution):
@@ -99,7 +101,7 @@ class SubmConv3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        return ops.subm_conv3d(x, self.weight, self.get("bias"), **self._options)
+        return self._convolve(ops.subm_conv3d, x)
 
 
 class ConvTranspose3d(_Convolution):
@@ -124,9 +126,7 @@ class ConvTranspose3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return ops.conv_transpose3d(
-            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
-        )
+        return self._convolve(ops.conv_transpose3d, x, coordinates=coordinates)
 
 
 class GenerativeConvTranspose3d(_Convolution):
@@ -147,9 +147,7 @@ class GenerativeConvTranspose3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return ops.generative_conv_transpose3d(
-            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
-        )
+        return self._convolve(ops.generative_conv_transpose3d, x, coordinates=coordinates)
 
 
 class NormalizedSubmConv3d(_Convolution):
@@ -171,7 +169,7 @@ class NormalizedSubmConv3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        return ops.normalized_subm_conv3d(x, self.weight, self.get("bias"), **self._options)
+        return self._convolve(ops.normalized_subm_conv3d, x)
 
 
 class NormalizedConvTranspose3d(_Convolution):
@@ -192,16 +190,12 @@ class NormalizedConvTranspose3d(_Convolution):
         spatial_shape: IntOrTriple | None = None,
         eps: float = 1e-8,
     ) -> None:
-        spec = kernel_spec("NormalizedConvTranspose3d", kernel_size, stride, padding, dilation)
-        options = {"eps": eps} | window_options(
-            "NormalizedConvTranspose3d", spec, convention, spatial_shape
-        )
+        spec = kernel_spec(name := type(self).__name__, kernel_size, stride, padding, dilation)
+        options = {"eps": eps} | window_options(name, spec, convention, spatial_shape)
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return ops.normalized_conv_transpose3d(
-            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
-        )
+        return self._convolve(ops.normalized_conv_transpose3d, x, coordinates=coordinates)
 
 
 class NormalizedGenerativeConvTranspose3d(_Convolution):
@@ -223,6 +217,6 @@ class NormalizedGenerativeConvTranspose3d(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return ops.normalized_generative_conv_transpose3d(
-            x, self.weight, self.get("bias"), coordinates=coordinates, **self._options
+        return self._convolve(
+            ops.normalized_generative_conv_transpose3d, x, coordinates=coordinates
         )

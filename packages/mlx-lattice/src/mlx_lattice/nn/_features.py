@@ -9,9 +9,8 @@ import mlx.core as mx
 from mlx.nn.layers import activations, dropout, linear, normalization
 
 from .. import ops
-from ..core._arguments import as_floating
 from ..core._tensor import SparseTensor
-from ..ops._normalization import Statistics, batch_statistics, normalize, normalize_channels
+from ..ops._normalization import Statistics, batch_statistics, normalize, normalize_rows
 
 
 class _OnRows:
@@ -24,8 +23,8 @@ class _ChannelNorm:
     def __call__(self: Any, x: Any) -> Any:
         if not isinstance(x, SparseTensor):
             return super().__call__(x)  # type: ignore[misc]
-        options = self.get("weight"), self.get("bias"), self.eps, isinstance(self, LayerNorm)
-        return ops.map_features(x, lambda feats: normalize_channels(as_floating(feats), *options))
+        kind = "layer_norm" if isinstance(self, LayerNorm) else "rms_norm"
+        return normalize_rows(kind, x, self.get("weight"), self.get("bias"), self.eps)
 
 
 class Linear(linear.Linear):
@@ -60,10 +59,8 @@ class BatchNorm(normalization.BatchNorm):
             if residual is not None or relu:
                 raise TypeError("[BatchNorm] residual and relu need x to be a SparseTensor.")
             return super().__call__(x)
-        if x.channels != self.num_features:
-            raise ValueError(
-                f"[BatchNorm] x must have {self.num_features} channels but has {x.channels}."
-            )
+        if (channels := self.num_features) != x.channels:
+            raise ValueError(f"[BatchNorm] x must have {channels} channels but has {x.channels}.")
         if self.track_running_stats and not self.training:
             statistics = Statistics(self.running_mean, None, self.running_var)
         else:

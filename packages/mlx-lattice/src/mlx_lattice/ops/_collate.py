@@ -8,6 +8,7 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import require_choice
+from mlx_sparse_kernels.tracing import all_of
 
 from ..core._arguments import as_array, as_coords, as_counts
 from ..core._coordinate_map import CoordinateMap
@@ -19,6 +20,23 @@ from ..core._tensor_layout import declared_layout, require_counts
 
 #: The pooling mode of each reduction of duplicates.
 REDUCTIONS = {"mean": "avg", "sum": "sum"}
+
+
+def merged_map(
+    operation: str, coords: mx.array, stride: Any, active_rows: Any = None, valid: Any = None
+) -> CoordinateMap:
+    """The map of the distinct coordinates. `valid` flags each row, if they are traced."""
+    table = kernels.hash_coordinates(coords, active_rows=active_rows)
+    valid = all_of(check_batches(table, operation), None if valid is None else mx.all(valid))
+    stride = as_triple(stride, operation, "stride")
+    return CoordinateMap(CoordinateManager(), table, stride, valid=valid)
+
+
+def merge_features(operation: str, rows: mx.array, size: int, feats: Any, mode: str) -> mx.array:
+    """Reduce the features that `rows` sends to each of `size` rows."""
+    require_choice(mode, REDUCTIONS, operation, "reduction")
+    feats = as_array(feats, (len(rows), "C"), operation, "feats")
+    return reduce_rows(gather_plan(rows, size).T, feats, REDUCTIONS[mode])
 
 
 def sparse_from_coordinates(
@@ -42,17 +60,15 @@ def sparse_from_coordinates(
     feats = as_array(feats, (len(coords), "C"), operation, "feats")
     if duplicate_reduction == "none":
         return SparseTensor(coords, feats, stride, batch_counts=batch_counts)
-    table = kernels.hash_coordinates(coords)
-    stride = as_triple(stride, operation, "stride")
-    map = CoordinateMap(CoordinateManager(), table, stride, valid=check_batches(table, operation))
+    map = merged_map(operation, coords, stride)
     counts = None if batch_counts is None else as_counts(batch_counts, operation)
     layout = declared_layout(operation, map, batch_size=None if counts is None else len(counts))
     if counts is not None and not map.traced:
         column = np.asarray(coords)[:, 0].astype(np.int64)
         found = np.bincount(column, minlength=len(counts))
         require_counts(counts, tuple(found.tolist()), operation)
-    plan = gather_plan(table.inverse, table.capacity).T
-    return make_tensor(layout, reduce_rows(plan, feats, REDUCTIONS[duplicate_reduction]))
+    merged = merge_features(operation, map.table.inverse, map.capacity, feats, duplicate_reduction)
+    return make_tensor(layout, merged)
 
 
 def sparse_collate(

@@ -8,7 +8,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_size, as_values, widen
 
 from ..core._arguments import as_array, as_floating, require_positive
-from ..core._gather import broadcast_rows
+from ..core._gather import scale_and_shift
 from ..core._geometry import IntOrTriple, KernelSpec, kernel_spec, submanifold_spec
 from ..core._tensor import SparseTensor, features_of
 from ._output_rows import Coordinates, LayerPlan, forward_plan, transposed_plan
@@ -221,6 +221,5 @@ def convolve(
         ones = mx.ones((x.capacity, 1), wide.dtype)
         scale = mx.rsqrt(kernels.relation_matmul(plan.relation, ones, squares) + eps)
         out = kernels.relation_matmul(plan.relation, feats, wide, groups=groups) * scale
-        out = out if bias is None else out + broadcast_rows(bias, out)
-        out = out.astype(mx.result_type(feats, weights))
+        out = scale_and_shift(out, None, bias).astype(mx.result_type(feats, weights))
     return plan.result(out if bias is None else plan.target.map.zero_padding(out))

@@ -9,7 +9,8 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_values, widen
 
 from ..core._arguments import as_array, as_floating, require_positive
-from ..core._gather import broadcast_rows, gather, needs_explicit_broadcast, reduce_rows
+from ..core._gather import gather, needs_accurate_sums, reduce_rows, scale_and_shift
+from ..core._indices import fix_shape
 from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 from ._features import map_rows
 
@@ -134,12 +135,12 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> SparseTensor:
     """Normalize the channels of each row to mean 0 and variance 1."""
-    return map_rows("layer_norm", x, lambda rows: layer_norm_features(rows, weight, bias, eps=eps))
+    return normalize_rows("layer_norm", x, weight, bias, eps)
 
 
 def rms_norm(x: SparseTensor, *, weight: mx.array | None = None, eps: float = 1e-5) -> SparseTensor:
     """Divide each row by the root mean square of its channels."""
-    return map_rows("rms_norm", x, lambda feats: rms_norm_features(feats, weight, eps=eps))
+    return normalize_rows("rms_norm", x, weight, None, eps)
 
 
 def batch_norm_features(
@@ -162,33 +163,27 @@ def layer_norm_features(
     x: mx.array, scale: mx.array | None, bias: mx.array | None, *, eps: float = 1e-5
 ) -> mx.array:
     """`layer_norm` on a plain (N, C) array."""
-    x = as_floating(as_values(x, "layer_norm", "x"))
-    scale, bias = _as_vectors("layer_norm", x.shape[-1], eps, weight=scale, bias=bias)
-    return normalize_channels(x, scale, bias, eps, centred=True)
+    return _normalize_channels("layer_norm", x, scale, bias, eps)
 
 
 def rms_norm_features(x: mx.array, scale: mx.array | None, *, eps: float = 1e-5) -> mx.array:
     """`rms_norm` on a plain (N, C) array."""
-    x = as_floating(as_values(x, "rms_norm", "x"))
-    (scale,) = _as_vectors("rms_norm", x.shape[-1], eps, weight=scale)
-    return normalize_channels(x, scale, None, eps, centred=False)
+    return _normalize_channels("rms_norm", x, scale, None, eps)
 
 
-def normalize_channels(x: mx.array, scale: Any, bias: Any, eps: float, centred: bool) -> mx.array:
-    """Layer normalization, or RMS normalization unless `centred`."""
+def normalize_rows(kind: str, x: SparseTensor, scale: Any, bias: Any, eps: float) -> SparseTensor:
+    return map_rows(kind, x, lambda f: _normalize_channels(kind, fix_shape(f), scale, bias, eps))
 
-    def fused(scale: Any, bias: Any) -> mx.array:
-        return (
-            mx.fast.layer_norm(x, scale, bias, eps) if centred else mx.fast.rms_norm(x, scale, eps)
-        )
 
+def _normalize_channels(kind: str, x: mx.array, scale: Any, bias: Any, eps: float) -> mx.array:
+    x, rms = as_floating(as_values(x, kind, "x")), kind == "rms_norm"
+    scale, bias = _as_vectors(kind, x.shape[-1], eps, weight=scale, bias=bias)
     if x.dtype == mx.float64:  # which MLX's fused norms would compute in float32
-        x = x - x.mean(axis=-1, keepdims=True) if centred else x
+        x = x if rms else x - x.mean(axis=-1, keepdims=True)
         x = x * mx.rsqrt(x.square().mean(axis=-1, keepdims=True) + eps)
-    elif needs_explicit_broadcast():
+    elif x.ndim == 2 and needs_accurate_sums():
         x = x.astype(mx.result_type(x, *(v for v in (scale, bias) if v is not None)))
-        x = fused(None, None)
+        x = mx.fast.rms_norm(x, None, eps) if rms else mx.fast.layer_norm(x, None, None, eps)
     else:
-        return fused(scale, bias)
-    x = x if scale is None else x * broadcast_rows(scale, x)
-    return x if bias is None else x + broadcast_rows(bias, x)
+        return mx.fast.rms_norm(x, scale, eps) if rms else mx.fast.layer_norm(x, scale, bias, eps)
+    return scale_and_shift(x, scale, bias)

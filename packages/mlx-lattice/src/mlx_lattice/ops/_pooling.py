@@ -9,7 +9,7 @@ from mlx_sparse_kernels.arguments import require_choice
 from ..core._arguments import as_floating
 from ..core._gather import reduce_rows, stored_mask
 from ..core._geometry import IntOrTriple, Window, as_triple, kernel_spec
-from ..core._indices import take_indices
+from ..core._indices import fix_shape, take_indices
 from ..core._tensor import SparseTensor, features_of
 from ._output_rows import Coordinates, LayerPlan, forward_plan, transposed_plan
 
@@ -29,7 +29,7 @@ def _exclusive_max(pattern: kernels.Pattern, feats: mx.array) -> mx.array:
         return entries[:-1]
 
     entries = pattern.derived("entry of each input", entry_of_each_input)
-    argmax = kernels.segment_argmax(pattern, None, mx.stop_gradient(feats))
+    argmax = fix_shape(kernels.segment_argmax(pattern, None, mx.stop_gradient(feats)))
     is_max = take_indices(argmax, take_indices(pattern.row, entries)) == entries[:, None]
     return kernels.spmm(pattern, None, mx.where(is_max, feats, 0))
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..core._coordinate_map import CoordinateMap
 from ..core._geometry import IntOrTriple
 from ..core._identity import CoordinateManager, find_or_insert
 from ..core._relation import KernelRelation, make_relation
@@ -64,6 +65,10 @@ def target_kernel_relation(
     return make_relation("target", source, kernel_size, stride, padding, dilation, rows)
 
 
+def _new_map(operation: str, coords: Any, active_rows: Any, stride: Any = 1) -> CoordinateMap:
+    return find_or_insert(operation, CoordinateManager(), coords, stride, active_rows)
+
+
 def build_kernel_relation(
     coords: Any,
     active_rows: Any = None,
@@ -74,7 +79,7 @@ def build_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`kernel_relation` for distinct (N, 4) coordinates."""
-    source = find_or_insert("build_kernel_relation", CoordinateManager(), coords, 1, active_rows)
+    source = _new_map("build_kernel_relation", coords, active_rows)
     return make_relation("forward", source, kernel_size, stride, padding, dilation)
 
 
@@ -82,9 +87,7 @@ def build_submanifold_kernel_relation(
     coords: Any, active_rows: Any = None, *, kernel_size: IntOrTriple = 3, dilation: IntOrTriple = 1
 ) -> KernelRelation:
     """`submanifold_kernel_relation` for distinct (N, 4) coordinates."""
-    source = find_or_insert(
-        "build_submanifold_kernel_relation", CoordinateManager(), coords, 1, active_rows
-    )
+    source = _new_map("build_submanifold_kernel_relation", coords, active_rows)
     return make_relation("submanifold", source, kernel_size, dilation=dilation)
 
 
@@ -98,9 +101,7 @@ def build_transposed_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`transposed_kernel_relation` for distinct (N, 4) coordinates."""
-    source = find_or_insert(
-        "build_transposed_kernel_relation", CoordinateManager(), coords, 1, active_rows
-    )
+    source = _new_map("build_transposed_kernel_relation", coords, active_rows)
     return make_relation("transposed", source, kernel_size, stride, padding, dilation)
 
 
@@ -108,9 +109,7 @@ def build_generative_relation(
     coords: Any, active_rows: Any = None, *, kernel_size: IntOrTriple = 2, stride: IntOrTriple = 2
 ) -> KernelRelation:
     """`generative_kernel_relation` for distinct (N, 4) coordinates."""
-    source = find_or_insert(
-        "build_generative_relation", CoordinateManager(), coords, 1, active_rows
-    )
+    source = _new_map("build_generative_relation", coords, active_rows)
     return make_relation("generative", source, kernel_size, stride)
 
 
@@ -126,9 +125,8 @@ def build_target_kernel_relation(
     dilation: IntOrTriple = 1,
 ) -> KernelRelation:
     """`target_kernel_relation` for two sets of distinct (N, 4) coordinates."""
-    operation, manager = "build_target_kernel_relation", CoordinateManager()
-    source = find_or_insert(operation, manager, coords, 1, active_rows)
-    target = find_or_insert(operation, manager, target_coords, stride, target_active_rows)
+    source = _new_map("build_target_kernel_relation", coords, active_rows)
+    target = _new_map("build_target_kernel_relation", target_coords, target_active_rows, stride)
     return make_relation("target", source, kernel_size, stride, padding, dilation, target)
 
 

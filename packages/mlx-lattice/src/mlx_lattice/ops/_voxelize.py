@@ -9,16 +9,16 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values, require_choice
 from mlx_sparse_kernels.tracing import all_of, is_traced
 
-from ..core._arguments import as_array, as_floating, as_integers
+from ..core._arguments import as_array, as_floating, as_integers, require_shape
 from ..core._coordinate_map import CoordinateMap
-from ..core._gather import broadcast_rows, gather_plan, reduce_rows, row_counts
+from ..core._gather import broadcast_rows, gather_plan, row_counts
 from ..core._geometry import IntOrTriple, as_triple
-from ..core._identity import CoordinateManager, check_batches, find_or_insert
+from ..core._identity import find_or_insert
 from ..core._indices import take_indices, to_numpy
 from ..core._records import PointVoxelMap, SparseQuantization
 from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 from ..core._tensor_layout import declared_layout
-from ._collate import REDUCTIONS
+from ._collate import merge_features, merged_map
 
 PerAxis: TypeAlias = float | Sequence[float] | mx.array
 
@@ -37,11 +37,9 @@ class _PointCells(NamedTuple):
 
 def _as_points(points: Any, operation: str) -> mx.array:
     array = as_values(points, operation, "points", double=True)
-    if array.ndim != 2 or array.shape[1] != 3 or array.dtype == mx.complex64:
-        raise ValueError(
-            f"[{operation}] points must be real with shape (N, 3) but are {array.dtype} "
-            f"{array.shape}."
-        )
+    require_shape(array, ("N", 3), operation, "points")
+    if array.dtype == mx.complex64:
+        raise ValueError(f"[{operation}] points must be real but are complex.")
     if len(array) > MAX_COORDINATES:
         raise OverflowError(
             f"[{operation}] takes at most {MAX_COORDINATES} points but got {len(array)}."
@@ -114,23 +112,6 @@ def _locate(
     return _PointCells(coords, fractions, is_active, None)
 
 
-def _voxel_map(
-    operation: str, located: _PointCells, active_rows: Any, stride: Any
-) -> CoordinateMap:
-    table = kernels.hash_coordinates(located.coords, active_rows=active_rows)
-    valid = check_batches(table, operation)
-    if located.valid is not None:
-        valid = all_of(mx.all(located.valid), valid)
-    stride = as_triple(stride, operation, "stride")
-    return CoordinateMap(CoordinateManager(), table, stride, valid=valid)
-
-
-def _merge(operation: str, voxels: mx.array, capacity: int, feats: Any, reduction: str) -> mx.array:
-    require_choice(reduction, REDUCTIONS, operation, "reduction")
-    feats = as_array(feats, (len(voxels), "C"), operation, "feats")
-    return reduce_rows(gather_plan(voxels, capacity).T, feats, REDUCTIONS[reduction])
-
-
 def voxelize(
     points: Any,
     feats: Any,
@@ -158,8 +139,8 @@ def voxelize(
         batch_size: Declares the number of batches, which cannot be counted under a trace.
     """
     located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows)
-    map = _voxel_map("voxelize", located, active_rows, stride)
-    merged = _merge("voxelize", map.table.inverse, map.capacity, feats, reduction)
+    map = merged_map("voxelize", located.coords, stride, active_rows, located.valid)
+    merged = merge_features("voxelize", map.table.inverse, map.capacity, feats, reduction)
     return make_tensor(declared_layout("voxelize", map, batch_size=batch_size), merged)
 
 
@@ -173,7 +154,7 @@ def sparse_quantize(
 ) -> SparseQuantization:
     """Find the voxels of `voxelize` once, to reuse for several sets of features or labels."""
     located = _locate("sparse_quantize", points, voxel_size, origin, batch_indices, active_rows)
-    map = _voxel_map("sparse_quantize", located, active_rows, 1)
+    map = merged_map("sparse_quantize", located.coords, 1, active_rows, located.valid)
     counts = row_counts(gather_plan(map.table.inverse, map.capacity).T)[:, 0].astype(mx.int32)
     return SparseQuantization(map.coords, map.active_rows, map.table.inverse, counts, map)
 
@@ -197,7 +178,7 @@ def voxelize_with_quantization(
     map = find_or_insert(operation, None, quantization.coords, 1, quantization.active_rows)
     voxels = quantization.inverse_rows
     voxels = mx.where(_active_mask(len(voxels), active_rows, operation), voxels, -1)
-    merged = map.guard(_merge(operation, voxels, map.capacity, feats, reduction))
+    merged = map.guard(merge_features(operation, voxels, map.capacity, feats, reduction))
     if template is None:
         map = map.with_stride(as_triple(stride, operation, "stride"))
         return make_tensor(declared_layout(operation, map), merged)
@@ -283,13 +264,9 @@ def build_point_voxel_map(
 def interpolate_point_features(voxel_feats: Any, point_voxel_map: PointVoxelMap) -> mx.array:
     """Interpolate voxel features at the points of a `PointVoxelMap`, giving (points, C)."""
     operation = "interpolate_point_features"
-    feats = as_floating(as_values(voxel_feats, operation, "voxel_feats"))
+    feats = as_floating(as_array(voxel_feats, ("N", "C"), operation, "voxel_feats"))
     rows, weights = point_voxel_map
-    if feats.ndim != 2 or rows.shape != weights.shape:
-        raise ValueError(
-            f"[{operation}] needs (N, C) features and a weight for each row of the map, but got "
-            f"shapes {feats.shape}, {rows.shape} and {weights.shape}."
-        )
+    require_shape(weights, rows.shape, operation, "the map's weights")
     relation = kernels.map_neighbors(mx.stop_gradient(rows), len(feats))
     pattern, flat = relation.pattern, weights.flatten()
     slots = pattern.row * rows.shape[1] + relation.taps
@@ -320,8 +297,6 @@ def devoxelize(
     """
     map = layout_of(voxels, "devoxelize").map
     if point_voxel_map is None:
-        located = _locate(
-            "devoxelize", points, voxel_size, origin, batch_indices, point_active_rows
-        )
-        point_voxel_map = _map_points(map, located, interpolation)
+        cells = _locate("devoxelize", points, voxel_size, origin, batch_indices, point_active_rows)
+        point_voxel_map = _map_points(map, cells, interpolation)
     return interpolate_point_features(features_of(voxels, "devoxelize"), point_voxel_map)
