@@ -107,18 +107,18 @@ def convolution_options(
     step = as_triple(dilation, operation, "dilation")
     options: dict[str, Any] = {"kernel_size": size, "stride": stride, "dilation": step}
     if library == "torchsparse" and as_triple(stride, operation, "stride") == (1, 1, 1):
-        padding = 0  # it centres the kernel and keeps the input's coordinates
+        padding = 0  # it centers the kernel and keeps the input's coordinates
     elif library not in _FINEST_GRID:
         return options | {"padding": padding, "convention": "dense"}
     if np.any(padding):
         raise ValueError(f"[convolution_options] {library} has no padding but got {padding}.")
-    # They centre odd kernels in both directions; ours are centred only going forward.
-    centre = tuple(k // 2 * d if k % 2 else 0 for k, d in zip(size, step, strict=True))
-    return options | {"padding": centre if transposed else 0}
+    # They center odd kernels in both directions; ours are centered only going forward.
+    center = tuple(k // 2 * d if k % 2 else 0 for k, d in zip(size, step, strict=True))
+    return options | {"padding": center if transposed else 0}
 
 
 def _columns(library: str, axes: str, operation: str) -> list[int]:
-    """Where the library keeps the batch, x, y and z."""
+    """The library's columns for the batch, x, y and z."""
     require_choice(library, _LIBRARIES, operation, "library")
     order = _axis_order(axes, operation)
     return [3, *order] if library == "torchsparse-2.0" else [0, *(1 + axis for axis in order)]

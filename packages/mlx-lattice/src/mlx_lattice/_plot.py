@@ -15,7 +15,7 @@ from .core._tensor import SparseTensor, layout_of
 _VIEWS = {"xy": (0, 1, 2), "xz": (0, 2, 1), "yz": (1, 2, 0)}
 
 
-def _colour_values(x: SparseTensor, color: Any) -> tuple[NDArray[Any], str]:
+def _color_values(x: SparseTensor, color: Any) -> tuple[NDArray[Any], str]:
     if isinstance(color, int):
         if not -x.channels <= color < x.channels:
             raise ValueError(f"[plot] the tensor has {x.channels} channels but color is {color}.")
@@ -77,7 +77,7 @@ def plot(
     if color is None:
         values, label = cells[:, 2] * stride[2], "xyz"[axes[2]]
     else:
-        values, label = _colour_values(x, color)
+        values, label = _color_values(x, color)
         values = values[rows]
 
     if ax is None:

@@ -94,3 +94,11 @@ def test_an_edit_of_a_relations_view_leaves_the_relation(name):
     before = view.tolist()
     view += 1
     assert getattr(relation, name).tolist() == before
+
+
+def test_an_edit_of_a_tensors_coordinates_leaves_its_quantization():
+    quantization = ops.sparse_quantize([[0.5, 0, 0]])
+    x = ops.voxelize_with_quantization(quantization, [[1.0]])
+    for array in x.coords, x.active_rows:
+        array += 1
+    assert cells_of(quantization) == cells_of(x) == [(0, 0, 0, 0)]

@@ -94,7 +94,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def centered(spec: KernelSpec) -> "Window":
-        """An odd size is centred and an even one starts at zero. Padding then shifts the window."""
+        """An odd size is centered and an even one starts at zero. Padding shifts the window."""
         axes = zip(spec.size, spec.dilation, spec.padding, strict=True)
         start = tuple(-(k // 2 if k % 2 else 0) * d - p for k, d, p in axes)
         return Window(spec.size, spec.stride, spec.dilation, start)
@@ -121,7 +121,7 @@ POINTWISE = Window.centered(KernelSpec(1))
 
 
 def kernel_offsets(kernel_size: IntOrTriple, dilation: IntOrTriple = 1) -> tuple[Triple, ...]:
-    """The offset of each tap of a forward kernel, z fastest. Odd sizes are centred."""
+    """The offset of each tap of a forward kernel, z fastest. Odd sizes are centered."""
     spec = kernel_spec("kernel_offsets", kernel_size, dilation=dilation)
     return as_triples(Window.centered(spec).offsets)
 

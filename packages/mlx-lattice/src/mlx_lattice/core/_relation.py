@@ -64,7 +64,7 @@ class KernelRelation:
 
     @property
     def kernel_offsets(self) -> tuple[Triple, ...]:
-        """Each tap's offset before padding shifts it. Transposed taps are never centred."""
+        """Each tap's offset before padding shifts it. Transposed taps are never centered."""
         return as_triples(self._window.offsets + self._contract.spec.padding)
 
     @property

@@ -78,7 +78,7 @@ class BatchNorm(normalization.BatchNorm):
     def _update_running_stats(self, statistics: Statistics, count: mx.array) -> None:
         assert statistics.offset is not None
         variance = statistics.variance * count / mx.maximum(count - 1, 1)
-        batch = mx.stop_gradient(mx.stack([statistics.centre + statistics.offset, variance]))
+        batch = mx.stop_gradient(mx.stack([statistics.center + statistics.offset, variance]))
         running = mx.stack([self.running_mean, self.running_var])
         updated = running + (count > 1) * self.momentum * (batch - running)
         self.running_mean, self.running_var = updated.astype(running.dtype)

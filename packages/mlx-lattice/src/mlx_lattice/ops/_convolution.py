@@ -31,7 +31,7 @@ def conv3d(
     """Apply a sparse 3D convolution.
 
     The output rows are the distinct floor(coords / stride), in order of first appearance. Output o
-    reads the input at o * stride + offset - padding. An odd kernel is already centred, so a dense
+    reads the input at o * stride + offset - padding. An odd kernel is already centered, so a dense
     layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at offset 0.
 
     Args:
@@ -80,7 +80,7 @@ def conv_transpose3d(
 ) -> SparseTensor:
     """Apply a sparse 3D transposed convolution.
 
-    Tap j sends input i to i * stride + j * dilation - padding; taps are never centred. The output
+    Tap j sends input i to i * stride + j * dilation - padding; taps are never centered. The output
     is every such cell, at x.stride / stride. To return to an earlier layer's rows, pass that layer
     as `coordinates`. The other arguments are as in `conv3d`, but "dense" only adds the clipping.
     """
@@ -119,7 +119,7 @@ def normalized_subm_conv3d(
 ) -> SparseTensor:
     """Apply `subm_conv3d`, normalized: conv(x, W) / sqrt(conv(1, W²) + eps) + bias.
 
-    The scale of a row then does not depend on how many neighbours it has. A kernel with a
+    The scale of a row then does not depend on how many neighbors it has. A kernel with a
     single tap is not normalized.
     """
     operation = "normalized_subm_conv3d"

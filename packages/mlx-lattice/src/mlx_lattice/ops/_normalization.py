@@ -16,9 +16,9 @@ from ._features import map_rows
 
 
 class Statistics(NamedTuple):
-    """The mean is centre + offset. A constant centre saves two passes in the gradient."""
+    """The mean is center + offset. A constant center saves two passes in the gradient."""
 
-    centre: mx.array
+    center: mx.array
     offset: mx.array | None
     variance: mx.array
 
@@ -31,16 +31,16 @@ def batch_statistics(
     Every sum over rows goes through `total`, which may add those of other processes.
     """
     feats, active = as_floating(features_of(x, "batch_norm")), layout_of(x).map.padding_start
-    # Centring on a first estimate of the mean avoids cancellation in the variance.
+    # Centering on a first estimate of the mean avoids cancellation in the variance.
     sums = kernels.channel_sums(mx.stop_gradient(feats), active_rows=active)[0]
     sums = mx.stop_gradient(total(mx.concatenate([sums, x.active_rows.astype(sums.dtype)])))
     count = sums[-1]
     rows = mx.maximum(count, 1)
-    centre = sums[:-1] / rows
-    moments = total(kernels.channel_sums(feats, centre=centre, active_rows=active)) / rows
+    center = sums[:-1] / rows
+    moments = total(kernels.channel_sums(feats, center=center, active_rows=active)) / rows
     # Not by indexing, whose gradient has no forward derivative.
     offset, squares = mx.split(moments.flatten(), 2)
-    return Statistics(centre, offset, mx.maximum(squares - offset * offset, 0)), count
+    return Statistics(center, offset, mx.maximum(squares - offset * offset, 0)), count
 
 
 def _as_vectors(operation: str, channels: int, eps: float, **given: Any) -> list[Any]:
@@ -51,15 +51,15 @@ def _as_vectors(operation: str, channels: int, eps: float, **given: Any) -> list
 def _standardize(
     feats: mx.array, statistics: Statistics, weight: Any, bias: Any, eps: float, **rest: Any
 ) -> mx.array:
-    centre, offset, variance = statistics
-    weight, bias, centre, variance = _as_vectors(
-        "batch_norm", feats.shape[-1], eps, weight=weight, bias=bias, mean=centre, var=variance
+    center, offset, variance = statistics
+    weight, bias, center, variance = _as_vectors(
+        "batch_norm", feats.shape[-1], eps, weight=weight, bias=bias, mean=center, var=variance
     )
     scale = mx.rsqrt(widen(variance) + eps)
     scale = scale if weight is None else scale * weight
     if offset is not None:
         bias = -offset * scale if bias is None else bias - offset * scale
-    return kernels.channel_affine(as_floating(feats), scale, bias, centre=centre, **rest)
+    return kernels.channel_affine(as_floating(feats), scale, bias, center=center, **rest)
 
 
 def normalize(
@@ -100,7 +100,7 @@ def batch_norm(
         return normalize(x, Statistics(mean, None, var), weight, bias, eps)
     found, _ = batch_statistics(x)
     if mean is not None:
-        found = found._replace(centre=mean, offset=None)
+        found = found._replace(center=mean, offset=None)
     return normalize(x, found if var is None else found._replace(variance=var), weight, bias, eps)
 
 
@@ -121,9 +121,9 @@ def instance_norm(
     plan, active = layout.batch_plan(batches), layout.map.padding_start
     wide = widen(feats)
     means = reduce_rows(plan.T, wide, "avg")
-    centred = kernels.channel_affine(wide, residual=gather(plan, -means), active_rows=active)
-    scales = mx.rsqrt(reduce_rows(plan.T, centred * centred, "avg") + eps)
-    out = kernels.channel_affine(centred * gather(plan, scales), weight, bias, active_rows=active)
+    centered = kernels.channel_affine(wide, residual=gather(plan, -means), active_rows=active)
+    scales = mx.rsqrt(reduce_rows(plan.T, centered * centered, "avg") + eps)
+    out = kernels.channel_affine(centered * gather(plan, scales), weight, bias, active_rows=active)
     return make_tensor(layout, out.astype(feats.dtype))
 
 

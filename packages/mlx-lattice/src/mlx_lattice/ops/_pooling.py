@@ -135,7 +135,7 @@ def trilinear_upsample3d(
     """Upsample by trilinear interpolation between the rows that are present.
 
     The weight of row c in cell t is the product over the axes of 1 - |t - c * stride| / stride.
-    Each output is divided by the sum of its weights, so a missing neighbour does not shrink it.
+    Each output is divided by the sum of its weights, so a missing neighbor does not shrink it.
 
     Args:
         target: The output rows, at x.stride / stride. A row without inputs gets 0.

@@ -14,6 +14,7 @@ from ..core._coordinate_map import CoordinateMap
 from ..core._gather import broadcast_rows, gather_plan, row_counts
 from ..core._geometry import IntOrTriple, as_triple
 from ..core._identity import find_or_insert
+from ..core._in_place import alias
 from ..core._indices import take_indices, to_numpy
 from ..core._records import PointVoxelMap, SparseQuantization
 from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
@@ -156,7 +157,8 @@ def sparse_quantize(
     located = _locate("sparse_quantize", points, voxel_size, origin, batch_indices, active_rows)
     map = merged_map("sparse_quantize", located.coords, 1, active_rows, located.valid)
     counts = row_counts(gather_plan(map.table.inverse, map.capacity).T)[:, 0].astype(mx.int32)
-    return SparseQuantization(map.coords, map.active_rows, map.table.inverse, counts, map)
+    coords, active = alias(map.coords), alias(map.active_rows)
+    return SparseQuantization(coords, active, map.table.inverse, counts, map)
 
 
 def voxelize_with_quantization(
