@@ -1,5 +1,5 @@
-// For one chunk of `span` rows, the sums of w and of w * (x - centre), where w is `other` or else
-// x - centre. 2^across_bits threads take neighbouring channels, and the rest share the rows.
+// For one chunk of `span` rows, the sums of w and of w * (x - center), where w is `other` or else
+// x - center. 2^across_bits threads take neighbouring channels, and the rest share the rows.
 // sum_partials follows.
 SHARED_ARRAY float plains[THREADS];
 SHARED_ARRAY float products[THREADS];
@@ -9,7 +9,7 @@ const long end = min((block + 1) * span, long(has_active != 0 ? min(active[0], r
 
 float plain = 0.0f, product = 0.0f;
 if (channel < width) {
-  const float middle = has_centre != 0 ? centre[channel] : 0.0f;
+  const float middle = has_center != 0 ? center[channel] : 0.0f;
   for (long row = block * span + (thread_id >> across_bits); row < end;
        row += THREADS >> across_bits) {
     const long at = row * width + channel;

@@ -36,6 +36,27 @@ FUNCTION float2 times(float2 a, float2 b) {
   return MAKE_COMPLEX(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
 }
 
+// A sum of any number of terms. They are added in blocks, as one float32 total would drift.
+template <typename Sum>
+struct LongSum {
+  Sum total, block;
+  int terms;
+};
+template <typename Sum>
+FUNCTION LongSum<Sum> plus(LongSum<Sum> sum, Sum term) {
+  sum.block += term;
+  if (++sum.terms == 4096) {
+    sum.total += sum.block;
+    sum.block = 0.0f;
+    sum.terms = 0;
+  }
+  return sum;
+}
+template <typename Sum>
+FUNCTION Sum value_of(LongSum<Sum> sum) {
+  return sum.total + sum.block;
+}
+
 // 1 if a wins, -1 if b does and 0 for a tie. NaN beats every number and ties with NaN.
 FUNCTION int compare(float a, float b) {
   if (IS_NAN(a) || IS_NAN(b)) return int(IS_NAN(a)) - int(IS_NAN(b));

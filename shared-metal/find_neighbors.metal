@@ -1,9 +1,9 @@
-// For each output row and tap, the row of `hashed` at centre * step + offset, or -1.
+// For each output row and tap, the row of `hashed` at center * step + offset, or -1.
 if (item >= long(rows) * tap_count) return;
 const int row = int(item) / tap_count, tap = int(item) - row * tap_count;
 int neighbor = -1;
 if (row < active[0]) {
-  sparse::Cell cell = sparse::cell_of(centres, row, 1, 1, 1);
+  sparse::Cell cell = sparse::cell_of(centers, row, 1, 1, 1);
   cell.x = cell.x * step_x + offsets[3 * long(tap)];
   cell.y = cell.y * step_y + offsets[3 * long(tap) + 1];
   cell.z = cell.z * step_z + offsets[3 * long(tap) + 2];

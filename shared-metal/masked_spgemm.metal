@@ -8,7 +8,7 @@ const long entry = item >> along_bits;
 const int part = thread_id & ((1 << along_bits) - 1);
 const int row = sparse::row_of(outer, compressed, rows, size, entry);
 
-Sum sum = 0.0f;
+sparse::LongSum<Sum> terms = {};
 if (row >= 0) {
   const int i = transposed != 0 ? inner[entry] : row, j = transposed != 0 ? row : inner[entry];
   const bool walk_a = a_indptr[i + 1] - a_indptr[i] <= b_indptr[j + 1] - b_indptr[j];
@@ -22,11 +22,12 @@ if (row >= 0) {
     const int key = walked_keys[p];
     found = sparse::search(searched_keys, found, end, key);
     for (int q = found; q < end && searched_keys[q] == key; ++q) {
-      sum += sparse::times(
+      const Sum term = sparse::times(
           sparse::read(a, a_order[walk_a ? int(p) : q]),
           sparse::read(b, b_order[walk_a ? q : int(p)]));
+      terms = sparse::plus(terms, term);
     }
   }
 }
-sum = sparse::team_sum(sum, 0, along_bits);
+const Sum sum = sparse::team_sum(sparse::value_of(terms), 0, along_bits);
 if (entry < size && part == 0) sparse::write(out, member* size + entry, sum);

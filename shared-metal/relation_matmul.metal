@@ -9,7 +9,7 @@ const int channel = (tile << across_bits) + (thread_id & ((1 << across_bits) - 1
 if (row >= rows || channel >= width) return;
 
 const int first_input = channel / breadth * depth;
-Sum sum = 0.0f;
+sparse::LongSum<Sum> terms = {};
 const int end = indptr[row + 1];
 for (int p = indptr[row]; p < end; ++p) {
   const long from = long(indices[p]) * groups * depth + first_input;
@@ -19,7 +19,8 @@ for (int p = indptr[row]; p < end; ++p) {
     term +=
         sparse::times(sparse::read(x, from + k), sparse::read(weights, weight + long(k) * width));
   }
-  sum += term;
+  terms = sparse::plus(terms, term);
 }
+Sum sum = sparse::value_of(terms);
 if (has_bias != 0) sum += sparse::read(bias, channel);
 sparse::write(out, (member * rows + row) * width + channel, sum);

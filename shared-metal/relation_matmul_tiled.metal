@@ -66,14 +66,16 @@ for (int window = 0; window < tap_count;) {
         if (source == several) {
           // They share their weights, so they can be added first. The lanes look for them together.
           const long end = indptr[first_row + r + 1];
+          sparse::LongSum<float> terms = {};
           for (long first = indptr[first_row + r]; first < end; first += 32) {
             const long p = first + lane;
             const bool match = p < end && taps[sparse::position(order, has_order, p)] == tap;
             for (uint found = LANES_OR(match ? 1u << lane : 0u); found != 0u; found &= found - 1u) {
               const long from = indices[first + LOWEST_BIT(found)] * input_width + input;
-              if (lane < steps) value += sparse::read(x, from);
+              if (lane < steps) terms = sparse::plus(terms, sparse::read(x, from));
             }
           }
+          value = sparse::value_of(terms);
         }
         left[r * 36 + lane] = value;
         const long weight = (long(tap) * depth + done + r) * width + first_channel;

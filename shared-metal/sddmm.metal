@@ -11,15 +11,15 @@ Sum result = 0.0f;
 for (int turn = 0; turn < team; ++turn) {
   const int i = LANE_READ(row, lane - place + turn);
   const int j = LANE_READ(column, lane - place + turn);
-  Sum sum = 0.0f;
+  sparse::LongSum<Sum> terms = {};
   if (i >= 0) {
     const auto left = a + long(i) * a_step;
     const auto right = b + long(j) * b_step;
     for (uint c = uint(place); c < uint(width); c += uint(team)) {
-      sum += sparse::times(sparse::read(left, c), sparse::read(right, c));
+      terms = sparse::plus(terms, sparse::times(sparse::read(left, c), sparse::read(right, c)));
     }
   }
-  sum = sparse::team_sum(sum, 0, across_bits);
+  const Sum sum = sparse::team_sum(sparse::value_of(terms), 0, across_bits);
   if (turn == place) result = sum;
 }
 if (item < size) sparse::write(out, member* size + item, result);

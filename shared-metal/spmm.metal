@@ -55,16 +55,15 @@ for (int side = 0; side < 2; ++side) {
     }
   }
 }
-for (long s = skip / SEGMENT + part; s < resume / SEGMENT; s += 1 << along_bits) {
-  UNROLLED
-  for (int c = 0; c < COLUMNS; ++c) {
-    sums[c] += sparse::read(partials, (member * segments + s) * width + columns[c]);
-  }
-}
 
 UNROLLED
 for (int c = 0; c < COLUMNS; ++c) {
-  const Sum sum = sparse::team_sum(sums[c], across_bits, team_bits);
+  sparse::LongSum<Sum> terms = {};
+  for (long s = skip / SEGMENT + part; s < resume / SEGMENT; s += 1 << along_bits) {
+    terms =
+        sparse::plus(terms, sparse::read(partials, (member * segments + s) * width + columns[c]));
+  }
+  const Sum sum = sparse::team_sum(sums[c] + sparse::value_of(terms), across_bits, team_bits);
   if (target < targets && part == 0 && first_column + (c << across_bits) < width) {
     sparse::write(out, (member * targets + target) * width + columns[c], sum);
   }

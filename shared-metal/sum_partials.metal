@@ -2,8 +2,8 @@
 using Sum = typename sparse::Wide<T>::type;
 const long size = long(height) * width;
 if (item >= size) return;
-Sum sum = 0.0f;
+sparse::LongSum<Sum> terms = {};
 for (int chunk = 0; chunk < chunks; ++chunk) {
-  sum += sparse::read(partials, (member * chunks + chunk) * size + item);
+  terms = sparse::plus(terms, sparse::read(partials, (member * chunks + chunk) * size + item));
 }
-sparse::write(out, member* size + item, sum);
+sparse::write(out, member* size + item, sparse::value_of(terms));

@@ -31,9 +31,9 @@ set_target_properties(mlx PROPERTIES INTERFACE_LINK_LIBRARIES "")
 include_directories(csrc)
 set(WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 
-file(GLOB SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/ops/*.cpp csrc/backend/cpu/*.cpp
-     csrc/backend/cpu/runtime/*.cpp csrc/backend/cpu/structure/*.cpp)
-file(GLOB METAL_LAUNCHERS CONFIGURE_DEPENDS csrc/backend/metal/*.cpp)
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS csrc/*.cpp)
+list(FILTER SOURCES EXCLUDE REGEX "csrc/(direct|backend/cpu/simd)/")
+list(APPEND SOURCES csrc/direct/launch.cpp)
 # No STABLE_ABI: MLX's wheels lack it, and arrays cross between modules only if both agree.
 nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${SOURCES})
 target_compile_options(_ext PRIVATE ${WARNINGS})
@@ -41,12 +41,11 @@ target_link_libraries(_ext PRIVATE mlx Threads::Threads)
 
 # The Metal kernels go in as text, which MLX compiles on first use.
 include(embed_metal.cmake)
-target_sources(_ext PRIVATE ${METAL_LAUNCHERS})
 target_include_directories(_ext PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 # Most of a small file's time goes to MLX's headers, so each of these folders compiles as one.
 set_target_properties(_ext PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(folder bindings backend/metal ops)
+foreach(folder bindings core ops backend/cpu backend/metal backend/simulator)
   file(GLOB members csrc/${folder}/*.cpp)
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${group})
@@ -56,6 +55,7 @@ endforeach()
 ask_python(EIGEN_HEADERS -c "from importlib.metadata import distribution
 print(distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))")
 file(GLOB_RECURSE SOLVER_SOURCES CONFIGURE_DEPENDS csrc/direct/*.cpp)
+list(FILTER SOLVER_SOURCES EXCLUDE REGEX "csrc/direct/launch.cpp")
 add_library(solvers OBJECT ${SOLVER_SOURCES})
 target_include_directories(solvers SYSTEM PRIVATE "${EIGEN_HEADERS}")
 target_compile_definitions(solvers PRIVATE EIGEN_MPL2_ONLY)

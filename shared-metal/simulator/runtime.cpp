@@ -19,7 +19,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/metal/simulator_api.h"
+#include "backend/simulator/api.h"
 
 using sparse::metal::SimulatedBuffer;
 using sparse::metal::SimulatedLaunch;

@@ -13,7 +13,7 @@ from checker import BUILD, HERE, RejectedError, compile_kernel, digest, produce
 _CSRC = HERE.parents[1] / "packages" / "mlx-sparse-kernels" / "csrc"
 
 
-# These mirror metal/simulator_api.h.
+# These mirror backend/simulator/api.h.
 class _Buffer(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_int64), ("itemsize", c_int64))
 
@@ -40,7 +40,7 @@ _installed: list[_Simulator] = []
 
 @functools.cache
 def _runtime() -> ctypes.CDLL:
-    sources = [HERE / "runtime.cpp", _CSRC / "backend/metal/simulator_api.h"]
+    sources = [HERE / "runtime.cpp", _CSRC / "backend/simulator/api.h"]
     library = BUILD / f"runtime-{digest(*(path.read_text() for path in sources))}.so"
     if not library.exists():
         BUILD.mkdir(parents=True, exist_ok=True)

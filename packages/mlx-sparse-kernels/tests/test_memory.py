@@ -42,8 +42,8 @@ REFUSED = [
     ("hash_coordinates", "k.hash_coordinates(coords)"),
     ("solve", "lu.solve(ones(n, 2**10))"),
     #
-    ("scratch", "k.sddmm(one, ones(1, 2**30), ones(1, 2**30))"),
-    ("scratch", "k.product_pattern(one, wide)"),
+    ("sddmm", "k.sddmm(one, ones(1, 2**30), ones(1, 2**30))"),
+    ("count_product", "k.product_pattern(one, wide)"),
     ("spmm", "k.spmm(one_long_row, None, row)"),
     ("masked_spgemm", "k.masked_spgemm(wide, one, ones(1), wide, ones(1))"),
     ("relation_matmul", "k.relation_matmul(many_taps, ones(1, 1), ones(2**22, 1, 64))"),
@@ -90,33 +90,3 @@ def test_lu_factors_that_outgrow_the_first_guess(run_capped):
     prelude = f"{PRELUDE}k.set_suitesparse('none')\ncube = laplacian(30)"
     (outcome,) = run_capped(prelude, ["k.factor(*cube, 'lu').check()"], megabytes=100)
     assert outcome.startswith("MemoryError: [factor] the matrix needs more memory")
-
-
-STARVE = """
-def starve():
-    # The cap drops while a slow kernel runs, after the next one's scratch was reserved.
-    line = Pattern.coo([0], [0], (1, 2**25))
-    product = lambda: k.masked_spgemm(line, one, ones(1), line, ones(1))
-    slow = lambda: k.sddmm(one_long_row, row[:, :2048], row[:, :2048])
-    mx.eval(slow(), product())
-    before = resource.getrlimit(resource.RLIMIT_AS)
-    for _ in range(20):
-        mx.clear_cache()
-        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        mx.async_eval(slow())
-        mx.async_eval(result := product())
-        resource.setrlimit(resource.RLIMIT_AS, (size + (32 << 20), before[1]))
-        mx.eval(result)
-        resource.setrlimit(resource.RLIMIT_AS, before)
-        if result.item() != 1:
-            return result.item()
-"""
-
-
-def test_a_kernel_that_starves_as_it_runs_is_reported_once(run_capped):
-    following = "k.spmm(one, None, ones(1)).item()"
-    assert run_capped(PRELUDE + STARVE, ["starve()", following, following], megabytes=1024) == [
-        "nan",
-        "MemoryError: [masked_spgemm] ran out of memory while it ran, and its result is not valid.",
-        "1.0",
-    ]

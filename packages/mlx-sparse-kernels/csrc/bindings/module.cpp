@@ -1,5 +1,5 @@
-// The private extension module. The Python package checks structure before it reaches Sparsity or a
-// builder; operands are checked here.
+// The private extension module. The Python package checks structure before it reaches PatternView
+// or a builder; operands are checked here.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
@@ -9,14 +9,22 @@
 
 #include "backend/cpu/runtime/kernels.h"
 #include "backend/cpu/runtime/thread_pool.h"
-#include "backend/cpu/structure/coordinates.h"
-#include "backend/metal/placement.h"
+#include "backend/metal/self_check.h"
+#include "backend/simulator/dispatch.h"
+#include "core/group_entries.h"
+#include "core/tracing.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/compile.h"
 #include "ops/channels.h"
-#include "ops/operations.h"
-#include "ops/structure.h"
-#include "ops/tracing.h"
+#include "ops/coordinate_builders.h"
+#include "ops/join_channels.h"
+#include "ops/krylov_vectors.h"
+#include "ops/masked_spgemm.h"
+#include "ops/pattern_builders.h"
+#include "ops/relation_matmul.h"
+#include "ops/sddmm.h"
+#include "ops/segment_argmax.h"
+#include "ops/spmm.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -37,64 +45,108 @@ void bind_arrays(nb::module_& m) {
   m.def("settle", &settle, nb::call_guard<nb::gil_scoped_release>());
 }
 
-void bind_structure(nb::module_& m) {
+using Where = mx::StreamOrDevice;
+
+void bind_patterns(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();
   // Holds its Pattern by a plain shared_ptr: one made by nanobind would take the GIL when freed.
-  nb::class_<Sparsity>(m, "Sparsity")
+  nb::class_<PatternView>(m, "PatternView")
       .def(
           "__init__",
-          [](Sparsity* self, array outer, array inner, bool compressed, int rows, int columns) {
-            new (self) Sparsity{std::make_shared<Pattern>(outer, inner, compressed, rows, columns)};
+          [](PatternView* self, array outer, array inner, bool compressed, int rows, int columns) {
+            const Storage storage{compressed, rows, columns, inner.shape(0)};
+            new (self) PatternView{std::make_shared<Pattern>(outer, inner, storage)};
           })
-      .def("transpose", &Sparsity::transpose)
+      .def("transpose", &PatternView::transpose)
       .def(
           "with_taps",
-          [](const Sparsity& self, array taps, int count) {
-            return Sparsity{self.pattern, self.transposed, taps, count};
+          [](const PatternView& a, array taps, int count) { return RelationView{a, taps, count}; })
+      .def(
+          "expand_rows",
+          [](const PatternView& a) {
+            return a.storage().compressed ? apply(ExpandRows{}, {a}, {}, {})[0] : a.pattern->outer;
           })
-      .def("expand_rows", [](const Sparsity& self) { return expand_rows(*self.pattern, {}); })
       .def(
           "merge_repeats",
-          [](const Sparsity& self, mx::StreamOrDevice s) {
-            return merge_repeats(*self.pattern, s);
-          },
+          [](const PatternView& a, Where s) { return apply(MergeDuplicates{}, {a}, {}, s); },
           stream)
-      .def("ordering", [](const Sparsity& self) { return ordering(*self.pattern, {}); })
+      .def("ordering", [](const PatternView& a) { return apply(EntryOrder{}, {a}, {}, {})[0]; })
       .def(
-          "sorted_by_row",
-          [](const Sparsity& self, mx::StreamOrDevice s) {
-            return group_entries(*self.pattern, self.transposed, true, s);
-          },
+          "sorted_by_row", [](const PatternView& a, Where s) { return group_entries(a, true, s); },
           stream);
+  nb::class_<RelationView>(m, "RelationView").def("transpose", &RelationView::transpose);
 
-  m.def("check_indices", &check_indices, "indices"_a, "low"_a, "high"_a, stream);
-  m.def("check_indptr", &check_indptr, "indptr"_a, "entries"_a, stream);
-  m.def("count_product", &count_product, "left"_a, "right"_a, stream);
-  m.def("list_product", &list_product, "left"_a, "right"_a, "indptr"_a, "size"_a, stream);
-  m.attr("MAX_COORDINATES") = cpu::kMaxCoordinates;
-  m.def("hash_coordinates", &hash_coordinates, "coords"_a, "active"_a, "stride"_a, stream);
   m.def(
-      "find_neighbors", &find_neighbors, "table"_a, "hashed"_a, "outputs"_a, "active"_a, "stride"_a,
-      "offsets"_a, stream);
-  m.def("count_neighbors", &count_neighbors, "neighbors"_a, stream);
-  m.def("list_neighbors", &list_neighbors, "neighbors"_a, "indptr"_a, "capacity"_a, stream);
+      "check_indices",
+      [](const array& indices, int low, int high, Where s) {
+        return check_indices({low, high, false}, indices, s);
+      },
+      "indices"_a, "low"_a, "high"_a, stream);
+  m.def(
+      "check_indptr",
+      [](const array& indptr, int entries, Where s) {
+        return check_indices({0, entries, true}, indptr, s);
+      },
+      "indptr"_a, "entries"_a, stream);
+  m.def(
+      "count_product",
+      [](const PatternView& left, const PatternView& right, Where s) {
+        return apply(CountProduct{}, {left, right}, {}, s)[0];
+      },
+      "left"_a, "right"_a, stream);
+  m.def(
+      "list_product",
+      [](const PatternView& left, const PatternView& right, array indptr, int size, Where s) {
+        return apply(ListProduct{size}, {left, right}, {indptr}, s)[0];
+      },
+      "left"_a, "right"_a, "indptr"_a, "size"_a, stream);
+}
+
+void bind_coordinates(nb::module_& m) {
+  const auto stream = "stream"_a = nb::none();
+  m.attr("MAX_COORDINATES") = kMaxCoordinates;
+  m.def(
+      "hash_coordinates",
+      [](array coords, array active, Triple stride, Where s) {
+        return apply(HashCoordinates{stride}, {}, {coords, active}, s);
+      },
+      "coords"_a, "active"_a, "stride"_a, stream);
+  m.def(
+      "find_neighbors",
+      [](array table, array hashed, array outputs, array active, Triple stride, array offsets,
+         Where s) {
+        return apply(FindNeighbors{stride}, {}, {table, hashed, outputs, active, offsets}, s)[0];
+      },
+      "table"_a, "hashed"_a, "outputs"_a, "active"_a, "stride"_a, "offsets"_a, stream);
+  m.def(
+      "count_neighbors",
+      [](array neighbors, Where s) { return apply(CountNeighbors{}, {}, {neighbors}, s)[0]; },
+      "neighbors"_a, stream);
+  m.def(
+      "list_neighbors",
+      [](array neighbors, array indptr, int capacity, Where s) {
+        return apply(ListNeighbors{capacity}, {}, {neighbors, indptr}, s);
+      },
+      "neighbors"_a, "indptr"_a, "capacity"_a, stream);
 }
 
 void bind_operations(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();
-  m.def("spmm", &spmm, "sparsity"_a, "values"_a.none(), "x"_a, stream);
+  m.def("spmm", &spmm, "pattern"_a, "values"_a.none(), "x"_a, stream);
   m.def("masked_spgemm", &masked_spgemm, "mask"_a, "left"_a, "a"_a, "right"_a, "b"_a, stream);
-  m.def("sddmm", &sddmm, "sparsity"_a, "a"_a, "b"_a, stream);
+  m.def("sddmm", &sddmm, "pattern"_a, "a"_a, "b"_a, stream);
   m.def(
-      "segment_argmax", &segment_argmax, "sparsity"_a, "values"_a.none(), "x"_a, "give_columns"_a,
+      "segment_argmax", &segment_argmax, "pattern"_a, "values"_a.none(), "x"_a, "give_columns"_a,
       stream);
   m.def(
-      "relation_matmul", &relation_matmul, "sparsity"_a, "x"_a, "weights"_a, "bias"_a.none(),
+      "relation_matmul", &relation_matmul, "relation"_a, "x"_a, "weights"_a, "bias"_a.none(),
       "groups"_a, stream);
-  m.def("relation_outer", &relation_outer, "sparsity"_a, "a"_a, "b"_a, "groups"_a, stream);
+  m.def("relation_outer", &relation_outer, "relation"_a, "a"_a, "b"_a, "groups"_a, stream);
   m.def("channel_affine", &channel_affine, "slots"_a, "rectify"_a, stream);
   m.def("join_channels", &join_channels, "parts"_a, stream);
   m.def("channel_sums", &channel_sums, "slots"_a, stream);
+  m.def("column_inner", &column_inner, "a"_a, "b"_a, stream);
+  m.def("column_combine", &column_combine, "alpha"_a, "x"_a, "beta"_a, "y"_a, stream);
 }
 
 void bind_runtime(nb::module_& m) {
@@ -107,11 +159,14 @@ void bind_runtime(nb::module_& m) {
 }
 
 void bind_gpu(nb::module_& m) {
-  // Called while a graph is built, and so never from a stream's thread.
-  metal::set_verifier([](const std::string& operation, mx::Dtype dtype) {
-    const nb::gil_scoped_acquire gil;
-    return nb::cast<bool>(
-        nb::module_::import_("mlx_sparse_kernels._gpu").attr("verify")(operation, dtype));
+  // The caller keeps the function alive, as a reference held here would outlive the interpreter.
+  static nb::handle verify;
+  m.def("set_verifier", [](nb::handle function) {
+    verify = function;
+    metal::set_verifier([](const std::string& operation, mx::Dtype dtype) {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<bool>(verify(operation, dtype));
+    });
   });
   m.def("passes_check", &metal::passes_check);
   m.def("disable_fusion", [] { mx::set_compile_mode(mx::CompileMode::no_fuse); });
@@ -133,7 +188,8 @@ NB_MODULE(_ext, m) {
     }
   });
   bind_arrays(m);
-  bind_structure(m);
+  bind_patterns(m);
+  bind_coordinates(m);
   bind_operations(m);
   bind_solvers(m);
   bind_runtime(m);

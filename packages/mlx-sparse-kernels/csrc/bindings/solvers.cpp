@@ -1,15 +1,39 @@
-#include "ops/solvers.h"
-
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/group_entries.h"
+#include "core/memory.h"
+#include "core/tracing.h"
+#include "direct/batch.h"
+#include "ops/factor.h"
+#include "ops/incomplete_lu.h"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace sparse {
+
+// A square pattern that can be read, with what the direct solvers know about it.
+struct System {
+  System(const PatternView& a, int32_t top_rows, const direct::Backends& backends) : pattern(a) {
+    const Arrays sorted = group_entries(a.transpose(), true, mx::Device::cpu);
+    settle(sorted);
+    const auto part = [&](int i) { return data_of<const int32_t>(sorted[i]); };
+    analysis = std::make_shared<direct::Analysis>(
+        cpu::Compressed{part(0), part(1), part(2), a.columns(), a.rows(), a.size()}, top_rows,
+        backends);
+  }
+
+  Arrays factor(direct::Method method, const array& values, mx::StreamOrDevice stream) const {
+    return apply(Factor{analysis, method, direct::kReportFields}, {pattern}, {values}, stream);
+  }
+
+  PatternView pattern;
+  std::shared_ptr<const direct::Analysis> analysis;
+};
 
 void bind_solvers(nb::module_& m) {
   const auto stream = "stream"_a = nb::none();
@@ -44,23 +68,21 @@ void bind_solvers(nb::module_& m) {
 
   nb::class_<System>(m, "System")
       .def(
-          nb::init<const Sparsity&, int32_t, const Backends&>(),
+          nb::init<const PatternView&, int32_t, const Backends&>(),
           nb::call_guard<nb::gil_scoped_release>())
       .def("counts", [](const System& self) {
         const direct::Analysis& a = *self.analysis;
         return std::array<int64_t, 3>{a.analyses, a.factorizations, a.pivot_reuses};
       });
 
-  m.def("factor", &factor, "system"_a, "method"_a, "values"_a, stream);
+  m.def("factor", &System::factor, "system"_a, "method"_a, "values"_a, stream);
   m.def(
-      "solve", &solve, "sparsity"_a, "owner"_a, "members"_a, "values"_a, "b"_a, "transposed"_a,
+      "solve", &solve, "pattern"_a, "owner"_a, "members"_a, "values"_a, "b"_a, "transposed"_a,
       stream);
   m.def(
-      "determinant", &determinant, "sparsity"_a, "owner"_a, "members"_a, "values"_a, "give_sign"_a,
+      "determinant", &determinant, "pattern"_a, "owner"_a, "members"_a, "values"_a, "give_sign"_a,
       stream);
-  m.def("incomplete_lu", &incomplete_lu, "sparsity"_a, "values"_a, stream);
-  m.def("column_inner", &column_inner, "a"_a, "b"_a, stream);
-  m.def("column_combine", &column_combine, "alpha"_a, "x"_a, "beta"_a, "y"_a, stream);
+  m.def("incomplete_lu", &incomplete_lu, "pattern"_a, "values"_a, stream);
 }
 
 }  // namespace sparse

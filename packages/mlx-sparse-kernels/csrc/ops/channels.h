@@ -1,38 +1,68 @@
-// channel_affine and channel_sums: normalization, ReLU and residual sums in single passes.
+// channel_affine and channel_sums, which are each other's derivatives: normalization, ReLU and
+// residual sums in single passes.
 #pragma once
 
-#include <array>
-
-#include "ops/common.h"
+#include "core/primitive.h"
 
 namespace sparse {
 
-// Both operations take their operands in these slots, of which all but kX may be empty.
-struct ChannelSlots {
-  enum {
-    kX,       // (rows, channels)
-    kOther,   // (rows, channels)
-    kGate,    // (rows, channels); an element counts as zero where this is at most zero
-    kCentre,  // (channels), like the next two, in float32 or float64
-    kScale,
-    kShift,
-    kActive,  // one int32; rows from this one on count as zero
-    kCount
-  };
-  using Operands = std::array<std::optional<array>, kCount>;
+// The operands of both operations, of which all but kX may be left out.
+namespace channel {
+
+enum {
+  kX,       // (rows, channels)
+  kOther,   // (rows, channels)
+  kGate,    // (rows, channels); an element counts as zero where this is at most zero
+  kCenter,  // (channels), like the next two
+  kScale,
+  kShift,
+  kActive,  // one int32; rows from this one on count as zero
+  kCount
 };
 
-// (x - centre) * scale + shift + other, and with `rectify` its positive part.
-array channel_affine(ChannelSlots::Operands, bool rectify, mx::StreamOrDevice);
+constexpr std::array<OperandRule, kCount> operands(const char* other) {
+  return {{
+      {"x", kUnbatched},
+      {other, kUnbatched},
+      {"gate", kUnbatched, Cast::promote, Role::constant},
+      {"center", kUnbatched, Cast::accumulate},
+      {"scale", kUnbatched, Cast::accumulate},
+      {"shift", kUnbatched, Cast::accumulate},
+      index_operand("active_rows"),
+  }};
+}
 
-// (2, channels): the sums over rows of w and of w * (x - centre), where w is `other`, or
-// x - centre without it.
-array channel_sums(ChannelSlots::Operands, mx::StreamOrDevice);
+}  // namespace channel
 
-// One of those two rows.
+// (x - center) * scale + shift + other.
+struct ChannelAffine {
+  static constexpr auto kOperands = channel::operands("residual");
+  static constexpr Signature kSignature{"channel_affine", kOperands, ValueTypes::real};
+
+  bool rectify;  // keep only the positive part
+
+  bool operator==(const ChannelAffine&) const = default;
+  Outputs outputs(const Call&) const;
+  Arrays tangents(const Call&, const Operands& d) const;
+  Operands cotangents(const Call&, const Backward&) const;
+};
+
+// (2, channels): the sums over rows of w and of w * (x - center), where w is `other`, or
+// x - center without it.
+struct ChannelSums {
+  static constexpr auto kOperands = channel::operands("weights");
+  static constexpr Signature kSignature{"channel_sums", kOperands, ValueTypes::real};
+
+  bool operator==(const ChannelSums&) const = default;
+  Outputs outputs(const Call&) const;
+  Arrays tangents(const Call&, const Operands& d) const;
+  Operands cotangents(const Call&, const Backward&) const;
+};
+
+array channel_affine(Operands, bool rectify, mx::StreamOrDevice);
+array channel_sums(Operands, mx::StreamOrDevice);
+
+// One of the two rows of channel_sums.
 array row_of_sums(const array& sums, int index, mx::Stream);
-
-// Matrices side by side.
-array join_channels(Arrays parts, mx::StreamOrDevice);
 
 }  // namespace sparse

@@ -8,15 +8,14 @@ import mlx.core as mx
 
 from . import (
     _ext,
-    _gpu,
     available_instruction_sets,
     get_instruction_set,
     get_num_threads,
     get_suitesparse,
 )
 from ._arguments import StreamOrDevice
-from ._gpu import describe_machine, gpu_stream, type_name
 from ._runtime.gpu_samples import OPERATIONS, Graph, Problem, find_fault
+from ._runtime.gpu_self_check import describe_machine, faults, gpu_stream, type_name
 
 _DEGREE, _WIDTH, _REPEATS = 8, 64, 5
 
@@ -34,7 +33,7 @@ def _milliseconds(problem: Problem, stream: StreamOrDevice) -> float:
 def _fault(operation: str, device: str) -> str | None:
     for dtype in OPERATIONS[operation].dtypes:
         if device == "GPU":
-            fault = None if _ext.passes_check(operation, dtype) else _gpu.faults[operation]
+            fault = None if _ext.passes_check(operation, dtype) else faults[operation]
         else:
             fault = find_fault(operation, dtype, mx.cpu)
         if fault is not None:

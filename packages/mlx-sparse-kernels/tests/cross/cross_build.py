@@ -63,7 +63,7 @@ def macos(mlx_folder):
 def neon():
     folder, compiler = BUILD / "neon", "aarch64-linux-gnu-g++"
     sources = [
-        *sorted((CSRC / "backend/cpu").rglob("*.cpp")),
+        *sorted((CSRC / "backend/cpu").glob("*/*.cpp")),
         Path(__file__).with_name("neon_check.cpp"),
     ]
     # Arm's char is signed on macOS.

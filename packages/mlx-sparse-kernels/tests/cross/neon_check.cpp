@@ -7,19 +7,24 @@
 #include <cstring>
 #include <random>
 
-#include "backend/cpu/channels.h"
-#include "backend/cpu/products.h"
+#include "backend/cpu/numeric/channels.h"
+#include "backend/cpu/numeric/products.h"
 #include "backend/cpu/runtime/scratch.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
 using namespace sparse::cpu;
 
-std::shared_ptr<char> sparse::cpu::allocate(int64_t bytes) {
-  void* memory = std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine));
-  return {static_cast<char*>(memory), std::free};
-}
-
 namespace {
+
+struct Heap final : Scratch {
+  std::vector<std::shared_ptr<void>> blocks;
+
+  Pieces take_pieces(double bytes, int64_t count) override {
+    const int64_t stride = round_up(static_cast<int64_t>(bytes) + 1, kCacheLine);
+    blocks.emplace_back(std::aligned_alloc(kCacheLine, stride * (count + 1)), std::free);
+    return {static_cast<char*>(blocks.back().get()), stride};
+  }
+};
 
 using Number = std::complex<double>;
 using Numbers = std::vector<Number>;
@@ -84,7 +89,7 @@ struct Graph {
     }
   }
   int size() const { return row.size(); }
-  Compressed by_row() const { return {indptr.data(), column.data(), nullptr, kRows, kRows}; }
+  Compressed by_row() const { return {indptr.data(), column.data(), nullptr, kRows, kRows, size()}; }
   Entries entries() const { return {indptr.data(), nullptr, column.data(), kRows, kRows, size()}; }
 };
 
@@ -93,12 +98,13 @@ struct Case {
   int width;
   Graph g;
 
-  template <class Run>
-  void expect(const char* name, const std::string& wanted, Run run) const {
-    const auto memory = allocate(wanted.size());
-    run(Result{kernels(type), {}, memory.get()});
+  template <class Plan>
+  void expect(const char* name, const std::string& wanted, Plan plan) const {
+    Heap heap;
+    char* const memory = heap.take(wanted.size());
+    plan(Result{kernels(type), {}, memory}, heap)();
     ++comparisons;
-    if (std::memcmp(memory.get(), wanted.data(), wanted.size()) == 0) return;
+    if (std::memcmp(memory, wanted.data(), wanted.size()) == 0) return;
     ++failures;
     std::printf("%s is wrong for type %d and width %d\n", name, static_cast<int>(type), width);
   }
@@ -120,20 +126,16 @@ struct Case {
         }
       }
     }
-    expect("spmm", encode(product, type), [&](const Result& out) {
-      spmm(g.by_row(), x.operand, values.operand, out);
+    expect("spmm", encode(product, type), [&](const Result& out, Scratch& heap) { return spmm(g.by_row(), x.operand, values.operand, out, heap);
     });
     if (kernels(type).scatter) {
-      expect("scatter_spmm", encode(product, type), [&](const Result& out) {
-        scatter_spmm(g.entries(), false, x.operand, values.operand, out);
+      expect("scatter_spmm", encode(product, type), [&](const Result& out, Scratch& heap) { return scatter_spmm(g.entries(), false, x.operand, values.operand, out, heap);
       });
     }
-    expect("sddmm", encode(sampled, type), [&](const Result& out) {
-      sddmm(g.entries(), a.operand, x.operand, out);
+    expect("sddmm", encode(sampled, type), [&](const Result& out, Scratch&) { return sddmm(g.entries(), a.operand, x.operand, out);
     });
     const std::string wanted(reinterpret_cast<const char*>(winners.data()), 4 * winners.size());
-    expect("segment_argmax", wanted, [&](const Result& out) {
-      segment_argmax(g.by_row(), x.operand, values.operand, false, out);
+    expect("segment_argmax", wanted, [&](const Result& out, Scratch&) { return segment_argmax(g.by_row(), x.operand, values.operand, false, out);
     });
   }
 
@@ -147,9 +149,8 @@ struct Case {
       }
     }
     for (int p = 0; p < g.size(); ++p) masked.push_back(full[g.row[p] * kRows + g.column[p]]);
-    expect("masked_spgemm", encode(masked, type), [&](const Result& out) {
-      masked_spgemm(
-          g.by_row(), g.size(), g.by_row(), a.operand, g.by_row(), b.operand, by_dots, out);
+    expect("masked_spgemm", encode(masked, type), [&](const Result& out, Scratch& heap) { return masked_spgemm(
+          g.by_row(), {g.by_row(), a.operand}, {g.by_row(), b.operand}, by_dots, out, heap);
     });
   }
 
@@ -168,38 +169,37 @@ struct Case {
       }
     }
     const Relation relation{g.by_row(), g.taps.data(), kTaps};
-    expect("relation_matmul", encode(product, type), [&](const Result& out) {
-      relation_matmul(relation, x.operand, weights.operand, bias.operand, groups, out);
+    expect("relation_matmul", encode(product, type), [&](const Result& out, Scratch& heap) { return relation_matmul(relation, x.operand, weights.operand, bias.operand, groups, out, heap);
     });
-    expect("relation_outer", encode(outer, type), [&](const Result& out) {
-      relation_outer(relation, x.operand, b.operand, groups, out);
+    expect("relation_outer", encode(outer, type), [&](const Result& out, Scratch& heap) { return relation_outer(relation, x.operand, b.operand, groups, out, heap);
     });
   }
 
   void channel_passes() const {
     const ValueType real = type == ValueType::float64 ? type : ValueType::float32;
     const Dense x(type, {kRows, width}), other(type, {kRows, width});
-    const Dense centre(real, {width}), scale(real, {width}), shift(real, {width});
+    const Dense center(real, {width}), scale(real, {width}), shift(real, {width});
     Numbers affine(kRows * width), sums(2 * width);
     for (int i = 0; i < (kRows - 1) * width; ++i) {
       const int c = i % width;
-      affine[i] = std::max(0.0, ((x[i] - centre[c]) * scale[c] + shift[c] + other[i]).real());
+      affine[i] = std::max(0.0, ((x[i] - center[c]) * scale[c] + shift[c] + other[i]).real());
       sums[c] += other[i];
-      sums[width + c] += other[i] * (x[i] - centre[c]);
+      sums[width + c] += other[i] * (x[i] - center[c]);
     }
+    const int32_t active = kRows - 1;
     const ChannelOperands in{
         .x = x.operand.rows({}, 0),
         .other = other.operand.rows({}, 0),
-        .centre = centre.operand.data,
+        .center = center.operand.data,
         .scale = scale.operand.data,
         .shift = shift.operand.data,
+        .active = &active,
+        .rows = kRows,
         .width = width,
         .rectify = true};
-    expect("channel_affine", encode(affine, type), [&](const Result& out) {
-      channel_affine(out.kernels, in, kRows, kRows - 1, out.data);
+    expect("channel_affine", encode(affine, type), [&](const Result& out, Scratch&) { return channel_affine(in, out);
     });
-    expect("channel_sums", encode(sums, real), [&](const Result& out) {
-      channel_sums(out.kernels, in, kRows - 1, out.data);
+    expect("channel_sums", encode(sums, real), [&](const Result& out, Scratch& heap) { return channel_sums(in, out, heap);
     });
   }
 };

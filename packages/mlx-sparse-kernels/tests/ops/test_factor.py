@@ -244,7 +244,7 @@ def test_column_operations_on_many_rows(rng, assert_same_bits_on_any_threads, sh
     assert_close(kernels.column_combine(alpha, x, -alpha, y), alpha * (x - y))
     assert_close(kernels.column_combine(alpha, x, 0 * alpha, y * np.nan), alpha * x)
     assert_same_bits_on_any_threads(lambda: [kernels.column_inner(x, y)])
-    with pytest.raises(ValueError, match="b must have shape"):
+    with pytest.raises(ValueError, match=f"b must have {shape[0]} rows"):
         kernels.column_inner(x, mx.ones((2, 9)))
 
 

@@ -39,7 +39,7 @@ PRELUDE = """
 import mlx.core as mx
 from mlx_sparse_kernels import _ext
 def csr(indptr, indices, *shape):
-    return _ext.Sparsity(mx.array(indptr), mx.array(indices), True, *shape)
+    return _ext.PatternView(mx.array(indptr), mx.array(indices), True, *shape)
 mx.eval([mx.zeros(size) + 1 for size in range(1, 200)])  # would fill the allocator's cache
 """
 PLANTED = {

@@ -1,35 +1,36 @@
-#include "backend/cpu/channels.h"
-
-#include <algorithm>
-#include <cstring>
-
-#include "backend/cpu/runtime/scratch.h"
-#include "backend/cpu/runtime/thread_pool.h"
+#include "ops/channels.h"
+#include "backend/cpu/launch.h"
+#include "backend/cpu/numeric/channels.h"
 
 namespace sparse::cpu {
+namespace {
 
-void channel_affine(
-    const Kernels& kernels, const ChannelOperands& in, int64_t rows, int64_t active, char* out) {
-  const int64_t row_bytes = in.width * kernels.value_size;
-  parallel_ranges(active, in.width, [&](int64_t begin, int64_t end) {
-    kernels.channel_affine(in, begin, end, out);
-  });
-  std::memset(out + active * row_bytes, 0, (rows - active) * row_bytes);
+ChannelOperands channel_operands(Launch& in, bool rectify) {
+  using namespace channel;
+  const auto rows = [&](int slot) {
+    return in.call.operands[slot] ? in.operand(slot).rows({}, 0) : Rows{};
+  };
+  const auto reals = [&](int slot) { return in.operand(slot).data; };
+  return {
+      rows(kX),
+      rows(kOther),
+      rows(kGate),
+      reals(kCenter),
+      reals(kScale),
+      reals(kShift),
+      in.call.operands[kActive] ? in.indices(kActive) : nullptr,
+      in.call[kX].shape(0),
+      in.call[kX].shape(1),
+      rectify};
 }
 
-void channel_sums(const Kernels& kernels, const ChannelOperands& in, int64_t active, char* out) {
-  const int64_t runs = ceil_div(active, kRunRows), size = 2 * in.width;
-  const int64_t run_bytes = round_up(size * kernels.real_size, kCacheLine);
-  const auto partials = allocate(runs * run_bytes);
-  parallel_ranges(runs, kRunRows * in.width, [&](int64_t run, int64_t end) {
-    for (; run < end; ++run) {
-      kernels.channel_sums(
-          in, run * kRunRows, std::min(active, (run + 1) * kRunRows),
-          partials.get() + run * run_bytes);
-    }
-  });
-  const ValueType real = kernels.real_size == 8 ? ValueType::float64 : ValueType::float32;
-  cpu::kernels(real).sum_partials(partials.get(), runs, run_bytes / kernels.real_size, size, out);
-}
+const KernelFor<ChannelAffine> channel_affine_kernel([](const ChannelAffine& op, Launch& in) {
+  return channel_affine(channel_operands(in, op.rectify), in.result(channel::kX));
+});
 
+const KernelFor<ChannelSums> channel_sums_kernel([](const ChannelSums&, Launch& in) {
+  return channel_sums(channel_operands(in, false), in.result(channel::kX), in);
+});
+
+}  // namespace
 }  // namespace sparse::cpu

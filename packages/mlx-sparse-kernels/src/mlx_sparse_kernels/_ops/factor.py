@@ -237,7 +237,7 @@ class Factorization:
             phase = mx.imag(log) - mx.stop_gradient(mx.imag(log))
             return sign * mx.exp(1j * phase), mx.real(log)
 
-    def _parts(self) -> tuple[_ext.Sparsity, mx.array, mx.array, mx.array]:
+    def _parts(self) -> tuple[_ext.PatternView, mx.array, mx.array, mx.array]:
         return self._square._sparsity, self._owner, self._members, self._values
 
     @property
@@ -259,8 +259,8 @@ class Factorization:
         return f"Factorization({self.method!r}, shape={self.shape}, batch_shape={self.batch_shape})"
 
 
-def _require_readable(operation: str, pattern: Pattern, values: mx.array) -> _ext.Sparsity:
-    sparsity = _sparsity(operation, Pattern, pattern, data=values)
+def _require_readable(operation: str, pattern: Pattern, values: mx.array) -> _ext.PatternView:
+    sparsity: _ext.PatternView = _sparsity(operation, Pattern, pattern, data=values)
     if pattern.traced:
         raise ValueError(
             f"[{operation}] the pattern depends on traced inputs, so it cannot be analysed. Build "

@@ -4,7 +4,7 @@ Each is lazy, promotes its operands to one type, and broadcasts their leading ax
 """
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import mlx.core as mx
 import numpy as np
@@ -20,9 +20,7 @@ _SHORT_SUM = 2**14
 _Sparse = TypeVar("_Sparse", Pattern, Relation)
 
 
-def _sparsity(
-    operation: str, kind: type[_Sparse], structure: _Sparse, **operands: object
-) -> _ext.Sparsity:
+def _sparsity(operation: str, kind: type[_Sparse], structure: _Sparse, **operands: object) -> Any:
     require_type(structure, kind, operation, "the structure")
     structure.require_usable()
     require_arrays(operation, ("values", "bias"), **operands)

@@ -36,7 +36,7 @@ class Graph:
         self.col = self.rng.integers(0, size, self.row.size)
         self.taps = self.rng.integers(0, _TAPS, self.row.size)
         indptr = np.concatenate([[0], np.cumsum(lengths)])
-        plain = _ext.Sparsity(_int32(indptr), _int32(self.col), True, size, size)
+        plain = _ext.PatternView(_int32(indptr), _int32(self.col), True, size, size)
         self.pattern, self.relation = plain, plain.with_taps(_int32(self.taps), _TAPS)
 
     def transpose(self) -> None:

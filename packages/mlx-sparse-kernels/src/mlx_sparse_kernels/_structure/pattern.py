@@ -37,7 +37,7 @@ class Pattern(Structure):
 
     # A pattern is stored by row. CSC, like any transpose, is a view with `_stored` set.
     _stored: "Pattern | None"
-    _sparsity: _ext.Sparsity
+    _sparsity: _ext.PatternView
     _format: Format
     _shape: tuple[int, int]
     _index_dtype: mx.Dtype
@@ -194,7 +194,7 @@ class Pattern(Structure):
             return self.derived("ordering", lambda: int(self._sparsity.ordering()))
         if self._format == "csc":
             return self._stored._ordering()
-        swapped = _ext.Sparsity(self._inner, self._outer, False, *self._shape)
+        swapped = _ext.PatternView(self._inner, self._outer, False, *self._shape)
         return self.derived("ordering", lambda: int(swapped.ordering()))
 
     def _compressed_arrays(self, name: str) -> tuple[mx.array, mx.array]:
@@ -233,7 +233,7 @@ def trusted(
     pattern = object.__new__(Pattern)
     parents = parents if like is None else [like, *parents]
     Structure.__init__(pattern, [outer, inner], parents=parents, valid=valid)
-    pattern._sparsity = _ext.Sparsity(outer, inner, format == "csr", *shape)
+    pattern._sparsity = _ext.PatternView(outer, inner, format == "csr", *shape)
     pattern._format, pattern._shape = format, shape
     pattern._index_dtype = mx.int32 if like is None else like._index_dtype
     pattern._outer, pattern._inner = outer, inner

@@ -65,7 +65,7 @@ def _union(
         joined = Pattern.coo(row, np.concatenate([p.col for p in patterns]), (rows, shape[1]))
 
     sorted_indptr, sorted_indices, order = joined._sparsity.sorted_by_row(stream)
-    by_row = _ext.Sparsity(sorted_indptr, sorted_indices, True, *joined.shape)
+    by_row = _ext.PatternView(sorted_indptr, sorted_indices, True, *joined.shape)
     indptr, indices, runs = by_row.merge_repeats(stream)
     _ext.settle([order, indptr, indices, runs])
     count = int(np.asarray(indptr)[-1])

@@ -38,7 +38,7 @@ class Relation(Structure):
     ) -> "Relation":
         super().__init__([taps], parents=[pattern], valid=valid)
         self._pattern, self._taps, self._tap_count = pattern, taps, tap_count
-        self._sparsity: _ext.Sparsity = pattern._sparsity.with_taps(taps, tap_count)
+        self._sparsity: _ext.RelationView = pattern._sparsity.with_taps(taps, tap_count)
         return self
 
     @property

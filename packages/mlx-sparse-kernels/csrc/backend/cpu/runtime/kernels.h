@@ -39,7 +39,8 @@ struct SpgemmPiece {
   const void* left_values;
   const void* right_reals;  // in the order of `right`
   bool by_dots;
-  void* line;  // a value's reals for each column of `right`; all zero if `by_dots`
+  bool long_sums;  // the line holds doubles
+  void* line;      // a value's reals for each column of `right`; all zero if `by_dots`
   void* out;
 };
 
@@ -64,8 +65,9 @@ struct Channels {
 // The operands of channel_affine and channel_sums. All but `x` may be null.
 struct ChannelOperands {
   Rows x, other, gate;
-  const void *centre, *scale, *shift;  // reals
-  int64_t width;
+  const void *center, *scale, *shift;  // reals
+  const int32_t* active;               // the rows from this one on are padding
+  int64_t rows, width;
   bool rectify;
 };
 
@@ -76,7 +78,7 @@ struct Kernels {
   int lanes;       // reals in a vector
 
   void (*spmm)(const SpmmPiece&);
-  // out[targets[p]] += values[p] * x[sources[p]]. Null for the half types, which cannot hold sums.
+  // out[targets[p]] += values[p] * x[sources[p]], in reals.
   void (*scatter)(
       const int32_t* targets, const int32_t* sources, int32_t count, const void* values, Rows x,
       int32_t width, void* out);

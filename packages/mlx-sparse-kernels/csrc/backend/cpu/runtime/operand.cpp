@@ -8,14 +8,6 @@
 namespace sparse::cpu {
 namespace {
 
-Extents without_repeats(const Operand& operand) {
-  Extents shape = operand.shape;
-  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
-    if (operand.strides[axis] == 0) shape[axis] = std::min<int64_t>(shape[axis], 1);
-  }
-  return shape;
-}
-
 // Copies in tiles, so that a transposed source is still read a cache line at a time.
 template <int Size>
 void copy_rows(const Operand& source, const Extents& batch, int64_t begin, int64_t end, char* to) {
@@ -55,29 +47,31 @@ const char* Operand::member(const Extents& batch, int64_t index) const {
   return data + offset * value_size;
 }
 
-int64_t Operand::packed_bytes() const {
-  if (data == nullptr || extent(-1) == 1 || stride(-1) == 1) return 0;
-  return count_of(without_repeats(*this)) * value_size;
+bool Operand::is_contiguous(int axes) const {
+  for (int64_t axis = -1, step = 1; axis >= -axes; step *= extent(axis--)) {
+    if (extent(axis) > 1 && stride(axis) != step) return false;
+  }
+  return true;
 }
 
-Operand Operand::packed(char* to) const {
-  Extents batch = without_repeats(*this);
-  Operand result = *this;
-  result.data = to;
-  int64_t step = 1;
-  for (int axis = static_cast<int>(batch.size()) - 1; axis >= 0; --axis) {
-    result.strides[axis] = batch[axis] == 1 ? 0 : step;
-    step *= batch[axis];
-  }
-
+Task Operand::make_contiguous(int axes, Scratch& scratch) {
   Operand source = *this;
   source.core_rank = 1;
-  batch.pop_back();
+  Extents rows = shape;
+  int64_t step = 1;
+  for (int64_t rank = std::ssize(shape), axis = rank - 1; axis >= 0; step *= rows[axis--]) {
+    if (axis < rank - axes && strides[axis] == 0) rows[axis] = 1;
+    strides[axis] = rows[axis] == 1 ? 0 : step;
+  }
+  rows.pop_back();
+  char* const to = scratch.take(1.0 * step * value_size);
+  data = to;
   const auto copy = value_size == 2 ? copy_rows<2> : value_size == 4 ? copy_rows<4> : copy_rows<8>;
-  parallel_ranges(count_of(batch), extent(-1), [&](int64_t begin, int64_t end) {
-    copy(source, batch, begin, end, to);
-  });
-  return result;
+  return [=] {
+    parallel_ranges(count_of(rows), source.extent(-1), [&](int64_t begin, int64_t end) {
+      copy(source, rows, begin, end, to);
+    });
+  };
 }
 
 }  // namespace sparse::cpu

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backend/cpu/runtime/types.h"
+#include "backend/cpu/runtime/scratch.h"
 
 namespace sparse::cpu {
 
@@ -26,10 +26,10 @@ struct Operand {
     return {member(batch, index), stride(-2)};
   }
 
-  // The bytes that `packed` needs, or zero if the last axis is contiguous already.
-  int64_t packed_bytes() const;
-  // Copies the data so that the last axis is contiguous. Other broadcast axes stay broadcast.
-  Operand packed(char* to) const;
+  // Whether that many trailing axes are row-major.
+  bool is_contiguous(int axes) const;
+  // Points this at a copy in which they are, which the task makes. Other broadcast axes stay so.
+  Task make_contiguous(int axes, Scratch&);
 };
 
 int64_t count_of(const Extents& shape);

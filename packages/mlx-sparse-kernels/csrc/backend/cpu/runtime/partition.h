@@ -56,7 +56,7 @@ class RowRuns {
 
 inline Compressed slice_rows(Compressed pattern, int32_t begin, int32_t end) {
   pattern.indptr += begin;
-  if (pattern.kin) pattern.kin += begin;
+  if (pattern.reuse) pattern.reuse += begin;
   pattern.rows = end - begin;
   return pattern;
 }

@@ -1,48 +1,32 @@
-// Temporary memory for kernels.
+// A kernel runs in two steps. On the caller's thread, where an error can still be raised, it plans
+// from sizes alone and takes its scratch. It returns a Task, which reads the data on the stream's
+// thread and allocates no more than a trifle.
 #pragma once
 
-#include <cstdint>
-#include <memory>
+#include <functional>
 
-#ifdef SPARSE_ADDRESS_SANITIZER
-#include <sanitizer/asan_interface.h>
-#endif
+#include "backend/cpu/runtime/types.h"
 
 namespace sparse::cpu {
 
-// Under AddressSanitizer, makes it an error to touch any but the first `usable` of these bytes.
-inline void mark_usable(
-    [[maybe_unused]] char* start, [[maybe_unused]] int64_t usable, [[maybe_unused]] int64_t bytes) {
-#ifdef SPARSE_ADDRESS_SANITIZER
-  __asan_poison_memory_region(start, bytes);
-  __asan_unpoison_memory_region(start, usable);
-#endif
-}
+using Task = std::function<void()>;
 
-// Uninitialized bytes that start on a cache line. The host defines this, so that its allocator's
-// cache spares each call the page faults of fresh memory. Throws std::bad_alloc.
-std::shared_ptr<char> allocate(int64_t bytes);
+// Equal pieces of uninitialized memory, each of which starts on a cache line.
+struct Pieces {
+  char* start;
+  int64_t stride;
 
-// Memory that grows to the largest size asked for, without keeping its contents.
+  char* operator[](int64_t piece) const { return start + piece * stride; }
+};
+
 class Scratch {
  public:
-  static constexpr double kGrowth = 1.25;
+  // The memory may be used only while the task runs. Throws std::bad_alloc.
+  virtual Pieces take_pieces(double bytes, int64_t count) = 0;
+  char* take(double bytes) { return take_pieces(bytes, 1).start; }
 
-  template <class T = char>
-  T* get(int64_t count) {
-    const int64_t bytes = count * static_cast<int64_t>(sizeof(T));
-    if (bytes > capacity_) {
-      const auto room = static_cast<int64_t>(kGrowth * bytes);
-      memory_ = allocate(room);
-      capacity_ = room;
-    }
-    mark_usable(memory_.get(), bytes, capacity_);
-    return reinterpret_cast<T*>(memory_.get());
-  }
-
- private:
-  std::shared_ptr<char> memory_;
-  int64_t capacity_ = -1;
+ protected:
+  ~Scratch() = default;
 };
 
 }  // namespace sparse::cpu

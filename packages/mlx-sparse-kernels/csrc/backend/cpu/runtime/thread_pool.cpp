@@ -103,7 +103,7 @@ class Pool {
  public:
   void run(Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return job.work(0);
-    hire(job.threads() - 1);
+    start_workers(job.threads() - 1);
     callers_core_ = current_core();
     {
       std::lock_guard lock(mutex_);
@@ -126,9 +126,9 @@ class Pool {
   }
 
  private:
-  void hire(int wanted) noexcept {
+  void start_workers(int wanted) noexcept {
     try {
-      for (; hired_ < wanted; ++hired_) std::thread(&Pool::serve, this, hired_ + 1).detach();
+      for (; workers_ < wanted; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
     } catch (const std::exception&) {
       // At the system's limit of threads: those that exist take over the missing ones' runs.
     }
@@ -137,11 +137,11 @@ class Pool {
   void serve(int worker) {
     uint64_t seen = 0;
     bool needed = true;
-    const auto has_news = [&] { return generation_ != seen; };
+    const auto has_new_job = [&] { return generation_ != seen; };
     for (;;) {
-      if (needed) spin_until(has_news);
+      if (needed) spin_until(has_new_job);
       std::unique_lock lock(mutex_);
-      posted_.wait(lock, has_news);
+      posted_.wait(lock, has_new_job);
       if (callers_core_ >= 0 && callers_core_ == current_core()) {
         lock.unlock();
         leave_core(callers_core_);
@@ -160,7 +160,7 @@ class Pool {
   }
 
   std::atomic<bool> busy_{false};
-  int hired_ = 0;
+  int workers_ = 0;
   std::mutex mutex_;
   std::condition_variable posted_, finished_;
   Job* job_ = nullptr;

@@ -20,7 +20,7 @@ ALWAYS_INLINE const T* row_or_null(Rows rows, int64_t row) {
 template <class T>
 void channel_affine(const ChannelOperands& in, int64_t begin, int64_t end, void* out) {
   using R = Real<T>;
-  const auto *centre = static_cast<const R*>(in.centre), *scale = static_cast<const R*>(in.scale),
+  const auto *center = static_cast<const R*>(in.center), *scale = static_cast<const R*>(in.scale),
              *shift = static_cast<const R*>(in.shift);
   const int64_t width = in.width;
   const bool rectify = in.rectify;
@@ -32,7 +32,7 @@ void channel_affine(const ChannelOperands& in, int64_t begin, int64_t end, void*
       T* to = static_cast<T*>(out) + row * width;
       for (int64_t i = 0; i < width; i += N) {
         const int64_t at = lesser(i, width - N);
-        auto y = (load<N>(x + at) - load_or<N>(centre, at, 0)) * load_or<N>(scale, at, 1) +
+        auto y = (load<N>(x + at) - load_or<N>(center, at, 0)) * load_or<N>(scale, at, 1) +
                  load_or<N>(shift, at, 0);
         if (other) y += load<N>(other + at);
         // Both comparisons are false for NaN, which therefore passes.
@@ -49,7 +49,7 @@ void channel_sums(const ChannelOperands& in, int64_t begin, int64_t end, void* o
   using R = Real<T>;
   // Few enough rows to stay in the first-level cache while each vector of channels takes its turn.
   constexpr int64_t kRows = 16;
-  const auto* centre = static_cast<const R*>(in.centre);
+  const auto* center = static_cast<const R*>(in.center);
   const int64_t width = in.width;
   R* sums = static_cast<R*>(out);
   std::memset(sums, 0, 2 * width * sizeof(R));
@@ -57,7 +57,7 @@ void channel_sums(const ChannelOperands& in, int64_t begin, int64_t end, void* o
     int64_t at = 0;
     while (at < width) {
       with_lanes<kLanes<T>>(width - at, [&]<int N>(Count<N>) {
-        const Vec<R, N> zero{}, middle = load_or<N>(centre, at, 0);
+        const Vec<R, N> zero{}, middle = load_or<N>(center, at, 0);
         Vec<R, N> plain{}, products{};
         for (int64_t row = first; row < lesser(first + kRows, end); ++row) {
           auto x = load<N>(row_or_null<T>(in.x, row) + at) - middle;

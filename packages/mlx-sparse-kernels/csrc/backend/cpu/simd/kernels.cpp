@@ -17,7 +17,7 @@ constexpr Kernels kernels_of() {
       .parts = kParts<T>,
       .lanes = kLanes<T>,
       .spmm = spmm<T>,
-      .scatter = nullptr,
+      .scatter = scatter<T>,
       .sddmm = sddmm<T>,
       .argmax = argmax<T>,
       .masked_spgemm = masked_spgemm<T>,
@@ -28,7 +28,6 @@ constexpr Kernels kernels_of() {
       .relation_outer = relation_outer<T>,
       .finish_outer = finish_outer<T>,
   };
-  if constexpr (!kIsHalf<T>) table.scatter = scatter<T>;
   if constexpr (!kIsComplex<T>) {
     table.channel_affine = channel_affine<T>;
     table.channel_sums = channel_sums<T>;

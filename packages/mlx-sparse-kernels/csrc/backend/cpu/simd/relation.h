@@ -172,9 +172,11 @@ void relation_outer(
   const RealRows<T> a(untyped_a), b(untyped_b);
   const int64_t stride = channels.padded_out;
   if (channels.depthwise) {
-    for (int32_t p = 0; p < count; ++p) {
-      add_products(static_cast<R*>(sums), a[sources[p]], b[targets[p]], channels.out);
-    }
+    // Summed apart first, so that `sums` takes one term for all of them.
+    R* const own = static_cast<R*>(std::memset(scratch, 0, stride * sizeof(R)));
+    for (int32_t p = 0; p < count; ++p)
+      add_products(own, a[sources[p]], b[targets[p]], channels.out);
+    for (int64_t i = 0; i < stride; ++i) static_cast<R*>(sums)[i] += own[i];
     return;
   }
   R* right = static_cast<R*>(scratch);

@@ -34,7 +34,16 @@ void dot_rows(
       straight = fresh ? straight : Vector{};
       crossed = fresh ? crossed : Vector{};
     }
-    for (int64_t v = 0; v < whole; ++v) add(load<N>(left + v * N), load<N>(right + v * N));
+    int64_t v = 0;
+    Vector straight_total{}, crossed_total{};
+    const bool is_long = V == 0 && whole > kSegmentTerms;
+    for (; is_long && whole - v > kSegmentTerms; straight = crossed = Vector{}) {
+      for (int64_t end = v + kSegmentTerms; v < end; ++v)
+        add(load<N>(left + v * N), load<N>(right + v * N));
+      straight_total += straight, crossed_total += crossed;
+    }
+    for (; v < whole; ++v) add(load<N>(left + v * N), load<N>(right + v * N));
+    if (is_long) straight += straight_total, crossed += crossed_total;
 
     if constexpr (kIsComplex<T>) {
       const auto re = fold<float, N, 2>(straight), im = fold<float, N, 2>(crossed);

@@ -1,7 +1,7 @@
 // Sparse times dense.
 #pragma once
 
-#include "backend/cpu/simd/families.h"
+#include "backend/cpu/simd/row_groups.h"
 #include "backend/cpu/simd/spmv.h"
 #include "backend/cpu/simd/vector.h"
 
@@ -31,7 +31,7 @@ const Real<T>* piece_values(const SpmmPiece& piece, Real<T>* buffer) {
 }
 
 // How a piece's rows are walked.
-enum class Walk { plain, prefetching, by_families };
+enum class Walk { plain, prefetching, by_groups };
 
 // Computes V vectors of N reals in every row, from `column` on. The last vector starts at `last`.
 template <class T, int N, int V, Walk How>
@@ -96,8 +96,8 @@ void spmm_columns(const SpmmPiece& piece, const Real<T>* values, int64_t column,
     }
   };
   while (row < pattern.rows) {
-    if constexpr (How == Walk::by_families) {
-      with_count<kMostSameRows>(family_size(pattern, row, Kin::same), next_rows);
+    if constexpr (How == Walk::by_groups) {
+      with_count<kMostSameRows>(group_size(pattern, row, RowReuse::same), next_rows);
     } else {
       next_rows(Count<1>{});
     }
@@ -139,8 +139,8 @@ void spmm(const SpmmPiece& piece) {
     if constexpr (N == kLanes<T>) {
       if (piece.prefetch) return spmm_passes<T, N, kMost, Walk::prefetching>(piece, values);
       if constexpr (std::is_floating_point_v<T>) {
-        if (count_kin(piece.pattern, Kin::same) > piece.pattern.rows / 4) {
-          return spmm_passes < T, N, kRegisters<32 ? 3 : 4, Walk::by_families>(piece, values);
+        if (count_reuse(piece.pattern, RowReuse::same) > piece.pattern.rows / 4) {
+          return spmm_passes < T, N, kRegisters<32 ? 3 : 4, Walk::by_groups>(piece, values);
         }
       }
     }
@@ -154,7 +154,7 @@ void scatter(
     Rows untyped_x, int32_t width, void* out) {
   constexpr int P = kParts<T>;
   const RealRows<T> x(untyped_x);
-  const auto* values = static_cast<const Real<T>*>(untyped_values);
+  const auto* values = static_cast<const Part<T>*>(untyped_values);
   const auto run = [&](auto columns) {
     for (int32_t p = 0; p < count; ++p) {
       Real<T>* target = static_cast<Real<T>*>(out) + int64_t{targets[p]} * columns * P;
@@ -164,7 +164,7 @@ void scatter(
           if constexpr (kIsComplex<T>) {
             term = values[2 * p] * term + values[2 * p + 1] * times_i<2>(term);
           } else {
-            term *= values[p];
+            term *= load<1>(values + p);
           }
         }
         store<P>(target + j, load<P>(target + j) + term);
@@ -179,11 +179,15 @@ void sum_partials(const void* partials, int64_t count, int64_t stride, int64_t s
   with_lanes<kLanes<T>>(size, [&]<int N>(Count<N>) {
     for (int64_t i = 0; i < size; i += N) {
       const int64_t at = lesser(i, size - N);
-      Vec<Real<T>, N> sum{};
-      for (int64_t part = 0; part < count; ++part) {
-        sum += load<N>(static_cast<const Real<T>*>(partials) + part * stride + at);
+      Vec<Real<T>, N> total{};
+      for (int64_t part = 0; part < count;) {
+        Vec<Real<T>, N> sum{};
+        for (const int64_t end = lesser(count, part + kSegmentTerms); part < end; ++part) {
+          sum += load<N>(static_cast<const Real<T>*>(partials) + part * stride + at);
+        }
+        total += sum;
       }
-      store<N>(static_cast<Part<T>*>(out) + at, sum);
+      store<N>(static_cast<Part<T>*>(out) + at, total);
     }
   });
 }

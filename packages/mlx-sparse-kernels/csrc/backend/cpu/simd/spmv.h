@@ -1,7 +1,7 @@
 // Sparse times one real column.
 #pragma once
 
-#include "backend/cpu/simd/families.h"
+#include "backend/cpu/simd/row_groups.h"
 #include "backend/cpu/simd/vector.h"
 
 namespace sparse::cpu {
@@ -37,9 +37,9 @@ struct Columns {
 template <class T>
 constexpr int kNarrowLanes = 16 / sizeof(Real<T>);
 
-// Wider vectors would mostly be empty on rows and families of the usual lengths.
+// Wider vectors would mostly be empty on rows and groups of the usual lengths.
 template <class T>
-constexpr int kFamilyLanes = lesser(2 * kNarrowLanes<T>, kLanes<T>);
+constexpr int kGroupLanes = lesser(2 * kNarrowLanes<T>, kLanes<T>);
 
 // A vector of 0, 1, 2 and so on, whose comparisons select lanes of reals.
 template <class T, int N>
@@ -96,7 +96,7 @@ template <int G, class T, class Stride>
 ALWAYS_INLINE void same_rows(
     int32_t row, const int32_t* indices, const Real<T>* values, int64_t length,
     const Columns<T, Stride>& io) {
-  constexpr int N = kFamilyLanes<T>;
+  constexpr int N = kGroupLanes<T>;
   if (length < N) {
     Real<T> sums[G] = {};
     for (int64_t p = 0; p < length; ++p) {
@@ -150,13 +150,13 @@ ALWAYS_INLINE void load_transposed(const S* from, int64_t stride, Vec<S, N> (&ou
   }(std::make_integer_sequence<int, N>{});
 }
 
-// At least kFamilyLanes rows that each lie one column to the right of the last. Each lane takes a
+// At least kGroupLanes rows that each lie one column to the right of the last. Each lane takes a
 // row, so x is read in vectors. The last block of rows, and of entries, steps back.
 template <class T>
 ALWAYS_INLINE void shifted_rows(
     int32_t row, int64_t rows, const int32_t* indices, const Real<T>* values, int64_t length,
     const Columns<T, Count<1>>& io) {
-  constexpr int B = kNarrowLanes<T>, N = kFamilyLanes<T>, kAhead = 2048 / sizeof(Real<T>);
+  constexpr int B = kNarrowLanes<T>, N = kGroupLanes<T>, kAhead = 2048 / sizeof(Real<T>);
   for (int64_t next = 0; next < rows; next += N) {
     const int64_t i = lesser(next, rows - N);
     const Real<T>* block = values + i * length;
@@ -191,12 +191,12 @@ void related_rows(const Compressed pattern, const Real<T>* values, const Columns
   for (int32_t row = 0; row < pattern.rows;) {
     const int32_t first = pattern.indptr[row], length = pattern.indptr[row + 1] - first;
     const int32_t* indices = pattern.indices + first;
-    if (const int32_t rows = family_size(pattern, row, Kin::shifted, INT32_MAX);
-        rows >= kFamilyLanes<T>) {
+    if (const int32_t rows = group_size(pattern, row, RowReuse::shifted, INT32_MAX);
+        rows >= kGroupLanes<T>) {
       shifted_rows(row, rows, indices, values + (first - begin), length, io);
       row += rows;
     } else {
-      with_count<kMostSameRows>(family_size(pattern, row, Kin::same), [&]<int G>(Count<G>) {
+      with_count<kMostSameRows>(group_size(pattern, row, RowReuse::same), [&]<int G>(Count<G>) {
         same_rows<G>(row, indices, values + (first - begin), length, io);
         row += G;
       });
@@ -205,11 +205,11 @@ void related_rows(const Compressed pattern, const Real<T>* values, const Columns
 }
 
 // Whether `related_rows` has enough to share to make up for a branch on each row's length.
-inline bool has_large_families(const Compressed& pattern) {
-  if (pattern.kin == nullptr) return false;
+inline bool has_large_groups(const Compressed& pattern) {
+  if (pattern.reuse == nullptr) return false;
   const bool long_rows = pattern.indptr[pattern.rows] - pattern.indptr[0] >= 8 * pattern.rows;
-  return 8 * count_kin(pattern, Kin::shifted) >= 7 * pattern.rows ||
-         (long_rows && 4 * count_kin(pattern, Kin::same) >= pattern.rows);
+  return 8 * count_reuse(pattern, RowReuse::shifted) >= 7 * pattern.rows ||
+         (long_rows && 4 * count_reuse(pattern, RowReuse::same) >= pattern.rows);
 }
 
 // Calls body(columns). Nearly every column is contiguous, which saves a multiplication.
@@ -224,7 +224,7 @@ template <class T>
 void spmv(const SpmmPiece& piece, const Real<T>* values, Real<T>* terms) {
   with_columns<T>(piece, [&]<class Stride>(const Columns<T, Stride>& io) {
     if constexpr (std::is_same_v<Stride, Count<1>>) {
-      if (has_large_families(piece.pattern)) return related_rows(piece.pattern, values, io);
+      if (has_large_groups(piece.pattern)) return related_rows(piece.pattern, values, io);
     }
     unrelated_rows(piece, values, terms, io);
   });

@@ -266,6 +266,9 @@ ALWAYS_INLINE void prefetch_row(const S* row, int64_t size) {
   __builtin_prefetch(row + size - 1);
 }
 
+// A long sum is a sum of sums of this many terms.
+constexpr int64_t kSegmentTerms = kLongSum / 4;
+
 // How many entries ahead a row is asked for.
 constexpr int kPrefetchDistance = 12;
 

@@ -19,7 +19,7 @@ Position widened(const Coordinate& cell) {
   return {cell[0], cell[1], cell[2], cell[3]};
 }
 
-// Linear, so that a neighbour's digest is its centre's plus its offset's.
+// Linear, so that a neighbour's digest is its center's plus its offset's.
 uint64_t digest(const Position& position) {
   return position[0] * 0x9e3779b97f4a7c15u + position[1] * 0xd1b54a32d192ed03u +
          position[2] * 0x8cb92ba72f3d8dd7u + position[3] * 0xdb4f0b9175ae2165u;
@@ -74,14 +74,9 @@ int32_t floor_divide(int32_t value, int32_t divisor) {
 
 }  // namespace
 
-int64_t table_size(int32_t capacity) {
-  return std::bit_ceil<uint64_t>(std::max<int64_t>(16, 2 * int64_t{capacity})) / 4 * 5;
-}
-
 int32_t hash_coordinates(
-    const Coordinates& coordinates, const Triple& stride, int32_t* words, Coordinate* distinct,
-    int32_t* inverse) {
-  const int64_t length = table_size(coordinates.capacity);
+    const Coordinates& coordinates, const Triple& stride, int32_t* words, int64_t length,
+    Coordinate* distinct, int32_t* inverse) {
   const Table table({words, length, distinct});
   std::fill(words, words + table.slots(), kAbsent);
   std::fill(words + table.slots(), words + length, 0);
@@ -147,9 +142,9 @@ void find_neighbors(
         Candidate candidates[kTaps * kRows];
         int64_t count = 0;
         for (int32_t row = first_row; row < std::min(end, first_row + kRows); ++row) {
-          const uint64_t centre = digest(position_of(row, {}));
+          const uint64_t center = digest(position_of(row, {}));
           for (int32_t t = 0; t < tap_count; ++t) {
-            const uint64_t bit = table.bit_of(centre + steps[t]);
+            const uint64_t bit = table.bit_of(center + steps[t]);
             candidates[count] = {bit, row, t};
             count += table.may_hold(bit);
           }

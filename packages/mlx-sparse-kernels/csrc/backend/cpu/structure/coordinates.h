@@ -11,7 +11,6 @@ using Coordinate = std::array<int32_t, 4>;
 using Triple = std::array<int32_t, 3>;
 
 constexpr int32_t kAbsent = -1;
-constexpr int64_t kMaxCoordinates = int64_t{1} << 29;
 
 // Rows from `active` on are padding.
 struct Coordinates {
@@ -19,9 +18,6 @@ struct Coordinates {
   int32_t capacity;
   int32_t active;
 };
-
-// The words in the table for this many rows.
-int64_t table_size(int32_t capacity);
 
 // Distinct coordinates, and the table that holds their row numbers.
 struct HashedCoordinates {
@@ -33,8 +29,8 @@ struct HashedCoordinates {
 // Lists the distinct values of floor(coordinate / stride) by first appearance, followed by zeros,
 // and each input row's place in that list. Returns how many there are.
 int32_t hash_coordinates(
-    const Coordinates&, const Triple& stride, int32_t* table, Coordinate* distinct,
-    int32_t* inverse);
+    const Coordinates&, const Triple& stride, int32_t* table, int64_t table_size,
+    Coordinate* distinct, int32_t* inverse);
 
 // For each output row and offset, the input row at output * stride + offset.
 void find_neighbors(

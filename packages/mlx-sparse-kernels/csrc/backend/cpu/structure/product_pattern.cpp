@@ -8,10 +8,25 @@
 
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
-#include "backend/cpu/structure/small_sort.h"
 
 namespace sparse::cpu {
 namespace {
+
+// Up to this many, counting beats a sort whose every comparison is an unpredictable branch.
+constexpr int kMostRanked = 128;
+
+// The place that each key takes in a stable sort. `ranks` has room for kMostRanked.
+void rank_keys(const int32_t* keys, int size, int32_t* ranks) {
+  using Lanes = int32_t __attribute__((vector_size(16)));
+  for (int first = 0; first < size; first += 4) {
+    const auto key = [&](int i) { return keys[first + i < size ? first + i : first]; };
+    const Lanes mine{key(0), key(1), key(2), key(3)}, place = Lanes{0, 1, 2, 3} + first;
+    // A true comparison is -1.
+    Lanes rank{};
+    for (int j = 0; j < size; ++j) rank -= (keys[j] < mine) | ((keys[j] == mine) & (j < place));
+    __builtin_memcpy(ranks + first, &rank, sizeof(rank));
+  }
+}
 
 int64_t words_for(int32_t columns) {
   return ceil_div(columns, 64);
@@ -55,15 +70,15 @@ struct PackedRows {
 
 // A row of a product repeats the one before if the left row does, and is that one shifted if the
 // left row and all the right rows that it picks are shifted.
-Kin product_kin(const Compressed& left, const Compressed& right, int32_t row) {
-  if (left.kin == nullptr) return Kin::unrelated;
-  if (left.kin[row] != Kin::shifted) return left.kin[row];
-  if (right.kin == nullptr) return Kin::unrelated;
+RowReuse product_reuse(const Compressed& left, const Compressed& right, int32_t row) {
+  if (left.reuse == nullptr) return RowReuse::none;
+  if (left.reuse[row] != RowReuse::shifted) return left.reuse[row];
+  if (right.reuse == nullptr) return RowReuse::none;
   bool shifted = true;
   for (int32_t p = left.indptr[row]; p < left.indptr[row + 1]; ++p) {
-    shifted &= right.kin[left.indices[p]] == Kin::shifted;
+    shifted &= right.reuse[left.indices[p]] == RowReuse::shifted;
   }
-  return shifted ? Kin::shifted : Kin::unrelated;
+  return shifted ? RowReuse::shifted : RowReuse::none;
 }
 
 // The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
@@ -87,7 +102,8 @@ class ColumnSet {
     int32_t previous = -2;
     for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
       const int32_t k = left.indices[p];
-      if (right.kin && std::exchange(previous, k) == k - 1 && right.kin[k] == Kin::same) continue;
+      if (right.reuse && std::exchange(previous, k) == k - 1 && right.reuse[k] == RowReuse::same)
+        continue;
       if (packed) {
         for (int32_t q = right.indptr[k], stop = packed->stops[k]; q < stop; ++q) {
           insert(packed->words[q], packed->bits[q]);
@@ -132,8 +148,9 @@ class ColumnSet {
 // Whether the right factor's rows are read often enough to repay packing them.
 bool repays_packing(const Compressed& left, const Compressed& right) {
   const int64_t related =
-      left.kin && right.kin ? left.rows - std::count(left.kin, left.kin + left.rows, Kin::unrelated)
-                            : 0;
+      left.reuse && right.reuse
+          ? left.rows - std::count(left.reuse, left.reuse + left.rows, RowReuse::none)
+          : 0;
   return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows;
 }
 
@@ -158,8 +175,8 @@ void for_product_rows(
 
 }  // namespace
 
-void merge_repeats(
-    const Compressed& sorted, int32_t size, int32_t* indptr, int32_t* indices, int32_t* runs) {
+void merge_duplicates(const Compressed& sorted, int32_t* indptr, int32_t* indices, int32_t* runs) {
+  const int32_t size = sorted.size;
   // Calls keep(entry) for the first entry of each run in a row.
   const auto for_runs = [&](int64_t row, auto keep) {
     int32_t previous = -1;
@@ -203,7 +220,7 @@ void count_product(
       [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
         int64_t found = 0;
         for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
-          if (row > begin && product_kin(left, right, row) != Kin::unrelated) {
+          if (row > begin && product_reuse(left, right, row) != RowReuse::none) {
             found += indptr[row + 1] = indptr[row];
             continue;
           }
@@ -221,16 +238,16 @@ void count_product(
 }
 
 void list_product(
-    const Compressed& left, const Compressed& right, const int32_t* indptr, int threads,
+    const int32_t* indptr, const Compressed& left, const Compressed& right, int threads,
     char* scratch, int32_t* indices) {
   for_product_rows(
       left, right, threads, scratch,
       [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
         for (int32_t row = begin; row < end; ++row) {
           int32_t* out = indices + indptr[row];
-          if (const Kin kin = row > begin ? product_kin(left, right, row) : Kin::unrelated;
-              kin != Kin::unrelated) {
-            const int32_t length = indptr[row + 1] - indptr[row], step = kin == Kin::shifted;
+          if (const RowReuse reuse = row > begin ? product_reuse(left, right, row) : RowReuse::none;
+              reuse != RowReuse::none) {
+            const int32_t length = indptr[row + 1] - indptr[row], step = reuse == RowReuse::shifted;
             for (int32_t i = 0; i < length; ++i) out[i] = out[i - length] + step;
             continue;
           }

@@ -8,28 +8,28 @@
 namespace sparse::cpu {
 namespace {
 
-Kin kin_of(const Compressed& pattern, int64_t row) {
-  if (row == 0) return Kin::unrelated;
+RowReuse reuse_of(const Compressed& pattern, int64_t row) {
+  if (row == 0) return RowReuse::none;
   const int32_t* starts = pattern.indptr + row;
   const int32_t length = starts[1] - starts[0];
-  if (length == 0 || length != starts[0] - starts[-1]) return Kin::unrelated;
+  if (length == 0 || length != starts[0] - starts[-1]) return RowReuse::none;
   const int32_t *mine = pattern.indices + starts[0], *above = mine - length;
   const int32_t step = mine[0] - above[0];
-  if (step != 0 && step != 1) return Kin::unrelated;
+  if (step != 0 && step != 1) return RowReuse::none;
   int32_t differences = 0;
   for (int32_t i = 1; i < length; ++i) differences |= (mine[i] - above[i]) ^ step;
-  return differences ? Kin::unrelated : step ? Kin::shifted : Kin::same;
+  return differences ? RowReuse::none : step ? RowReuse::shifted : RowReuse::same;
 }
 
 }  // namespace
 
-bool find_kinship(const Compressed& pattern, Kin* out) {
+bool find_row_reuse(const Compressed& pattern, RowReuse* out) {
   std::atomic<int64_t> related{0};
   const double cost = 0.5 * RowRuns::units(pattern) / (pattern.rows + 1.0);
   parallel_ranges(pattern.rows, cost, [&](int64_t begin, int64_t end) {
     int64_t found = 0;
     for (int64_t row = begin; row < end; ++row) {
-      found += (out[row] = kin_of(pattern, row)) != Kin::unrelated;
+      found += (out[row] = reuse_of(pattern, row)) != RowReuse::none;
     }
     related += found;
   });

@@ -6,7 +6,8 @@
 
 namespace sparse::cpu {
 
-// Writes each row's Kin. Returns whether enough rows are related to be worth a kernel's attention.
-bool find_kinship(const Compressed&, Kin* out);
+// Writes each row's RowReuse. Returns whether enough rows are related to be worth a kernel's
+// attention.
+bool find_row_reuse(const Compressed&, RowReuse* out);
 
 }  // namespace sparse::cpu

@@ -1,0 +1,23 @@
+// The result is a view of the operand, on any device.
+#include "ops/unit_axis.h"
+
+namespace sparse {
+namespace {
+
+void share_buffer(const Evaluation& evaluation) {
+  const array& in = evaluation[0];
+  mx::Strides strides = in.strides();
+  strides.resize(evaluation.outputs[0].ndim(), 1);
+  evaluation.outputs[0].copy_shared_buffer(in, strides, in.flags(), in.data_size());
+}
+
+const bool unit_axis_kernels = [] {
+  for (Device device : {Device::cpu, Device::gpu}) {
+    add_kernel<UnitAxis<true>>(device, {share_buffer});
+    add_kernel<UnitAxis<false>>(device, {share_buffer});
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace sparse

@@ -1,0 +1,27 @@
+#include "ops/masked_spgemm.h"
+#include "backend/cpu/launch.h"
+
+namespace sparse::cpu {
+namespace {
+
+// The inner pivot adds up rows of B. The column pivot takes dot products with the columns of B, and
+// the row pivot is the column pivot of the transposed product.
+Layout spgemm_layout(const Call& call, int pattern) {
+  const Pivot pivot = call.arguments<MaskedSpgemm>().pivot;
+  const bool by_column = (pattern == MaskedSpgemm::kRight && pivot != Pivot::inner) ||
+                         (pattern == MaskedSpgemm::kMask && pivot == Pivot::row);
+  return by_column ? Layout::by_column : Layout::by_row;
+}
+
+Task plan_masked_spgemm(const MaskedSpgemm& op, Launch& in) {
+  SparseFactor left{in.rows(op.kLeft), in.operand(op.kA)};
+  SparseFactor right{in.rows(op.kRight), in.operand(op.kB)};
+  if (op.pivot == Pivot::row) std::swap(left, right);
+  return masked_spgemm(
+      in.rows(op.kMask), left, right, op.pivot != Pivot::inner, in.result(op.kA), in);
+}
+
+const KernelFor<MaskedSpgemm> masked_spgemm_kernel(plan_masked_spgemm, spgemm_layout);
+
+}  // namespace
+}  // namespace sparse::cpu

@@ -1,0 +1,25 @@
+#include "ops/spmm.h"
+#include "backend/cpu/launch.h"
+
+namespace sparse::cpu {
+namespace {
+
+// For one column, adding each entry where it belongs beats reading the values out of order through
+// a grouping, and needs none built.
+Layout spmm_layout(const Call& call, int) {
+  const bool scatter = !call.patterns[0].stored_by_row() && call[Spmm::kX].shape(-1) == 1;
+  return scatter ? Layout::stored : Layout::by_row;
+}
+
+Task plan_spmm(const Spmm& op, Launch& in) {
+  const Operand x = in.operand(op.kX), values = in.operand(op.kValues);
+  const PatternArrays& a = in.call.indices[0];
+  if (a.layout == Layout::by_row)
+    return spmm(in.rows_with_reuse(), x, values, in.result(op.kX), in);
+  return scatter_spmm(in.entries(), a.view.transposed, x, values, in.result(op.kX), in);
+}
+
+const KernelFor<Spmm> spmm_kernel(plan_spmm, spmm_layout);
+
+}  // namespace
+}  // namespace sparse::cpu

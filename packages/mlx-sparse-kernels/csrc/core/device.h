@@ -1,0 +1,50 @@
+// The seam between operations and back ends: a back end adds its kernels to each operation's table,
+// and the stream decides which of them runs.
+#pragma once
+
+#include <functional>
+
+#include "core/errors.h"
+
+namespace sparse {
+
+struct Call;
+struct Evaluation;
+
+enum class Device { cpu, gpu };
+
+// How a kernel reads a pattern. The core builds and keeps a grouping for any that is not stored.
+enum class Layout { stored, by_row, by_column, sorted_by_row, sorted_by_column };
+using ChooseLayout = Layout (*)(const Call&, int pattern);
+
+template <Layout Fixed>
+Layout always(const Call&, int) {
+  return Fixed;
+}
+
+struct Kernel {
+  // Allocates the outputs and schedules the work. Null if the device has no kernel.
+  std::function<void(const Evaluation&)> launch;
+  ChooseLayout layout = always<Layout::stored>;
+  // If set, whether the kernel can be trusted with this type on this machine.
+  std::function<bool(mx::Dtype)> usable;
+};
+
+// What each stream stands for. Tests replace it, to run the GPU's kernels under a CPU default.
+struct StreamPolicy {
+  virtual mx::Stream resolve(mx::StreamOrDevice asked) const { return mx::to_stream(asked); }
+  virtual bool is_gpu(mx::Stream) const;
+  // Where work goes that the GPU cannot do.
+  virtual mx::Stream cpu_stream(mx::Stream asked) const;
+};
+
+const StreamPolicy& stream_policy();
+// Null restores the default.
+void set_stream_policy(const StreamPolicy*);
+
+// For stock operations that go with a kernel of the CPU.
+inline mx::Stream cpu_stream(mx::StreamOrDevice asked) {
+  return stream_policy().cpu_stream(stream_policy().resolve(asked));
+}
+
+}  // namespace sparse

@@ -1,0 +1,74 @@
+// Checked structure, as the operations take it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "core/errors.h"
+
+namespace sparse {
+
+// What gives a pair of index arrays their meaning.
+struct Storage {
+  bool compressed;  // the first array holds row offsets; otherwise it holds each entry's row
+  int32_t rows;
+  int32_t columns;
+  int32_t size;
+
+  bool operator==(const Storage&) const = default;
+};
+
+// Stored positions, in int32 arrays that are contiguous and known to be in range.
+class Pattern {
+ public:
+  Pattern(array outer, array inner, Storage storage)
+      : outer(std::move(outer)), inner(std::move(inner)), storage(storage) {}
+
+  const array outer, inner;
+  const Storage storage;
+
+ private:
+  friend struct PatternView;
+  mutable std::mutex mutex_;
+  mutable Arrays groupings_[2][2];
+  mutable std::map<std::pair<void*, bool>, std::shared_ptr<const void>> summaries_;
+};
+
+// A pattern or its transpose.
+struct PatternView {
+  std::shared_ptr<const Pattern> pattern;
+  bool transposed = false;
+
+  const Storage& storage() const { return pattern->storage; }
+  int32_t rows() const { return transposed ? storage().columns : storage().rows; }
+  int32_t columns() const { return transposed ? storage().rows : storage().columns; }
+  int32_t size() const { return storage().size; }
+  bool stored_by_row() const { return storage().compressed && !transposed; }
+  PatternView transpose() const { return {pattern, !transposed}; }
+
+  // Offsets, indices and order of the entries grouped by row. Built on first use, and evaluated
+  // then if it can be: a compiled function would rebuild a lazy one on every call.
+  const Arrays& grouped_by_row(bool sorted) const;
+
+  // What a back end has learned from the offsets and indices of the rows. `summarize` runs once for
+  // each pattern. The result is null while the indices are traced.
+  template <class T>
+  std::shared_ptr<const T> summary(
+      std::shared_ptr<const T> (*summarize)(const array& indptr, const array& indices)) const {
+    return std::static_pointer_cast<const T>(
+        cached_summary(reinterpret_cast<void*>(summarize), summarize));
+  }
+
+  // The same view of other arrays, with which a transform may have replaced traced ones. What was
+  // derived from those must not be used again.
+  PatternView with_arrays(const array& outer, const array& inner) const;
+
+ private:
+  std::shared_ptr<const void> cached_summary(
+      void* key,
+      const std::function<std::shared_ptr<const void>(const array&, const array&)>&) const;
+};
+
+}  // namespace sparse
