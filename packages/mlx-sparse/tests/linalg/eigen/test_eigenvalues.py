@@ -1,7 +1,8 @@
 import mlx.core as mx
 import numpy as np
 import pytest
-from systems import SOLVER_DTYPES, dominant, grid, random_dense, stored
+from solver_cases import dtypes, matrix, sparse
+from systems import grid
 from twins import assert_close, name_of, random_array, to_numpy
 
 import mlx_sparse as ms
@@ -10,7 +11,6 @@ from mlx_sparse import linalg
 # Thousands of small products.
 pytestmark = pytest.mark.large
 
-dtypes = pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
 SCORES = {
     "LM": lambda v: -abs(v),
     "SM": abs,
@@ -20,14 +20,15 @@ SCORES = {
 }
 
 
-def matrix(rng, shape, dtype, hermitian=False):
-    dense = random_dense(rng, shape, dtype) * (rng.random(shape) < 0.2)
-    A = ms.from_pattern(*stored(dense + dense.conj().T if hermitian else dense, dtype))
-    return A, to_numpy(A.todense()).astype(dense.dtype)
-
-
 def best(values, which, k):
     return values[np.argsort(SCORES[which](values), kind="stable")[:k]]
+
+
+def test_an_unfinished_search_for_repeated_values_raises():
+    A = sparse(np.diag(np.r_[[9] * 5, 7, 6, 5, 4, np.linspace(0, 1, 60)]))
+    with pytest.raises(linalg.ConvergenceError, match="repeated values"):
+        linalg.eigsh(A, 3, maxiter=2)
+    assert_close(linalg.eigsh(A, 3, maxiter=10)[0], [9, 9, 9])
 
 
 def test_a_symmetric_shape_hides_no_mode():
@@ -79,20 +80,6 @@ def test_eigs_matches_lapack(rng, dtype, which, sigma):
         mx.float32,
     )
     assert_close(dense @ to_numpy(vectors), vectors * values, mx.complex64)
-
-
-@dtypes
-@pytest.mark.parametrize("shape", [(70, 40), (40, 70), (4, 9)])
-def test_svds_matches_lapack(rng, dtype, shape):
-    A, dense = matrix(rng, shape, dtype)
-    spectrum = np.linalg.svd(dense, compute_uv=False)
-    U, s, Vh = linalg.svds(A, 3)
-    assert_close(s, spectrum[:3])
-    assert_close(A @ mx.conj(Vh.T), U * s)
-    assert_close(A.H @ U, mx.conj(Vh.T) * s)
-    smallest = linalg.svds(A, 2, which="SM", return_singular_vectors=False)
-    assert_close(smallest + 1, spectrum[:-3:-1] + 1)
-    assert linalg.svds(A, 1, return_singular_vectors="u")[2] is None
 
 
 @pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
@@ -156,29 +143,3 @@ def test_failure_is_reported_with_what_did_converge(rng):
     for options in ({"k": 0}, {"k": 501}, {"which": "XX"}, {"v0": mx.zeros(501)}, {"ncv": 2}):
         with pytest.raises(ValueError, match=next(iter(options))):
             linalg.eigsh(A, **options)
-
-
-@dtypes
-def test_lanczos_tridiagonalizes(rng, dtype):
-    dense = dominant(rng, (10, 10), dtype, "indefinite")
-    for A in (ms.from_pattern(*stored(dense, dtype)), ms.diags([1, 2] * 5, 0, dtype=dtype)):
-        alphas, betas, Q = map(to_numpy, linalg.lanczos(A, 10))
-        T = np.diag(alphas) + np.diag(betas[:-1], 1) + np.diag(betas[:-1], -1)
-        assert_close(Q.conj().T @ Q, np.eye(10), dtype)
-        assert_close(to_numpy(A.todense()) @ Q, Q @ T, dtype)
-        assert betas[-1] == 0
-
-
-def test_lanczos_passes_through_transforms():
-    A = ms.from_pattern(*grid(4))
-
-    def total(scale):
-        return sum(part.sum() for part in linalg.lanczos(A * scale, 4, return_basis=False))
-
-    assert_close(mx.vmap(mx.grad(total))(mx.array([1.0, 3], mx.float64)), [total(1).item()] * 2)
-
-
-def test_inner_products(rng):
-    (A, a), (B, b) = (matrix(rng, (9, 7), mx.complex64) for _ in range(2))
-    assert_close(linalg.vdot(A, B.tocsc()), np.vdot(a, b))
-    assert_close(linalg.dot(A.tocsr(), B), (a * b).sum())

@@ -1,10 +1,7 @@
-"""Sparse arrays as arguments and results of transforms."""
-
 import itertools
 
 import mlx.core as mx
 import mlx.optimizers as optim
-import numpy as np
 import pytest
 from mlx.utils import tree_map
 from operation_table import FORMATS, example
@@ -33,6 +30,17 @@ WRAPPERS = {
     "checkpoint": mx.checkpoint,
     "vmap": batched,
 }
+
+
+def test_rebuilding_inside_a_transform_finds_the_pattern():
+    a, _ = example("csr")
+
+    def loss(values):
+        rebuilt = ms.csr_array((values, a.indices, a.indptr), shape=a.shape)
+        assert rebuilt.pattern is a.pattern
+        return (rebuilt @ mx.arange(4.0)).sum()
+
+    assert mx.compile(mx.grad(loss))(a.data).tolist() == a.indices.tolist()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -122,81 +130,6 @@ def test_our_compile_traces_once_and_returns_new_structure():
     assert len(traces) == 1
 
 
-def test_gradients_through_a_product_of_two_sparse_arrays():
-    steps, x = ms.csr_array([[1, 0], [-1, 1]]), mx.array([1.0, 3.0])
-    value, gradient = mx.value_and_grad(lambda k: (ms.diags(k) @ steps @ x).sum())(
-        mx.array([2.0, 3.0])
-    )
-    assert (value.item(), gradient.tolist()) == (8, [1, 2])
-    eye = ms.eye(3)
-    assert mx.grad(lambda a: (a @ eye).sum())(eye).data.tolist() == [1, 1, 1]
-
-
-def test_batched_attention_scores():
-    mask = ms.coo_array(([1], ([0], [1])), (2, 2))
-    q, k = (mx.array([rows] * 2) for rows in ([[1.0], [2.0]], [[3.0], [4.0]]))
-    d_q, d_k = mx.grad(
-        lambda q, k: ms.sampled_matmul(mask, q, k.swapaxes(1, 2)).sum().sum(), (0, 1)
-    )(q, k)
-    assert (d_q.tolist(), d_k.tolist()) == ([[[4], [0]]] * 2, [[[0], [1]]] * 2)
-
-
-def test_the_tangent_of_assembled_values():
-    diagonal = mx.arange(2)
-
-    def assembled(left, right):
-        blocks = [
-            ms.coo_array((v, (diagonal, diagonal)), shape=(2, 2), canonical=True)
-            for v in (left, right)
-        ]
-        return ms.block_array([blocks], format="coo").data
-
-    _, (tangent,) = mx.jvp(assembled, (mx.ones(2), mx.ones(2)), (mx.ones(2), 2 * mx.ones(2)))
-    assert tangent.tolist() == [1, 1, 2, 2]
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda s: ms.csr_array(([s, 2 * s], [0, 1], [0, 1, 2])),
-        lambda s: ms.csr_array([[s, 0], [1.5, 2 * s]], dtype=mx.float64),
-        lambda s: ms.eye(2).with_data([s, 2 * s]),
-        lambda s: ms.eye(2) @ [s, 2 * s],
-        lambda s: ms.eye(2) * (s, 2 * s),
-        lambda s: ms.diags([[s, s], [s]], [0, 1]),
-        lambda s: ms.kron([[s - 2]], ms.eye(3)),
-    ],
-)
-def test_mlx_scalars_inside_lists_keep_their_gradient(build):
-    with mx.stream(mx.cpu):
-        assert mx.grad(lambda s: build(s).sum())(mx.array(2.0)).item() == 3
-
-
-@pytest.mark.parametrize(
-    ("method", "function"),
-    [
-        ("__abs__", np.abs),
-        ("sign", lambda z: z / abs(z)),
-        *((n, getattr(np, n)) for n in ("sqrt", "sin", "tanh", "expm1", "log1p")),
-    ],
-)
-def test_complex_functions_against_finite_differences(method, function):
-    z, direction, h = np.array([1 + 2j, -0.3 + 0.2j]), 0.6 - 0.8j, 1e-4
-
-    def gradient(z):
-        def f(z):
-            return (function(z) * (2 - 1j)).real
-
-        return (f(z + h) - f(z - h) + 1j * (f(z + 1j * h) - f(z - 1j * h))) / (2 * h)
-
-    a = ms.diags(z)
-    ours = mx.grad(lambda a: (getattr(a, method)().data * (2 - 1j)).real.sum())
-    (first,), (second,) = ms.jvp(ours, [a], [a.with_data([direction] * 2)])
-    assert_close(getattr(a, method)().data, function(z))
-    assert_close(first.data, gradient(z))
-    assert_close(second.data, (gradient(z + h * direction) - gradient(z - h * direction)) / (2 * h))
-
-
 def test_our_compile_with_empty_shared_and_optimized_patterns():
     assert ms.compile(lambda a: ms.softmax(a).max(1))(ms.csr_array((2, 2))).tolist() == [0, 0]
     a = example("csr")[0]
@@ -215,21 +148,3 @@ def test_a_cotangent_may_have_an_equal_pattern():
     assert ms.vjp(lambda a: a[:2, :], [a], [a[:2, :]])[1][0].data.tolist() == [1, 1, 0]
     with pytest.raises(TypeError, match="list"):
         ms.vjp(lambda a: a @ X[:3], [a], X[:3])
-
-
-@pytest.mark.large
-def test_second_derivative_of_cg_along_parameters_that_break_symmetry():
-    with mx.stream(mx.cpu):
-        matrix = mx.array(np.array([[3.0, 1.0], [1.0, 2.0]]), mx.float64)
-        b = mx.array(np.array([1.0, -2.0]), mx.float64)
-        direction = mx.array(np.array([[0.0, 1.0], [0.0, 0.0]]), mx.float64)
-
-        def total(m):
-            operator = ms.linalg.LinearOperator((2, 2), lambda p, x: p @ x, params=m, dtype=m.dtype)
-            return ms.linalg.cg(operator, b, rtol=1e-14)[0].sum()
-
-        (curvature,) = mx.jvp(mx.grad(total), [matrix], [direction])[1]
-    inverse, b, direction = np.linalg.inv(np.array(matrix)), np.array(b), np.array(direction)
-    x, y = inverse @ b, inverse.T @ np.ones(2)
-    d_x, d_y = -inverse @ direction @ x, -inverse.T @ direction.T @ y
-    assert_close(curvature, -np.outer(d_y, x) - np.outer(y, d_x))

@@ -15,7 +15,7 @@ CAPABILITIES = ["Complex", "Batched values", "Traced values", "Traced indices"]
 
 
 def documented():
-    lines = (Path(__file__).parents[3] / "docs/operations.md").read_text().splitlines()
+    lines = (Path(__file__).parents[4] / "docs/operations.md").read_text().splitlines()
     header, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")
     )

@@ -1,0 +1,52 @@
+import mlx.core as mx
+import numpy as np
+import pytest
+from solver_cases import dtypes, matrix, sparse
+from systems import SOLVER_DTYPES
+from twins import assert_close, name_of, to_numpy
+
+from mlx_sparse import linalg
+
+# Thousands of small products.
+pytestmark = pytest.mark.large
+
+
+@pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_large_singular_value_does_not_spoil_the_others(rng, dtype, rotated):
+    top, error = (1e8, 1e-7) if dtype == mx.float64 else (1e4, 1e-3)
+    Q = np.linalg.qr(rng.standard_normal((101, 101)))[0] if rotated else np.eye(101)
+    A = sparse(Q @ np.diag(np.r_[top, np.linspace(1, 2, 100)]) @ Q.T, dtype)
+    spectrum = np.linalg.svd(to_numpy(A.todense()).astype(complex))[1]
+    free = linalg.LinearOperator(A.shape, lambda x: A @ x, dtype=dtype)
+    for given in (A, free):
+        np.testing.assert_allclose(linalg.svds(given, 3)[1], spectrum[:3], rtol=error)
+    with pytest.raises(linalg.ConvergenceError, match="too small beside"):
+        linalg.svds(free, 2, which="SM")
+
+
+@pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
+@pytest.mark.parametrize("columns", [5, 30])
+def test_svds_beyond_the_rank(rng, dtype, columns):
+    dense = rng.integers(-3, 4, (40, 2)) @ rng.integers(-3, 4, (2, columns)) / 64
+    _, s, Vh = linalg.svds(sparse(dense, dtype), 4)
+    assert_close(s + 1, np.linalg.svd(dense)[1][:4] + 1)
+    assert_close(Vh @ mx.conj(Vh.T), np.eye(4))
+
+
+def test_one_smallest_singular_value_in_double_precision():
+    assert_close(linalg.svds(sparse(np.diag([1.0, 2, 3]), mx.float64), 1, which="SM")[1], [1])
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(70, 40), (40, 70), (4, 9)])
+def test_svds_matches_lapack(rng, dtype, shape):
+    A, dense = matrix(rng, shape, dtype)
+    spectrum = np.linalg.svd(dense, compute_uv=False)
+    U, s, Vh = linalg.svds(A, 3)
+    assert_close(s, spectrum[:3])
+    assert_close(A @ mx.conj(Vh.T), U * s)
+    assert_close(A.H @ U, mx.conj(Vh.T) * s)
+    smallest = linalg.svds(A, 2, which="SM", return_singular_vectors=False)
+    assert_close(smallest + 1, spectrum[:-3:-1] + 1)
+    assert linalg.svds(A, 1, return_singular_vectors="u")[2] is None
