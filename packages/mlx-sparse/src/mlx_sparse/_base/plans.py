@@ -13,6 +13,7 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.arguments import as_indices
+from mlx_sparse_kernels.tracing import in_transform
 
 from .dtypes import require_count_fits
 
@@ -22,7 +23,14 @@ Indices: TypeAlias = mx.array | HostArray
 
 def apply_plan(plan: Pattern, values: mx.array) -> mx.array:
     """Maps (..., n) to (..., m) for a plan of shape (m, n)."""
+    if values.ndim == 1:
+        return kernels.spmm(plan, None, values)
     return kernels.spmm(plan, None, values[..., None]).squeeze(-1)
+
+
+def flatten_matrix(dense: mx.array) -> mx.array:
+    """`reshape` would fix the batch in a shapeless trace; `flatten` errs if vmap maps nothing."""
+    return dense.reshape(dense.size) if dense.ndim == 2 else dense.flatten(-2)
 
 
 def gather_plan(sources: Indices, size: int) -> Pattern:
@@ -73,25 +81,25 @@ def is_hypersparse(extent: int, nnz: int) -> bool:
     return extent > max(2**20, 16 * nnz)
 
 
-def ones_column(rows: int, dtype: mx.Dtype) -> mx.array:
-    """A (rows, 1) array of ones that takes no memory."""
-    return mx.broadcast_to(mx.array(1, dtype), (rows, 1))
+def _ones(shape: tuple[int, ...], dtype: mx.Dtype) -> mx.array:
+    """An array of ones that takes no memory."""
+    return mx.broadcast_to(mx.array(1, dtype), shape)
 
 
 def sum_rows(pattern: Pattern, values: mx.array) -> mx.array:
     """(..., nnz) to (..., m)."""
-    return kernels.spmm(pattern, values, ones_column(pattern.shape[1], values.dtype)).squeeze(-1)
+    return kernels.spmm(pattern, values, _ones(pattern.shape[1:], values.dtype))
 
 
 def max_rows(pattern: Pattern, values: mx.array) -> mx.array:
     """(..., nnz) to (..., m), with 0 for an empty row."""
-    ones = ones_column(pattern.shape[1], values.dtype)
+    ones = _ones((pattern.shape[1], 1), values.dtype)
     return kernels.segment_max(pattern, values, ones).squeeze(-1)
 
 
 def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
     """(..., m) to (..., nnz): each entry gets its row's value."""
-    return kernels.sddmm(pattern, per_row[..., None], ones_column(pattern.shape[1], per_row.dtype))
+    return kernels.sddmm(pattern, per_row[..., None], _ones((pattern.shape[1], 1), per_row.dtype))
 
 
 def as_one_row(pattern: Pattern) -> Pattern:
@@ -100,11 +108,19 @@ def as_one_row(pattern: Pattern) -> Pattern:
     return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), [0, n], (1, 1)))
 
 
+def is_long_sum(count: int) -> bool:
+    """Whether a scalar that is broadcast this far needs a plan: MLX's own gradient would drift."""
+    return count > 2**14 and in_transform()
+
+
 def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:
     """Concatenates (..., nnz) arrays, broadcasting their batches and promoting their types."""
-    try:
-        batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-    except ValueError:
-        shapes = ", ".join(str(part.shape[:-1]) for part in parts)
-        raise ValueError(f"[{operation}] the batch shapes {shapes} do not broadcast.") from None
-    return mx.concatenate([mx.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], axis=-1)
+    # A shapeless trace would fix a tuple of sizes, so arrays carry them. No other trace sums these.
+    if batches := [part.sum(-1, keepdims=True) for part in parts if part.ndim > 1]:
+        try:
+            batch = mx.broadcast_arrays(*batches)[0]
+        except ValueError:
+            shapes = ", ".join(str(part.shape[:-1]) for part in parts)
+            raise ValueError(f"[{operation}] the batch shapes {shapes} do not broadcast.") from None
+        parts = [mx.broadcast_arrays(part, batch)[0] for part in parts]
+    return mx.concatenate(list(parts), axis=-1)

@@ -125,7 +125,7 @@ def shallow_copy(a: _A) -> _A:
 
 
 def _same_entries(a: Pattern, b: Pattern) -> bool:
-    if (a.format, a.shape, a.nnz, a.index_dtype) != (b.format, b.shape, b.nnz, b.index_dtype):
+    if (a.format, a.shape, a.index_dtype) != (b.format, b.shape, b.index_dtype):
         return False
     return all(map(np.array_equal, a.decompose().arrays, b.decompose().arrays))
 
@@ -144,8 +144,11 @@ def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> Spa
         direct = [a.pattern for a in operands]
         older = [weak() for p in direct for weak in (*_ancestors(p), *_ancestors(p.T))]
         recent = [p for p in (*direct, *older) if p is not None and p != pattern][:8]
-        _ancestors(pattern).extend(map(ref, [*recent, *(p.T for p in direct)]))
-        return next((ref(p) for p in recent if _same_entries(p, pattern)), None)
+        _ancestors(pattern).extend(map(ref, [*(p.T for p in direct), *recent]))
+        alike = [p for p in recent if p.nnz == pattern.nnz]
+        # For `A = (A + B).T`. With one operand it would test each conversion for symmetry.
+        alike += [p.T for p in alike if len(direct) > 1]
+        return next((ref(p) for p in alike if _same_entries(p, pattern)), None)
 
     # Held weakly, since the ancestor's cache holds this pattern.
     equal = None if pattern.traced else pattern.derived("equal", find_equal)

@@ -1,6 +1,7 @@
 """Building arrays from buffers, dense arrays, shapes and other sparse arrays."""
 
 from collections.abc import Sequence
+from operator import length_hint
 from typing import Any, cast
 
 import mlx.core as mx
@@ -8,12 +9,12 @@ import numpy as np
 from mlx.utils import tree_flatten
 
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_indices, as_values, widen
+from mlx_sparse_kernels.arguments import as_indices, as_values, require_choice, widen
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import COOArray, CSCArray, CSRArray, SparseArray
 from .._base.dtypes import Format, as_dtype, as_floating, as_index_dtype, require_count_fits
-from .._base.plans import apply_plan, coo_pattern, gather_plan
+from .._base.plans import apply_plan, coo_pattern, flatten_matrix, gather_plan
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
 from .._ops.filter import read_mask
@@ -30,12 +31,12 @@ def _as_matrix(array: Any, dtype: Any, operation: str) -> mx.array:
 
 def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray:
     """The elements at these ascending flat positions, as CSR."""
-    *batch, rows, columns = dense.shape
+    rows, columns = dense.shape[-2:]
     integer = np.int32 if index_dtype == mx.int32 else np.int64
     indptr = np.searchsorted(cells, np.arange(rows + 1) * columns).astype(integer)
     pattern = Pattern.csr((cells % max(columns, 1)).astype(integer), indptr, (rows, columns))
-    flat = dense.reshape(*batch, rows * columns)
-    return from_pattern(pattern, apply_plan(gather_plan(cells, rows * columns), flat))
+    plan = gather_plan(cells, rows * columns)
+    return from_pattern(pattern, apply_plan(plan, flatten_matrix(dense)))
 
 
 def fromdense(
@@ -113,16 +114,14 @@ def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) ->
 
 def _construct(format: Format, arg: Any, shape: Any, dtype: Any, copy: bool, validate: Any) -> Any:
     operation = f"{format}_array"
-    if validate not in ("metadata", "full", True, False):
-        raise ValueError(
-            f'[{operation}] validate must be "metadata", "full" or a bool but is {validate!r}.'
-        )
+    if validate not in (True, False):
+        require_choice(validate, ("metadata", "full"), operation, "validate")
     if type(arg) is tuple:
         if len(arg) == 2 and all(isinstance(size, int | np.integer) for size in arg):
             nothing = np.zeros(0, np.int32)
             empty = coo_pattern(nothing, nothing, arg, mx.int32)
             a = from_pattern(empty, as_floating(nothing, operation, "data", dtype)).asformat(format)
-        elif (len(arg) == 3 and format != "coo") or (len(arg) == 2 and _is_pair(arg[1])):
+        elif (len(arg) == 3 and format != "coo") or (len(arg) == 2 == length_hint(arg[1])):
             a = _from_buffers(format, arg, shape, dtype)
         else:
             more = "" if format == "coo" else " or (data, indices, indptr)"
@@ -136,10 +135,6 @@ def _construct(format: Format, arg: Any, shape: Any, dtype: Any, copy: bool, val
     if shape is not None and tuple(shape) != a.shape:
         raise ValueError(f"[{operation}] shape is {tuple(shape)} but the array has {a.shape}.")
     return a.copy() if copy else a
-
-
-def _is_pair(indices: Any) -> bool:
-    return hasattr(indices, "__len__") and len(indices) == 2
 
 
 def coo_array(

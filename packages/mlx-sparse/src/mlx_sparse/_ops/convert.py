@@ -152,7 +152,8 @@ def todense(array: SparseArray) -> mx.array:
     plan = pattern.derived(
         "todense", lambda: scatter_plan(pattern.row * columns + pattern.col, rows * columns)
     )
-    return apply_plan(plan, pattern.guard(array.data)).reshape(*array.batch_shape, rows, columns)
+    flat = apply_plan(plan, pattern.guard(array.data))
+    return flat.reshape(rows, columns) if flat.ndim == 1 else mx.unflatten(flat, -1, pattern.shape)
 
 
 def _resolve_shape(arguments: tuple[Any, ...], elements: int) -> tuple[int, int]:

@@ -16,9 +16,11 @@ from .._base.plans import (
     apply_plan,
     as_one_row,
     coo_pattern,
+    flatten_matrix,
     gather_plan,
     host_coords,
     is_hypersparse,
+    is_long_sum,
     join_values,
     matches,
     sum_rows,
@@ -126,15 +128,14 @@ def _sample(pattern: Pattern, dense: mx.array, operation: str) -> mx.array:
     """The elements at the stored positions of a dense array that broadcasts to the pattern."""
     rows, columns = dense.shape[-2:]
     require_count_fits(rows * columns, operation, "dense elements")
-    flat = dense.reshape(*dense.shape[:-2], rows * columns)
-    if rows == columns == 1:
-        return flat
+    if rows == columns == 1 and not is_long_sum(pattern.nnz):
+        return dense.reshape(1) if dense.ndim == 2 else dense.squeeze(-1)
 
     def build() -> Pattern:
         cells = pattern.row * (columns if rows > 1 else 0) + pattern.col * int(columns > 1)
         return gather_plan(cells, rows * columns)
 
-    return apply_plan(pattern.derived(("sample", rows, columns), build), flat)
+    return apply_plan(pattern.derived(("sample", rows, columns), build), flatten_matrix(dense))
 
 
 def _scale(
@@ -151,7 +152,7 @@ def _scale(
         return a.with_data(combine(widen(a.data), other))
     dense = as_operand(other, a.dtype, operation, "the other operand")
     dense = dense.astype(mx.result_type(dense.dtype, a.dtype))
-    dense = dense.reshape((1,) * (2 - dense.ndim) + dense.shape)
+    dense = dense.reshape(1, dense.size) if dense.ndim < 2 else dense
     a = _broadcast(a, _broadcast_shape(a.shape, dense.shape[-2:], operation), operation)
     return a.with_data(combine(a.data, a.pattern.guard(_sample(a.pattern, dense, operation))))
 

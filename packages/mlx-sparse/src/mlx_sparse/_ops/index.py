@@ -103,7 +103,8 @@ def _elements(a: SparseArray, row: HostArray, col: HostArray) -> mx.array:
     starts, stops = (np.searchsorted(cells, wanted, side) for side in ("left", "right"))
     indptr = np.concatenate([[0], np.cumsum(stops - starts)])
     plan = Pattern.csr(entries[concat_ranges(starts, stops - starts)], indptr, (len(wanted), a.nnz))
-    return apply_plan(plan, a.data).reshape((*a.batch_shape, *shape))
+    found = apply_plan(plan, a.data)
+    return mx.unflatten(found, -1, shape) if shape else found.squeeze(-1)
 
 
 def _split_key(key: Any) -> tuple[Any, Any]:

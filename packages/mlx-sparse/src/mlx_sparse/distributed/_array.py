@@ -1,6 +1,6 @@
 """A matrix of which each rank holds some consecutive rows."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import mlx.core as mx
 import numpy as np
@@ -94,8 +94,7 @@ class DistributedArray(kernels.Container):
 
     @property
     def _view(self) -> _View:
-        view: _View = kernels.unpack(self)[1]
-        return view
+        return cast(_View, kernels.unpack(self)[1])
 
     @property
     def group(self) -> Group:

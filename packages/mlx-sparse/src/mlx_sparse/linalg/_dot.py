@@ -8,8 +8,7 @@ from .._base.stored import require_sparse
 
 def vdot(a: SparseArray, b: SparseArray) -> mx.array:
     """The sum of conj(a) times b over all elements."""
-    result: mx.array = require_sparse(a, "vdot").vdot(b)
-    return result
+    return require_sparse(a, "vdot").vdot(b)
 
 
 def dot(a: SparseArray, b: SparseArray) -> mx.array:

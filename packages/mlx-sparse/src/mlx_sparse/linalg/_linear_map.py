@@ -50,7 +50,7 @@ class LinearMap:
         """The map minus shift times the identity."""
 
         def lower(action: Action) -> Action:
-            return lambda params, x: action(params[1:], x) - params[0] * x
+            return lambda params, x: add_scaled(action(params[1:], x), -params[0], x)
 
         params = shift, *self.params
         return LinearMap(lower(self.forward), lower(self.backward), params, self.opaque)
@@ -63,6 +63,12 @@ class LinearMap:
             self.params + first.params,
             self.opaque or first.opaque,
         )
+
+
+def add_scaled(y: mx.array, scalar: mx.array, x: mx.array) -> mx.array:
+    """y + scalar x. The scalar's gradient is a long sum, which would drift in MLX's own product."""
+    ones = mx.ones((1, x.shape[-1]))
+    return kernels.column_combine(ones, y, scalar * ones, x)
 
 
 def sparse_map(A: SparseArray) -> LinearMap:

@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 from mlx.utils import tree_map
 
-from mlx_sparse_kernels.arguments import as_integer
+from mlx_sparse_kernels.arguments import as_shape
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._array import SparseArray
@@ -59,10 +59,7 @@ class LinearOperator:
         rmatvec_fn: Callable[..., Any] | None = None,
         params: Any = None,
     ) -> None:
-        if not isinstance(shape, Sequence) or len(shape) != 2:
-            raise ValueError(f"[LinearOperator] shape must be two integers but is {shape!r}.")
-        rows, columns = (as_integer(n, "LinearOperator", "a dimension", least=0) for n in shape)
-        self.shape = rows, columns
+        self.shape = as_shape(shape, "LinearOperator")
         self.matvec_fn = _pick_alias("matvec", matvec, matvec_fn)
         self.matmat_fn = _pick_alias("matmat", matmat, matmat_fn)
         self.rmatvec_fn = _pick_alias("rmatvec", rmatvec, rmatvec_fn)

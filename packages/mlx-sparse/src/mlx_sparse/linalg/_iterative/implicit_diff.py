@@ -33,11 +33,6 @@ def _batch_first(array: mx.array, axis: int | None, count: int) -> mx.array:
     return mx.moveaxis(array, axis, 0)
 
 
-def _batch_size(inputs: Sequence[mx.array], axes: Sequence[int | None]) -> int:
-    sizes = (a.shape[axis] for a, axis in zip(inputs, axes, strict=True) if axis is not None)
-    return next(sizes, 1)
-
-
 def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.array:
     """The value, which raises if it is differentiated in anything that `source` depends on."""
     if not in_transform():
@@ -184,7 +179,7 @@ def as_solution(
         A, M, x, b = split(inputs)
         if all(axis is None for axis in axes):
             return as_solution(settings, A, M, x, b, inputs[-2:]), None
-        size = _batch_size(inputs, axes)
+        size = next(inputs[i].shape[axis] for i, axis in enumerate(axes) if axis is not None)
         A = _mapped(name, A, axes[2 : 2 + count], axes[-2])
         M = M and _mapped(name, M, axes[2 + count : -2], axes[-1])
         x, b, *fingerprints = (_batch_first(inputs[i], axes[i], size) for i in (0, 1, -2, -1))

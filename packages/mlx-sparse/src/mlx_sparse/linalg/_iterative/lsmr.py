@@ -9,7 +9,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.tracing import in_transform
 
 from .._arguments import read
-from .._linear_map import Arrays, LinearMap
+from .._linear_map import Arrays, LinearMap, add_scaled
 from .._operator import Operator
 from .cg import CG
 from .implicit_diff import as_solution, solve_for_derivative
@@ -67,11 +67,11 @@ def _damped(A: LinearMap, damp: mx.array, rows: int) -> LinearMap:
 
     def forward(params: Arrays, x: mx.array) -> mx.array:
         top = A.forward(params[1:], x)
-        bottom = mx.broadcast_to(params[0] * x, (*top.shape[:-2], *x.shape[-2:]))
-        return mx.concatenate([top, bottom], axis=-2)
+        zeros = mx.zeros((*top.shape[:-2], *x.shape[-2:]), x.dtype)
+        return mx.concatenate([top, add_scaled(zeros, params[0], x)], axis=-2)
 
     def backward(params: Arrays, y: mx.array) -> mx.array:
-        return A.backward(params[1:], y[..., :rows, :]) + params[0] * y[..., rows:, :]
+        return add_scaled(A.backward(params[1:], y[..., :rows, :]), params[0], y[..., rows:, :])
 
     return LinearMap(forward, backward, (damp, *A.params), A.opaque)
 

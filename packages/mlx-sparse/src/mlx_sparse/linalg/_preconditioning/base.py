@@ -61,7 +61,6 @@ def size_of(A_or_shape: Any, operation: str) -> int:
     return require_square(as_shape(shape, operation), operation)
 
 
-def square_matrix(A: Any, operation: str) -> SparseArray:
+def square_matrix(A: SparseArray, operation: str) -> SparseArray:
     require_square(require_sparse(A, operation).shape, operation)
-    matrix: SparseArray = A.astype(working_type(A.dtype))
-    return matrix
+    return A.astype(working_type(A.dtype))
