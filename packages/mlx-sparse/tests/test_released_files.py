@@ -26,6 +26,18 @@ def test_pickles():
     assert csc.todense().tolist() == [DENSE, [[value * 1j for value in row] for row in DENSE]]
 
 
+def test_npz_files():
+    pytest.importorskip("scipy")
+    coo, csc = (ms.load_npz(STORED / f"{format}.npz") for format in ("coo", "csc"))
+    csr = ms.load_npz(STORED / "csr.npz", dtype=mx.float64)
+    assert [a.format for a in (coo, csr, csc)] == ["coo", "csr", "csc"]
+    # Unsorted, with a duplicate and a stored zero.
+    assert (coo.row.tolist(), coo.col.tolist()) == ([1, 0, 0, 0, 1], [0, 2, 1, 1, 2])
+    assert coo.data.tolist() == [0.25, -2, 1, 0.5, 0]
+    assert csr.todense().tolist() == [[value / 3 for value in row] for row in DENSE]
+    assert csc.todense().tolist() == [[value * 1j for value in row] for row in DENSE]
+
+
 def test_a_new_pickle_needs_no_other_names():
     stored = (STORED / "arrays.pickle").read_bytes()
     assert our_names_in(pickle.dumps(pickle.loads(stored))) == our_names_in(stored)

@@ -5,7 +5,7 @@ import mlx.optimizers as optim
 import pytest
 from mlx.utils import tree_map
 from operation_table import FORMATS, example
-from twins import assert_close
+from twins import assert_close, batches_of, check_shapeless
 
 import mlx_sparse as ms
 
@@ -148,3 +148,10 @@ def test_a_cotangent_may_have_an_equal_pattern():
     assert ms.vjp(lambda a: a[:2, :], [a], [a[:2, :]])[1][0].data.tolist() == [1, 1, 0]
     with pytest.raises(TypeError, match="list"):
         ms.vjp(lambda a: a @ X[:3], [a], X[:3])
+
+
+@pytest.mark.parametrize(("n", "sizes"), [(3, (2, 4)), (3000, (64, 2))])
+def test_shapeless_compile_of_a_shifted_product(n, sizes):
+    a, x, identity = ms.diags([-1, 2, -1], [-1, 0, 1], (n, n)), mx.arange(float(n)), ms.eye(n)
+    calls = batches_of([a.data], sizes)
+    assert check_shapeless(lambda values: (a.with_data(values) + identity) @ x, calls)

@@ -21,9 +21,11 @@ def test_operators_transpose_and_convert(rng):
     A, dense = system(rng, "lsmr", mx.complex64, (4, 6))
     operator, x = linalg.aslinearoperator(A), random_array(rng, (4, 2), mx.complex64)
     assert linalg.aslinearoperator(operator) is operator
-    assert_close(operator.H @ x, dense.conj().T @ to_numpy(x))
-    assert_close(operator.T.matvec(x[:, 0]), dense.T @ to_numpy(x[:, 0]))
-    assert_close(operator.T.T.rmatvec(x), operator.H @ x)
+    free = linalg.LinearOperator(A.shape, lambda x: A @ x, rmatvec=lambda y: A.H @ y)
+    for given in (operator, free):
+        assert_close(given.H @ x, dense.conj().T @ to_numpy(x))
+        assert_close(given.T.matvec(x[:, 0]), dense.T @ to_numpy(x[:, 0]))
+        assert_close(given.T.T.rmatvec(x), dense.conj().T @ to_numpy(x))
     with pytest.raises(NotImplementedError, match="rmatvec"):
         linalg.aslinearoperator(((4, 6), lambda x: A @ x)).rmatvec(x)
 

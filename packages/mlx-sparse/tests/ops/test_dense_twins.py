@@ -1,5 +1,6 @@
 """Operation x format x type x transform, against the dense twins and the manual's table."""
 
+import functools
 import itertools
 from pathlib import Path
 
@@ -7,7 +8,20 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from operation_table import CASES, FORMATS, SHAPE, example
-from twins import DTYPES, PAIRS, SINGLES, assert_close, check_twins, name_of, random_array, widen
+from structures import repeat
+from twins import (
+    DTYPES,
+    PAIRS,
+    SINGLES,
+    assert_close,
+    batches_of,
+    check_shapeless,
+    check_twins,
+    check_unmapped,
+    name_of,
+    random_array,
+    widen,
+)
 
 import mlx_sparse as ms
 
@@ -23,6 +37,11 @@ def documented():
 
 
 TABLE = documented()
+# The operations whose result has another type than their operands.
+AS_FLOAT32 = {
+    **dict.fromkeys([mx.float16, mx.bfloat16], ("vdot", "row-norms", "col-norms")),
+    mx.complex64: ("parts", "abs", "root", "row-norms", "col-norms"),
+}
 
 
 def promised(name, capability):
@@ -30,7 +49,7 @@ def promised(name, capability):
 
 
 def operands(dtype, batch=()):
-    """Values in general position, so that no maximum ties and no sum of repeats is zero."""
+    """Values in general position, so that no maximum ties and no duplicates cancel."""
     rng = np.random.default_rng(3)
     return [random_array(rng, (*batch, *shape), dtype) for shape in [(11,), (7,), SHAPE[::-1]]]
 
@@ -62,19 +81,25 @@ def test_values_in_every_type(name, format):
             # Eighths of different sizes: sums of them are exact in every type, and do not tie.
             arrays = [mx.round(a * 8) / 8 for a in operands(dtype)]
             result = sparse(*arrays)
-            assert result.dtype in (dtype, mx.float32)
+            assert result.dtype == (mx.float32 if name in AS_FLOAT32.get(dtype, ()) else dtype)
+            assert mx.any(result != 0)
             assert_close(result, dense(*map(widen, arrays)), dtype)
 
 
 UNCOMPILED_PAIRS = [pair for pair in PAIRS if "compile" not in pair]
 
 
-@pytest.mark.parametrize("name", CASES)
+def having(*capabilities):
+    return [name for name in CASES if all(promised(name, c) for c in capabilities)]
+
+
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, mx.float64) for name in CASES] + [(name, mx.complex64) for name in having("Complex")],
+    ids=name_of,
+)
 def test_transforms(name, format, dtype):
-    if dtype == mx.complex64 and not promised(name, "Complex"):
-        return
     # Each format takes a third of the pairs, a different third for each operation.
     turn = (FORMATS.index(format) + list(CASES).index(name)) % 3
     for stack in SINGLES[:3] + UNCOMPILED_PAIRS[turn::3]:
@@ -126,3 +151,61 @@ def test_compiled(format):
                 1 + mx.concatenate([g.flatten() for g in actual]),
                 1 + mx.concatenate([g.flatten() for g in expected]),
             )
+
+
+@pytest.mark.parametrize("name", having("Traced values"))
+def test_vmap_with_nothing_mapped(name):
+    for format in FORMATS:
+        check_unmapped(twins(name, format)[0], operands(mx.float64))
+
+
+@pytest.mark.parametrize("name", having("Traced values", "Batched values"))
+def test_shapeless_compile_at_other_batch_sizes(name):
+    for format, batched in zip(FORMATS, [None, [0], [1, 2]], strict=True):
+        calls = batches_of(operands(mx.float64), batched=batched)
+        assert check_shapeless(twins(name, format)[0], calls)
+
+
+def test_shapeless_compile_with_one_batch_that_broadcasts_later():
+    sparse, _ = twins("add", "csr")
+    a, b, x = operands(mx.float32)
+    sizes = [(2, 2), (4, 1), (1, 3), (1, 1)]
+    calls = [[*batches_of([a], [m])[0], *batches_of([b], [n])[0], x] for m, n in sizes]
+    assert check_shapeless(sparse, calls)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("format", FORMATS)
+def test_editing_a_result_leaves_the_operands_alone(name, format):
+    for a in (example(format)[0], example(format)[0].sum_duplicates()):
+        b, x = example(format, 1)[0], operands(mx.float32)[2]
+        before = [values.tolist() for values in (a.data, b.data, x)]
+        result = CASES[name].sparse(a, b, x)
+        values = result.data if ms.issparse(result) else result
+        values *= np.nan
+        assert [values.tolist() for values in (a.data, b.data, x)] == before
+
+
+# Their patterns depend on values or on index arrays, or come from a dense operand.
+UNCACHED = {"fromdense", "element", "submatrix", "blocks", "kronsum", "diags"}
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", CASES)
+def test_repeating_200_times(name):
+    format = FORMATS[list(CASES).index(name) % 3]
+    b, x = example("csr", 1)[0], operands(mx.float32)[2]
+    eye = functools.cache(ms.eye)
+
+    def step(a):
+        result = CASES[name].sparse(a, b, x)
+        mx.eval(result)
+        if not ms.issparse(result):
+            return a
+        # The next operand is derived from this result, so the structures form a chain.
+        if result.shape != SHAPE:
+            result = eye(5, result.shape[0]) @ result @ eye(result.shape[1], 4)
+        return result.with_data(mx.arange(1.0, result.nnz + 1))
+
+    built = repeat(step, example(format)[0])
+    assert built == 0 or name in UNCACHED

@@ -14,7 +14,7 @@ import mlx_sparse as ms
 
 FORMATS = ["coo", "csr", "csc"]
 SHAPE = (5, 4)
-# Unsorted, with repeats. A has an empty row, a full row and an empty column beside it.
+# Unsorted, with duplicates. A has an empty row, a full row and an empty column beside it.
 POSITIONS = [
     ([3, 0, 1, 0, 3, 0, 4, 4, 4, 4, 1], [1, 3, 0, 2, 3, 3, 2, 0, 1, 3, 1]),
     ([2, 0, 4, 1, 2, 3, 0], [0, 3, 1, 1, 0, 0, 1]),
@@ -22,7 +22,7 @@ POSITIONS = [
 
 
 def stored(row, col, shape, format, data):
-    """An array that keeps the repeats, and the row and column of each of its values."""
+    """An array that keeps the duplicates, and the row and column of each of its values."""
     row, col = np.array(row, np.int32), np.array(col, np.int32)
     if format == "coo":
         return ms.coo_array((data, (row, col)), shape), row, col
@@ -54,6 +54,12 @@ def rows(*blocks):
 
 def columns(*blocks):
     return mx.concatenate(blocks, -1)
+
+
+def window(x, shape, top=0, left=0):
+    """A slice of the last two axes. MLX's own has no rule for shapeless compilation."""
+    before, after = np.eye(shape[0], x.shape[-2], top), np.eye(x.shape[-1], shape[1], -left)
+    return mx.array(before).astype(x.dtype) @ x @ mx.array(after).astype(x.dtype)
 
 
 def kron(a, b):
@@ -162,7 +168,7 @@ CASES = {
     "A@B": Case("`A @ B`", lambda A, B, X: A @ B.T, lambda A, B, X, M: A @ T(B)),
     "sampled": Case(
         "`sampled_matmul`",
-        lambda A, B, X: ms.sampled_matmul(A, T(X), X[..., :4]),
+        lambda A, B, X: ms.sampled_matmul(A, T(X), window(X, (4, 4))),
         lambda A, B, X, M: T(X) @ X[..., :4] * M,
     ),
     "softmax-rows": Case(
@@ -177,7 +183,7 @@ CASES = {
     "scale": same("`s * A`, `A / s`", lambda A, B, X: 3 * A / 4),
     "times-dense": same("`A * X`, `A / X`", lambda A, B, X: A * T(X)),
     "times-row": same(
-        "`A * X`, `A / X`", lambda A, B, X: A * T(X)[..., :1, :] / (9 + T(X)[..., :1])
+        "`A * X`, `A / X`", lambda A, B, X: A * window(T(X), (1, 4)) / (9 + window(T(X), (5, 1)))
     ),
     "times-sparse": same("`A * B`, `vdot`", lambda A, B, X: A * B + A * A),
     "vdot": Case(
@@ -273,7 +279,7 @@ CASES = {
     ),
     "kronsum": Case(
         "`kron`, `kronsum`",
-        lambda A, B, X: ms.kronsum(X[..., :2, :2], X[..., 1:, 2:]),
+        lambda A, B, X: ms.kronsum(window(X, (2, 2)), window(X, (3, 3), 1, 2)),
         lambda A, B, X, M: kron(mx.eye(3), X[..., :2, :2]) + kron(X[..., 1:, 2:], mx.eye(2)),
     ),
     "diags": Case(

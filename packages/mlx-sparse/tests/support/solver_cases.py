@@ -38,9 +38,9 @@ def tight(dtype):
     return 1e-14 if dtype == mx.float64 else 1e-6
 
 
-def assert_near(actual, expected, share):
+def assert_near(actual, expected, tolerance):
     expected = to_numpy(expected)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.abs(expected).max())
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
 def check_derivatives(rng, name, dtype, stack, shape=(5, 5), M=None, **options):

@@ -80,6 +80,7 @@ def test_eigs_matches_lapack(rng, dtype, which, sigma):
         mx.float32,
     )
     assert_close(dense @ to_numpy(vectors), vectors * values, mx.complex64)
+    assert_close(np.linalg.norm(to_numpy(vectors), axis=0), [1] * 5, mx.float32)
 
 
 @pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
@@ -141,5 +142,5 @@ def test_failure_is_reported_with_what_did_converge(rng):
     with pytest.raises(ValueError, match="NaN"):
         linalg.eigsh(A * np.nan, 2)
     for options in ({"k": 0}, {"k": 501}, {"which": "XX"}, {"v0": mx.zeros(501)}, {"ncv": 2}):
-        with pytest.raises(ValueError, match=next(iter(options))):
+        with pytest.raises(ValueError, match=rf"\] {next(iter(options))} must"):
             linalg.eigsh(A, **options)

@@ -38,4 +38,6 @@ def test_lanczos_passes_through_transforms():
     def total(scale):
         return sum(part.sum() for part in linalg.lanczos(A * scale, 4, return_basis=False))
 
+    # The total is proportional to the scale, and each alpha exceeds the least eigenvalue.
+    assert total(1).item() > 4 * np.linalg.eigvalsh(to_numpy(A.todense()))[0]
     assert_close(mx.vmap(mx.grad(total))(mx.array([1.0, 3], mx.float64)), [total(1).item()] * 2)

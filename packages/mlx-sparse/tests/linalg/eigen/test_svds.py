@@ -47,6 +47,9 @@ def test_svds_matches_lapack(rng, dtype, shape):
     assert_close(s, spectrum[:3])
     assert_close(A @ mx.conj(Vh.T), U * s)
     assert_close(A.H @ U, mx.conj(Vh.T) * s)
+    for vectors in (U, Vh.T):
+        assert_close(mx.conj(vectors.T) @ vectors, np.eye(3))
     smallest = linalg.svds(A, 2, which="SM", return_singular_vectors=False)
     assert_close(smallest + 1, spectrum[:-3:-1] + 1)
-    assert linalg.svds(A, 1, return_singular_vectors="u")[2] is None
+    for only, missing in [("u", [False, False, True]), ("vh", [True, False, False])]:
+        assert [part is None for part in linalg.svds(A, 1, return_singular_vectors=only)] == missing

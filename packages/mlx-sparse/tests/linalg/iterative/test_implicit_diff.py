@@ -12,7 +12,7 @@ from solver_cases import (
     system,
 )
 from systems import as_mlx, dense_solve, grid
-from twins import STACKS, assert_close, name_of, random_array, transformed
+from twins import STACKS, assert_close, name_of, random_array, to_numpy, transformed
 
 import mlx_sparse as ms
 from mlx_sparse import linalg
@@ -56,9 +56,19 @@ def test_transforms_nest_with_a_preconditioner_made_inside(rng, stack):
 
 
 @pytest.mark.parametrize("make", PRECONDITIONERS[1:], ids=lambda make: make.__name__)
-def test_the_backward_pass_uses_the_adjoint_of_each_preconditioner(rng, make):
+def test_gradients_with_each_preconditioner(rng, make):
     name = "cg" if make in (pc.ichol0, pc.chebyshev) else "gmres"
     check_derivatives(rng, name, mx.complex64, ("grad",), M=make)
+
+
+@pytest.mark.parametrize("make", [pc.jacobi, pc.ilu0, pc.exact], ids=lambda make: make.__name__)
+def test_the_backward_pass_uses_the_adjoint_of_the_preconditioner(rng, make):
+    """Each is the exact inverse here, so one step is enough only with the right adjoint."""
+    band = [0] if make is pc.jacobi else [-1, 0, 1]
+    diagonals = [random_array(rng, (9 - abs(k),), mx.complex64) + 4 * (k == 0) for k in band]
+    A, (b, g) = ms.diags(diagonals, band), random_array(rng, (2, 9), mx.complex64)
+    _, (found,) = mx.vjp(lambda b: linalg.gmres(A, b, M=make(A), maxiter=1)[0], [b], [g])
+    assert_close(found, np.linalg.solve(to_numpy(A.todense()).conj().T, to_numpy(g)))
 
 
 def test_damping_and_shifts_are_differentiable(rng):
