@@ -150,6 +150,16 @@ def test_a_cotangent_may_have_an_equal_pattern():
         ms.vjp(lambda a: a @ X[:3], [a], X[:3])
 
 
+@pytest.mark.parametrize(
+    "function", [lambda a: a.maximum(a.T) @ X, lambda a: (a + a.T) @ ((a + a.T) @ X)]
+)
+def test_our_compile_builds_one_structure_twice(function):
+    compiled = ms.compile(function)
+    for seed in range(2):
+        a = ms.random(4, 4, 0.5, "csr", rng=seed)
+        assert_close(compiled(a), function(a))
+
+
 @pytest.mark.parametrize(("n", "sizes"), [(3, (2, 4)), (3000, (64, 2))])
 def test_shapeless_compile_of_a_shifted_product(n, sizes):
     a, x, identity = ms.diags([-1, 2, -1], [-1, 0, 1], (n, n)), mx.arange(float(n)), ms.eye(n)

@@ -174,6 +174,19 @@ def test_shapeless_compile_with_one_batch_that_broadcasts_later():
     assert check_shapeless(sparse, calls)
 
 
+@pytest.mark.parametrize("name", having("Traced indices"))
+def test_a_traced_structure_built_twice(name):
+    format = FORMATS[list(CASES).index(name) % 3]
+    a, b, x = example(format)[0], example("csr", 1)[0], operands(mx.float32)[2]
+
+    def twice(a, b, x):
+        results = [CASES[name].sparse(a + b, b + a, x) for _ in range(2)]
+        return [r.todense() if ms.issparse(r) else r for r in results]
+
+    for actual, expected in zip(ms.compile(twice)(a, b, x), twice(a, b, x), strict=True):
+        assert_close(actual, expected)
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("format", FORMATS)
 def test_editing_a_result_leaves_the_operands_alone(name, format):
