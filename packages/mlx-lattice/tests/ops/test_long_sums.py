@@ -78,7 +78,7 @@ CASES = {
             lambda x, width=width: ops.global_sum_pool(x.replace(feats=mx.full((N, width), 0.1))),
             [[TENTH] * width],
         )
-        for width in (17,)
+        for width in (1, 17)
     },
     "batch norm": (running_statistics, [0.1, 0.2, 0.01]),
     "instance norm": (lambda x: ops.instance_norm(x, batch_size=2, eps=1e-9).feats[:2, 1], [-1, 1]),

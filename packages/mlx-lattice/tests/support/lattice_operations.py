@@ -29,6 +29,10 @@ def _points(x):
     return x.coords[:, 1:] + 0.25
 
 
+def _occupied(x):
+    return x.replace(feats=mx.ones((x.capacity, 1))).to_dense(6, origin=-2)[..., 0] > 0
+
+
 # Operations that take the tensor alone, and that the tables of twins do not list.
 _UNARY = {
     **{name: operation for name, (operation, _) in ACTIVATIONS.items()},
@@ -55,7 +59,7 @@ _UNARY = {
     "no dropout": lambda x: ops.dropout(x, training=False),
     "ReLU": lambda x: nn.ReLU()(x),
     "to_dense": lambda x: x.to_dense(6, origin=-2),
-    "from_dense": lambda x: SparseTensor.from_dense(x.to_dense(6, origin=-2)),
+    "from_dense": lambda x: SparseTensor.from_dense(x.to_dense(6, origin=-2), mask=_occupied(x)),
     "voxelize": lambda x: ops.voxelize(_points(x)[:14], x.feats[:14], 2, batch_size=3),
     "devoxelize": lambda x: ops.devoxelize(_points(x), x),
 }
