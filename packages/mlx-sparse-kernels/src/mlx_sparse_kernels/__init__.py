@@ -29,7 +29,7 @@ from ._ops.products import (
     spmm,
 )
 from ._ops.suitesparse import get_suitesparse, set_suitesparse
-from ._runtime import (
+from ._runtime.cpu_settings import (
     available_instruction_sets,
     get_instruction_set,
     get_num_threads,

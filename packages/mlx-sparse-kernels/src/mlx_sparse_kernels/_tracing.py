@@ -56,7 +56,7 @@ def detach(*arrays: mx.array) -> None:
     loop's memory grows with each step unless it detaches its state. No derivative passes through
     a detached array, so pass only arrays that you made for the purpose.
     """
-    if not _ext.is_traced(arrays):
+    if arrays and not _ext.is_traced(arrays):
         _ext.settle(arrays)
 
 

@@ -4,18 +4,4 @@ from . import mlx_version  # noqa: F401  (must run before the extension loads)
 
 # isort: split
 from . import gpu_self_check  # noqa: F401  (gives the extension its verifier)
-from .cpu_settings import (
-    available_instruction_sets,
-    get_instruction_set,
-    get_num_threads,
-    set_instruction_set,
-    set_num_threads,
-)
-
-__all__ = [
-    "available_instruction_sets",
-    "get_instruction_set",
-    "get_num_threads",
-    "set_instruction_set",
-    "set_num_threads",
-]
+from .cpu_settings import *  # noqa: F403  (stored pickles name these here)

@@ -1,6 +1,3 @@
 """Immutable index structures, and the caches of what is derived from them."""
 
-# Stored pickles name these here.
-from .base import Parts, Structure
-
-__all__ = ["Parts", "Structure"]
+from .base import Parts, Structure  # noqa: F401  (stored pickles name these here)

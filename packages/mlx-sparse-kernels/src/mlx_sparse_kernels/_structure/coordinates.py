@@ -10,8 +10,8 @@ from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size, require
 from .._tracing import FrozenArray, all_of, is_traced
 from .base import Structure
 from .index_checks import Checked, check_range
-from .pattern import trusted
-from .relation import Relation, trusted_relation
+from .pattern import unchecked_pattern
+from .relation import Relation, unchecked_relation
 
 #: The most rows that `hash_coordinates` takes.
 MAX_COORDINATES: int = _ext.MAX_COORDINATES
@@ -79,8 +79,8 @@ class CoordinateTable(Structure):
         """The row of each (N, 4) query in `coords`, or -1."""
         queries = _as_rows(queries, 4, "lookup", "queries")
         narrow = queries.astype(mx.int32)
-        active = mx.array([queries.shape[0]], mx.int32)
-        rows = self._neighbors(narrow, active, (1, 1, 1), mx.zeros((1, 3), mx.int32), stream)
+        active, zero = mx.array([queries.shape[0]], mx.int32), mx.zeros((1, 3), mx.int32)
+        rows = _ext.find_neighbors(self._slots, self.coords, narrow, active, (1,) * 3, zero, stream)
         if queries.dtype != mx.int32:
             fits = (narrow.astype(queries.dtype) == queries) & ((narrow < 0) == (queries < 0))
             rows = mx.where(mx.all(fits, axis=1, keepdims=True), rows, -1)
@@ -88,16 +88,6 @@ class CoordinateTable(Structure):
 
     def __repr__(self) -> str:
         return f"CoordinateTable(capacity={self.capacity})"
-
-    def _neighbors(
-        self,
-        rows: mx.array,
-        active: mx.array,
-        stride: Sequence[int],
-        offsets: mx.array,
-        stream: StreamOrDevice,
-    ) -> mx.array:
-        return _ext.find_neighbors(self._slots, self.coords, rows, active, stride, offsets, stream)
 
 
 def hash_coordinates(
@@ -177,7 +167,15 @@ def map_kernel(
     tap_count = as_size(narrow.array.shape[0], operation, "the number of offsets", least=1)
     steps = _as_stride(stride, operation)
 
-    neighbors = inputs._neighbors(outputs.coords, outputs.active_rows, steps, narrow.array, stream)
+    neighbors = _ext.find_neighbors(
+        inputs._slots,
+        inputs.coords,
+        outputs.coords,
+        outputs.active_rows,
+        steps,
+        narrow.array,
+        stream,
+    )
     # Each input, and each output, is in at most one pair for each tap.
     most = min(inputs.capacity, outputs.capacity) * tap_count
     checked = Checked(neighbors, narrow.valid)
@@ -223,5 +221,5 @@ def _list_pairs(
         pairs = int(indptr[-1])
     sources, taps = _ext.list_neighbors(neighbors, indptr, pairs, stream)
     shape = outputs, inputs
-    pattern = trusted("csr", indptr, sources, shape, parents=parents, valid=checked.valid)
-    return trusted_relation(pattern, taps, tap_count)
+    pattern = unchecked_pattern("csr", indptr, sources, shape, parents=parents, valid=checked.valid)
+    return unchecked_relation(pattern, taps, tap_count)

@@ -35,8 +35,8 @@ class Pattern(Structure):
     results are NaN.
     """
 
-    # A pattern is stored by row. CSC, like any transpose, is a view with `_stored` set.
-    _stored: "Pattern | None"
+    # A pattern is stored by row. CSC, like any transpose, is a view with `_base` set.
+    _base: "Pattern | None"
     _sparsity: _ext.PatternView
     _format: Format
     _shape: tuple[int, int]
@@ -107,14 +107,14 @@ class Pattern(Structure):
     @property
     def T(self) -> "Pattern":
         """The transpose, at no cost, with its entries in the same order. CSR becomes CSC."""
-        if self._stored is not None:
-            return self._stored
+        if self._base is not None:
+            return self._base
         view = self._view() if self._view else None
         if view is None:
             # Held weakly, so that no cycle delays freeing. Its cache is kept here instead.
             view = object.__new__(Pattern)
             view.__dict__.update(self.__dict__)
-            view._stored, view._cache = self, self._view_cache
+            view._base, view._cache = self, self._view_cache
             view._sparsity = self._sparsity.transpose()
             view._format, view._shape = _TRANSPOSED[self._format], (self._shape[1], self._shape[0])
             self._view = weakref.ref(view)
@@ -133,8 +133,8 @@ class Pattern(Structure):
     @property
     def row(self) -> mx.array:
         """The row of each entry, in any format."""
-        if self._stored is not None:
-            return self._stored.col
+        if self._base is not None:
+            return self._base.col
         if self._format == "coo":
             return self._arrays()[0]
         expand = self._sparsity.expand_rows
@@ -143,7 +143,7 @@ class Pattern(Structure):
     @property
     def col(self) -> mx.array:
         """The column of each entry, in any format."""
-        return self._arrays()[1] if self._stored is None else self._stored.row
+        return self._arrays()[1] if self._base is None else self._base.row
 
     @property
     def sorted_indices(self) -> bool:
@@ -170,7 +170,7 @@ class Pattern(Structure):
 
         def build() -> tuple[Pattern, mx.array]:
             indptr, indices, order = self._sparsity.sorted_by_row(stream)
-            result = trusted("csr", indptr, indices, self._shape, like=self)
+            result = unchecked_pattern("csr", indptr, indices, self._shape, like=self)
             return first_equal(result, [self]), order
 
         pattern, order = self.derived("compress", build)
@@ -190,17 +190,17 @@ class Pattern(Structure):
     def _ordering(self) -> int:
         if self.traced:
             return 0
-        if self._stored is None:
-            return self.derived("ordering", lambda: int(self._sparsity.ordering()))
         if self._format == "csc":
-            return self._stored._ordering()
-        swapped = _ext.PatternView(self._inner, self._outer, False, *self._shape)
-        return self.derived("ordering", lambda: int(swapped.ordering()))
+            return self.T._ordering()
+        view = self._sparsity
+        if self._base is not None:
+            view = _ext.PatternView(self._inner, self._outer, False, *self._shape)
+        return self.derived("ordering", lambda: int(view.ordering()))
 
     def _compressed_arrays(self, name: str) -> tuple[mx.array, mx.array]:
         if self._format == "coo":
             raise AttributeError(f"COO has row and col, but no {name}.")
-        return (self if self._stored is None else self._stored)._arrays()
+        return (self if self._base is None else self._base)._arrays()
 
     def _arrays(self) -> tuple[mx.array, mx.array]:
         self.require_usable()
@@ -219,7 +219,7 @@ class Pattern(Structure):
         _live[_key(self._format != "coo", outer, inner, self._shape)] = self
 
 
-def trusted(
+def unchecked_pattern(
     format: Literal["coo", "csr"],
     outer: mx.array,
     inner: mx.array,
@@ -237,7 +237,7 @@ def trusted(
     pattern._format, pattern._shape = format, shape
     pattern._index_dtype = mx.int32 if like is None else like._index_dtype
     pattern._outer, pattern._inner = outer, inner
-    pattern._stored = pattern._view = pattern._public = None
+    pattern._base = pattern._view = pattern._public = None
     pattern._view_cache = Cache()
     return pattern
 
@@ -250,7 +250,7 @@ def first_equal(result: Pattern, operands: Sequence[Pattern]) -> Pattern:
 
     for operand in operands:
         if kind(operand) == kind(result) and not result.traced:
-            arrays = (operand._outer, operand._inner)[:: 1 if operand._stored is None else -1]
+            arrays = (operand._outer, operand._inner)[:: 1 if operand._base is None else -1]
             if all(map(np.array_equal, arrays, (result._outer, result._inner))):
                 return operand
     return result
@@ -263,9 +263,8 @@ def _from_checked(
     inner: Checked,
     shape: tuple[int, int],
 ) -> Pattern:
-    pattern = trusted(
-        format, outer.array, inner.array, shape, valid=all_of(outer.valid, inner.valid)
-    )
+    valid = all_of(outer.valid, inner.valid)
+    pattern = unchecked_pattern(format, outer.array, inner.array, shape, valid=valid)
     if any(source.dtype.size == 8 for source in sources):
         pattern._index_dtype = mx.int64
     pattern._sources = tuple(_ext.alias(source) for source in sources)

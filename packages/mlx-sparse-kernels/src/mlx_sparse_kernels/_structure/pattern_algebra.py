@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _ext
 from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_type
-from .pattern import Format, Pattern, first_equal, trusted
+from .pattern import Format, Pattern, first_equal, unchecked_pattern
 
 
 def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
@@ -69,13 +69,15 @@ def _union(
     indptr, indices, runs = by_row.merge_repeats(stream)
     _ext.settle([order, indptr, indices, runs])
     count = int(np.asarray(indptr)[-1])
-    plan = trusted("csr", _leading(runs, count + 1), order, (count, size))
-    union = trusted("csr", indptr, _leading(indices, count), joined.shape, like=_widest(patterns))
+    plan = unchecked_pattern("csr", _leading(runs, count + 1), order, (count, size))
+    union = unchecked_pattern(
+        "csr", indptr, _leading(indices, count), joined.shape, like=_widest(patterns)
+    )
     if format == "coo":
         outer = union._sparsity.expand_rows()
         if labels is not None:
             outer = mx.array(labels[np.asarray(outer)].astype(np.int32))
-        union = trusted("coo", outer, union._inner, shape, like=union)
+        union = unchecked_pattern("coo", outer, union._inner, shape, like=union)
     return first_equal(union, patterns), plan
 
 
@@ -99,7 +101,7 @@ def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = N
             )
         indices = _ext.list_product(left._sparsity, right._sparsity, indptr, count, stream)
         shape = left.shape[0], right.shape[1]
-        product = trusted("csr", indptr, indices, shape, like=_widest([left, right]))
+        product = unchecked_pattern("csr", indptr, indices, shape, like=_widest([left, right]))
         return first_equal(product, [left, right])
 
     return left.derived("product", build, right)

@@ -66,7 +66,8 @@ class Relation(Structure):
     def T(self) -> "Relation":
         """The same pairs and taps, from outputs to inputs."""
         return self.derived(
-            "T", lambda: trusted_relation(self._pattern.T, self._taps, self._tap_count, self._valid)
+            "T",
+            lambda: unchecked_relation(self._pattern.T, self._taps, self._tap_count, self._valid),
         )
 
     def __repr__(self) -> str:
@@ -76,7 +77,7 @@ class Relation(Structure):
         return Relation, (self._pattern, self.taps, self._tap_count)
 
 
-def trusted_relation(
+def unchecked_relation(
     pattern: Pattern, taps: mx.array, tap_count: int, valid: mx.array | None = None
 ) -> Relation:
     """Build a relation without validation, on private taps that are known to be in range."""

@@ -82,15 +82,12 @@ class _Contents(_Opaque):
     __slots__ = ()
     container: ClassVar[type["Container"]]
 
-    def _refuse(self, use: str) -> NoReturn:
-        raise TypeError(self._message())
-
-    def _message(self) -> str:
+    def _refuse(self, use: str, error: type[Exception] = TypeError) -> NoReturn:
         name, advice = self.container.__name__, self.container.advice
-        return f"A {name} cannot be unpacked or passed as a sequence. {advice}"
+        raise error(f"A {name} cannot be unpacked or passed as a sequence. {advice}")
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(self._message())
+        self._refuse(name, AttributeError)
 
     def __iter__(self) -> Iterator[Any]:
         note_use()
