@@ -1,7 +1,6 @@
 #include "backend/cpu/runtime/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -33,29 +32,6 @@ bool spin_until(Condition condition) {
   }
   return true;
 }
-
-// Linux often wakes a worker on its waker's core, most of all in a virtual machine, and can leave
-// both there for seconds beside an idle one. A worker that finds itself there moves off.
-#ifdef __linux__
-int current_core() {
-  return sched_getcpu();
-}
-
-void leave_core(int core) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed)) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(core, &others);
-  if (sched_setaffinity(0, sizeof(others), &others) == 0)
-    sched_setaffinity(0, sizeof(allowed), &allowed);
-}
-#else
-int current_core() {
-  return -1;
-}
-
-void leave_core(int) {}
-#endif
 
 // One parallel loop. Each worker starts on its own run of tasks, which keeps neighbouring rows in
 // one core's cache, and then helps with the others.
@@ -104,7 +80,6 @@ class Pool {
   void run(Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return job.work(0);
     start_workers(job.threads() - 1);
-    callers_core_ = current_core();
     {
       std::lock_guard lock(mutex_);
       job_ = &job;
@@ -142,11 +117,6 @@ class Pool {
       if (needed) spin_until(has_new_job);
       std::unique_lock lock(mutex_);
       posted_.wait(lock, has_new_job);
-      if (callers_core_ >= 0 && callers_core_ == current_core()) {
-        lock.unlock();
-        leave_core(callers_core_);
-        lock.lock();
-      }
       seen = generation_;
       Job* job = job_;
       needed = worker < thread_count();
@@ -165,7 +135,7 @@ class Pool {
   std::condition_variable posted_, finished_;
   Job* job_ = nullptr;
   std::atomic<uint64_t> generation_{0};
-  std::atomic<int> working_{0}, callers_core_{-1};
+  std::atomic<int> working_{0};
 };
 
 std::atomic<int> configured_threads{1};
