@@ -30,7 +30,7 @@ def test_the_pictures_can_be_drawn(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_no_code_escapes_these_tests(page):
     openings = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]
-    assert set(openings) <= {"python", "sh", "toml", "text", "{include} ../README.md"}
+    assert set(openings) <= {"python", "cpp", "sh", "toml", "text", "{include} ../README.md"}
 
 
 def test_every_example_has_a_test():
@@ -65,3 +65,10 @@ def test_no_install_command_or_hint_takes_a_namesake_from_pypi():
     assert list(filter(takes_a_namesake, found)) == []
     for path in [*ROOT.glob("packages/*/src/**/*.py"), *ROOT.glob("docs/examples/*.py")]:
         assert not re.search(rf"{install}.*mlx[-_](sparse|lattice)", path.read_text()), path
+
+
+def test_the_architecture_page_lists_every_primitive():
+    sources = (ROOT / "packages" / "mlx-sparse-kernels" / "csrc").rglob("*.h")
+    names = {n for s in sources for n in re.findall(r'kSignature\{\s*"(\w+)"', s.read_text())}
+    listed = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "architecture.md").read_text(), re.M)
+    assert names == set(re.findall(r"\w+", " ".join(listed)))
