@@ -1,6 +1,7 @@
 #include "core/primitive.h"
 
 #include "core/batching.h"
+#include "core/fixed_broadcast.h"
 #include "core/memory.h"
 #include "mlx/primitives.h"
 
@@ -198,7 +199,14 @@ class Primitive final : public mx::Primitive {
     const Operands d = operation_->cotangents(call, backward);
     Arrays results;
     for (int argnum : argnums) {
-      results.push_back(sum_like(d.at(slot_of(argnum)).value(), primals[argnum], stream()));
+      const array& primal = primals[argnum];
+      array cotangent = d.at(slot_of(argnum)).value();
+      const int core_rank = rule(slot_of(argnum)).core_rank;
+      if (core_rank > 0 && std::ssize(cotangent.shape()) > core_rank) {
+        const FixedBroadcast check{{cotangent.shape(), primal.shape()}};
+        cotangent = apply(check, {}, {cotangent, primal}, stream())[0];
+      }
+      results.push_back(sum_like(cotangent, primal, stream()));
     }
     return results;
   }

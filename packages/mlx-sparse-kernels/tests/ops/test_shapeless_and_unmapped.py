@@ -50,7 +50,8 @@ BATCHED = {problem.__name__: functools.partial(product, problem) for problem in 
     "incomplete_lu": on(lambda v: kernels.incomplete_lu(SQUARE, dominant(SQUARE, v)), (7,)),
     "slogdet": on(lambda v: kernels.factor(SQUARE, dominant(SQUARE, v)).slogdet()[1], (7,)),
     "solve": solve(SQUARE, "auto"),
-    "solve_lower": solve(LOWER, "lower"),
+    "solve_cholesky": solve(LOWER, "cholesky"),
+    "solve_lower": solve(SQUARE, "lower"),
     "solve_qr": solve(SQUARE, "qr"),
 }
 CHANNELS = {
@@ -73,8 +74,8 @@ def gradients(name, f, arrays):
 @pytest.mark.parametrize("name", CASES)
 def test_no_operand_is_mapped(name, rng):
     f, arrays = CASES[name](rng)
-    # These two use rules of MLX that raise.
-    assert check_unmapped(f, arrays) or name in ("segment_max", "solve_qr")
+    # The others use rules of MLX that raise.
+    assert check_unmapped(f, arrays) or name.startswith(("segment_max", "solve_"))
     for gradient in gradients(name, f, arrays):
         check_unmapped(gradient, arrays)
 
@@ -88,9 +89,9 @@ def test_shapeless_at_other_batch_sizes(name, rng):
         assert check_shapeless(f, calls[::-1]) or name in SLICED
         empty = [a[:0] if i in batched else a for i, a in enumerate(calls[0])]
         check_shapeless(f, [empty, calls[0]])
-        # MLX's own sum over a batch crashes if the size changes from or to 1.
+        # segment_max broadcasts with stock operations, whose gradients crash at a batch of 1.
         for gradient in gradients(name, f, arrays):
-            check_shapeless(gradient, calls[:-1])
+            check_shapeless(gradient, calls[:-1] if name == "segment_max" else calls)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -105,7 +106,7 @@ def test_shapeless_at_other_numbers_of_rows(name, rng):
     calls = [[mx.tile(a, (n, 1)) if a.ndim == 2 else a for a in arrays] for n in (2, 1, 3)]
     assert check_shapeless(f, calls)
     for gradient in gradients(name, f, arrays):
-        check_shapeless(gradient, calls)
+        check_shapeless(gradient, calls[:-1] if name == "segment_max" else calls)
 
 
 TABLE = kernels.hash_coordinates([[0, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 1]])

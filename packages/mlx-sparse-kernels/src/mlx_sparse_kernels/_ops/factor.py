@@ -112,7 +112,10 @@ def _square_system(
     general = method in (Method.auto, Method.klu, Method.lu)
     if general or not (found := pattern.derived(("square", method, unit_diagonal), plan)):
         return pattern, values
-    one = mx.ones((*values.shape[:-1], 1), values.dtype, stream=stream)
+    # Made from the values, so that it follows their batch under shapeless mx.compile.
+    empty = pattern.derived("empty row", lambda: Pattern.coo([], [], (1, pattern.nnz)))
+    zero = spmm(empty, None, mx.expand_dims(values, -1, stream=stream), stream=stream)
+    one = mx.add(mx.squeeze(zero, -1, stream=stream), 1, stream=stream)
     pool = mx.concatenate([values, mx.conj(values, stream=stream), one], axis=-1, stream=stream)
     gathered = spmm(found[1], None, mx.expand_dims(pool, -1, stream=stream), stream=stream)
     return found[0], mx.squeeze(gathered, -1, stream=stream)

@@ -1,4 +1,5 @@
-// The result is a view of the operand, on any device.
+// Operations whose result is a view of their first operand, on any device.
+#include "core/fixed_broadcast.h"
 #include "ops/unit_axis.h"
 
 namespace sparse {
@@ -11,8 +12,9 @@ void share_buffer(const Evaluation& evaluation) {
   evaluation.outputs[0].copy_shared_buffer(in, strides, in.flags(), in.data_size());
 }
 
-const bool unit_axis_kernels = [] {
+const bool view_kernels = [] {
   for (Device device : {Device::cpu, Device::gpu}) {
+    add_kernel<FixedBroadcast>(device, {share_buffer});
     add_kernel<UnitAxis<true>>(device, {share_buffer});
     add_kernel<UnitAxis<false>>(device, {share_buffer});
   }
