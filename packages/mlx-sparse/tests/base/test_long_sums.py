@@ -1,11 +1,13 @@
 """A plain float32 loop over a million terms of 0.1 is 1% off. Ours must stay within 0.1%."""
 
 import functools
+import operator
 
 import mlx.core as mx
 import numpy as np
 import pytest
 from operation_table import FORMATS, stored
+from twins import check_twins, name_of, random_array
 
 import mlx_sparse as ms
 
@@ -54,6 +56,7 @@ SUMS = {
     "gradient in A": lambda A, D: slope(lambda a: a @ A.data[None], ms.eye(1)).data,
     "gradient in a sparse factor": lambda A, D: slope(lambda a: A @ a, ms.eye(1)).data,
     "gradient in a scalar": lambda A, D: slope(lambda s: A * s),
+    "gradient in a divisor": lambda A, D: -slope(lambda s: A / s),
     "gradient in a row": lambda A, D: slope(lambda row: ms.hstack([A, A]) * row, mx.ones(2)),
     "gradient in kron": lambda A, D: slope(lambda a: ms.kron(a, A), ms.eye(1)).data,
 }
@@ -81,6 +84,20 @@ def test_the_bits_do_not_depend_on_the_threads(format, rng, assert_same_bits_on_
             *(slope(lambda x: A @ x, mx.ones(2)), slope(lambda s: A * s)),
         ]
     )
+
+
+@pytest.mark.parametrize("stack", [("grad",), ("jvp", "grad"), ("vmap", "grad")], ids=name_of)
+@pytest.mark.parametrize("dtype", [mx.float64, mx.complex64], ids=name_of)
+def test_scaling_a_long_array_has_the_derivatives_of_the_plain_product(rng, stack, dtype):
+    A = ms.eye(20_000)
+    arrays = [random_array(rng, (A.nnz,), dtype), random_array(rng, (2, 1, 1), dtype) + 4]
+    for combine in (operator.mul, operator.truediv):
+        check_twins(
+            lambda v, s, f=combine: f(A.with_data(v), s).data,
+            lambda v, s, f=combine: f(v, s.squeeze(-1)),
+            arrays,
+            stack,
+        )
 
 
 def test_the_gradient_in_a_scalar_that_fills_a_diagonal():

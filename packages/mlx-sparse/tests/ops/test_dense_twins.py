@@ -153,10 +153,19 @@ def test_compiled(format):
             )
 
 
+# These use MLX's expand_dims, squeeze or matmul, which raise when vmap maps no operand.
+MAY_RAISE_UNMAPPED = {
+    *("max", "min", "max-rows", "min-all", "softmax-rows", "softmax-columns", "row-norms"),
+    *("col-norms", "element", "sum-None", "mean-None", "trace", "vdot", "sampled", "times-row"),
+    *("kronsum", "diags"),
+}
+
+
 @pytest.mark.parametrize("name", having("Traced values"))
 def test_vmap_with_nothing_mapped(name):
     for format in FORMATS:
-        check_unmapped(twins(name, format)[0], operands(mx.float64))
+        gave_result = check_unmapped(twins(name, format)[0], operands(mx.float64))
+        assert gave_result or name in MAY_RAISE_UNMAPPED
 
 
 @pytest.mark.parametrize("name", having("Traced values", "Batched values"))
@@ -164,6 +173,16 @@ def test_shapeless_compile_at_other_batch_sizes(name):
     for format, batched in zip(FORMATS, [None, [0], [1, 2]], strict=True):
         calls = batches_of(operands(mx.float64), batched=batched)
         assert check_shapeless(twins(name, format)[0], calls)
+
+
+@pytest.mark.parametrize("name", having("Traced values", "Batched values"))
+def test_a_shapeless_gradient_is_right_or_raises(name):
+    sparse, _ = twins(name, FORMATS[list(CASES).index(name) % 3])
+    gradient = mx.grad(lambda *arrays: sparse(*arrays).square().sum(), (0, 1, 2))
+    # No batch of one: MLX's own sum crashes on that in a shapeless trace.
+    calls = batches_of(operands(mx.float64), (2, 4, 3), batched=[0])
+    for position in (0, 2):
+        check_shapeless(lambda *arrays, i=position: gradient(*arrays)[i], calls)
 
 
 def test_shapeless_compile_with_one_batch_that_broadcasts_later():

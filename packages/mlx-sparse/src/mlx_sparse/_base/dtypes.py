@@ -70,7 +70,7 @@ def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx
     The result is a new handle on the values, so an in-place edit of either leaves the other alone.
     """
     if dtype is None:
-        array = as_values(values, operation, name)
+        array = values if isinstance(values, mx.array) else as_values(values, operation, name)
         inexact = mx.issubdtype(array.dtype, mx.inexact)
         return array.__copy__() if inexact else array.astype(mx.float32)
     wanted = as_dtype(dtype, operation)

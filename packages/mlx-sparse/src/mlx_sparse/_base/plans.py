@@ -108,9 +108,24 @@ def as_one_row(pattern: Pattern) -> Pattern:
     return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), [0, n], (1, 1)))
 
 
-def is_long_sum(count: int) -> bool:
-    """Whether a scalar that is broadcast this far needs a plan: MLX's own gradient would drift."""
-    return count > 2**14 and in_transform()
+def _may_drift(factors: mx.array, count: int) -> bool:
+    """Whether one factor meets so many values that MLX's sum for its gradient could be 0.1% off."""
+    return count > 2**14 and factors.shape[-1] == 1 and in_transform()
+
+
+def multiply_values(values: mx.array, factors: mx.array) -> mx.array:
+    """(..., n) times (..., n) or (..., 1), with an accurate gradient."""
+    if not _may_drift(factors, values.shape[-1]):
+        return values * factors
+    x, zero = values[..., None], mx.zeros((1, 1))
+    product = kernels.column_combine(factors[..., None], x, zero, mx.stop_gradient(x))
+    return product.squeeze(-1).astype(mx.result_type(values, factors))
+
+
+def broadcast_values(values: mx.array, count: int) -> mx.array:
+    """(..., 1) or (..., count) to (..., count), with an accurate gradient."""
+    ones, long = _ones((count,), values.dtype), _may_drift(values, count)
+    return multiply_values(ones, values) if long else mx.broadcast_arrays(values, ones)[0]
 
 
 def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:

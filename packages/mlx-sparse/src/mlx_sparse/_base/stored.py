@@ -99,7 +99,8 @@ class SparseBase(kernels.Container):
     @property
     def T(self) -> SparseArray:
         """The transpose, at no cost. That of CSR is CSC."""
-        return from_pattern(self.pattern.T, self.data)
+        pattern = self.pattern.T
+        return kernels.pack(CLASSES[pattern.format], self.data.__copy__(), pattern)
 
     def with_data(self, values: Any) -> Self:
         """Return an array with these values, of shape (..., nnz), on the same pattern."""

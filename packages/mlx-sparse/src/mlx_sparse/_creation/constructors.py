@@ -77,12 +77,11 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
     if issparse(x):
         return x if dtype is None or as_dtype(dtype, operation) == x.dtype else x.astype(dtype)
     values = x if dtype is not None else as_values(x, operation, "a block", double=double)
-    dense = mx.atleast_2d(as_floating(values, operation, "a block", dtype))
-    assert isinstance(dense, mx.array)
+    dense = cast(mx.array, mx.atleast_2d(as_floating(values, operation, "a block", dtype)))
     if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
         return fromdense(dense)
-    require_count_fits(dense.shape[-2] * dense.shape[-1], operation)
-    return _at_cells(dense, np.arange(dense.shape[-2] * dense.shape[-1]), mx.int32)
+    require_count_fits(count := dense.shape[-2] * dense.shape[-1], operation)
+    return _at_cells(dense, np.arange(count), mx.int32)
 
 
 def as_blocks(items: Sequence[Any], operation: str, dtype: Any = None) -> list[SparseArray]:

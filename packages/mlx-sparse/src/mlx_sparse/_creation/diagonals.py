@@ -10,7 +10,7 @@ from mlx_sparse_kernels.arguments import as_indices, as_integer, as_shape
 
 from .._array import SparseArray
 from .._base.dtypes import as_floating, as_format, as_index_dtype, require_count_fits
-from .._base.plans import apply_plan, coo_pattern, gather_plan, is_long_sum
+from .._base.plans import broadcast_values, coo_pattern
 from .._base.stored import from_pattern
 
 
@@ -24,12 +24,6 @@ def _split_diagonals(diagonals: Any, single_offset: bool) -> list[Any]:
         return [diagonals] if rank == 0 or (rank == 1 and single_offset) else list(diagonals)
     scalars = (not isinstance(d, list | tuple) and not np.ndim(d) for d in diagonals)
     return [diagonals] if single_offset and all(scalars) else list(diagonals)
-
-
-def _fill(given: Any, values: mx.array, length: int) -> mx.array:
-    if values.size == 1 and not np.isscalar(given) and is_long_sum(length):
-        return apply_plan(gather_plan(np.zeros(length, np.int32), 1), values.flatten())
-    return mx.broadcast_to(values, (length,))
 
 
 def diags(
@@ -73,7 +67,7 @@ def diags(
     along = [np.arange(length, dtype=np.int32) for length in lengths]
     row = np.concatenate([i + max(-k, 0) for i, k in zip(along, ks, strict=True)])
     col = np.concatenate([i + max(k, 0) for i, k in zip(along, ks, strict=True)])
-    values = mx.concatenate(list(map(_fill, given, parts, lengths)))
+    values = mx.concatenate(list(map(broadcast_values, map(mx.flatten, parts), lengths)))
     a = from_pattern(coo_pattern(row, col, size, as_index_dtype(index_dtype, "diags")), values)
     return a.asformat(as_format(format, "csr", "diags")).sort_indices()
 

@@ -88,11 +88,10 @@ def deduplicate(a: SparseArray) -> Deduplicated:
 def _convert(a: SparseArray, format: Format, canonicalize: bool | None) -> SparseArray:
     if canonicalize:
         return canonical(a, format)
-    if format == a.format:
+    if format == (pattern := a.pattern).format:
         return shallow_copy(a)
     if format != "coo":
         return _sorted(a, format)
-    pattern = a.pattern
     listed = pattern.derived("coo", lambda: Pattern.coo(pattern.row, pattern.col, a.shape))
     return result_of(listed, pattern.guard(a.data), a)
 

@@ -15,14 +15,15 @@ from .._base.dtypes import Format, as_operand, require_count_fits
 from .._base.plans import (
     apply_plan,
     as_one_row,
+    broadcast_values,
     coo_pattern,
     flatten_matrix,
     gather_plan,
     host_coords,
     is_hypersparse,
-    is_long_sum,
     join_values,
     matches,
+    multiply_values,
     sum_rows,
     widest_index,
 )
@@ -128,7 +129,7 @@ def _sample(pattern: Pattern, dense: mx.array, operation: str) -> mx.array:
     """The elements at the stored positions of a dense array that broadcasts to the pattern."""
     rows, columns = dense.shape[-2:]
     require_count_fits(rows * columns, operation, "dense elements")
-    if rows == columns == 1 and not is_long_sum(pattern.nnz):
+    if rows == columns == 1:
         return dense.reshape(1) if dense.ndim == 2 else dense.squeeze(-1)
 
     def build() -> Pattern:
@@ -154,7 +155,10 @@ def _scale(
     dense = dense.astype(mx.result_type(dense.dtype, a.dtype))
     dense = dense.reshape(1, dense.size) if dense.ndim < 2 else dense
     a = _broadcast(a, _broadcast_shape(a.shape, dense.shape[-2:], operation), operation)
-    return a.with_data(combine(a.data, a.pattern.guard(_sample(a.pattern, dense, operation))))
+    sample = a.pattern.guard(_sample(a.pattern, dense, operation))
+    if combine is mx.multiply:
+        return a.with_data(multiply_values(a.data, sample))
+    return a.with_data(a.data / broadcast_values(sample, a.nnz))
 
 
 def _intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Pattern, Pattern]:

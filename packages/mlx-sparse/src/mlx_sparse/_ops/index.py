@@ -1,7 +1,7 @@
 """A[rows, columns], as a plan that gathers the chosen values."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import mlx.core as mx
 import numpy as np
@@ -24,19 +24,14 @@ from .filter import read_mask
 _AxisIndex: TypeAlias = "range | HostArray"
 
 
-class _SortedEntries(NamedTuple):
-    """The entries sorted by position, so that a lookup costs only what it finds."""
+def _sorted_entries(pattern: Pattern) -> tuple[HostArray, HostArray]:
+    """The sorted flat positions and the entry at each, so that a lookup costs what it finds."""
 
-    cells: HostArray  # row * columns + column
-    entries: HostArray
-
-
-def _sorted_entries(pattern: Pattern) -> _SortedEntries:
-    def build() -> _SortedEntries:
+    def build() -> tuple[HostArray, HostArray]:
         row, col = host_coords(pattern, "indexing")
         cells = row * pattern.shape[1] + col
         entries = np.argsort(cells, kind="stable")
-        return _SortedEntries(cells[entries], entries.astype(np.int32))
+        return cells[entries], entries.astype(np.int32)
 
     return pattern.derived("sorted entries", build)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import require_choice, widen
+from mlx_sparse_kernels.arguments import require_choice
 
 from .._base.dtypes import as_operand
 from .._base.plans import broadcast_rows, coo_pattern, host_coords, is_hypersparse, widest_index
@@ -61,9 +61,7 @@ def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:
         return kernels.segment_max(pattern, values, x)
     if reduce == "min":
         return 0 - kernels.segment_max(pattern, -values, x)
-    values = elements.mask_duplicates(
-        widen(values).astype(mx.result_type(values.dtype, x.dtype, mx.float32))
-    )
+    values = elements.mask_duplicates(values.astype(mx.result_type(values, x, mx.float32)))
     counts = mx.maximum(stored_counts(elements, pattern), 1).astype(values.dtype)
     mean = kernels.spmm(pattern, values / broadcast_rows(pattern, counts), x)
     return mean.astype(mx.result_type(a.dtype, x.dtype))

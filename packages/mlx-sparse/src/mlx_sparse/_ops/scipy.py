@@ -16,14 +16,6 @@ def is_scipy(x: object) -> bool:
     return hasattr(x, "tocoo") and not issparse(x)
 
 
-def with_index_dtype(a: SparseArray, index_dtype: mx.Dtype) -> SparseArray:
-    if a.index_dtype == index_dtype:
-        return a
-    build, arrays, constants = a.pattern.decompose()
-    pattern: Any = build(*(array.astype(index_dtype) for array in arrays), *constants)
-    return from_pattern(pattern, a.pattern.guard(a.data))
-
-
 def wrap_scipy(matrix: Any, dtype: Any, operation: str, *, double: bool = False) -> SparseArray:
     """Convert COO, CSR or CSC without reordering the entries. Other formats become COO.
 
@@ -66,7 +58,10 @@ def from_scipy(
         raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
     wanted = as_format(format, "csr", "from_scipy", ValueError)
     a = wrap_scipy(matrix, dtype, "from_scipy")
-    a = with_index_dtype(a, as_index_dtype(index_dtype, "from_scipy"))
+    if a.index_dtype != (integer := as_index_dtype(index_dtype, "from_scipy")):
+        build, arrays, constants = a.pattern.decompose()
+        pattern: Any = build(*(array.astype(integer) for array in arrays), *constants)
+        a = from_pattern(pattern, a.data)
     a = make_canonical(a, wanted) if canonical else a.asformat(wanted)
     mx.eval(a)
     return a

@@ -1,7 +1,7 @@
 """Matrix-free operators."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -87,8 +87,7 @@ class LinearOperator:
         name, rows = "rmatvec" if adjoint else "matvec", self.shape[adjoint]
         if self._matrix is not None:
             # It may be a batch, which must broadcast with that of x.
-            whole: mx.array = getattr(self, f"{name}_fn")(params, x)
-            return whole
+            return cast(mx.array, getattr(self, f"{name}_fn")(params, x))
 
         def product(matrix: mx.array) -> mx.array:
             if matrix.shape[1] == 0:
@@ -210,12 +209,10 @@ def operator_map(operator: LinearOperator) -> LinearMap:
         if operator.rmatvec_fn is not None:
             return operator._apply(tree_of(params), y, adjoint=True)
         if y.dtype not in checked:
-            _require_adjoint(
-                LinearMap(forward, derived_adjoint, params).stop_gradient(), operator.shape, y.dtype
-            )
+            derived = LinearMap(forward, derived_adjoint, params)
+            _require_adjoint(derived.stop_gradient(), operator.shape, y.dtype)
             checked.add(y.dtype)
         return derived_adjoint(params, y)
 
-    return LinearMap(
-        forward, backward, tuple(a for a in leaves if isinstance(a, mx.array)), opaque=True
-    )
+    arrays = tuple(a for a in leaves if isinstance(a, mx.array))
+    return LinearMap(forward, backward, arrays, opaque=True)

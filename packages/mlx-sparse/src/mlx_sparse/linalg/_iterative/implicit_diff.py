@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import mlx.core as mx
 
@@ -48,8 +48,7 @@ def without_derivative(value: mx.array, source: mx.array, message: str) -> mx.ar
     guarded.vjp(refuse)
     guarded.jvp(refuse)
     guarded.vmap(vmap)
-    result: mx.array = guarded(value, source)
-    return result
+    return cast(mx.array, guarded(value, source))
 
 
 def guard_captured(name: str, A: LinearMap, x: mx.array) -> mx.array:
@@ -192,5 +191,4 @@ def as_solution(
     # The solution does not depend on the preconditioner.
     unused = M.stop_gradient().params if M else ()
     wide = mx.broadcast_to(b, x.shape).astype(x.dtype)
-    result: mx.array = solution(mx.stop_gradient(x), wide, *A.params, *unused, *fingerprints)
-    return result
+    return cast(mx.array, solution(mx.stop_gradient(x), wide, *A.params, *unused, *fingerprints))
