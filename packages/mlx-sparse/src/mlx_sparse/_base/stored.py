@@ -131,8 +131,9 @@ def _same_entries(a: Pattern, b: Pattern) -> bool:
     return all(map(np.array_equal, a.decompose().arrays, b.decompose().arrays))
 
 
-def _ancestors(pattern: Pattern) -> list[ref[Pattern]]:
-    return pattern.derived("ancestors", list)
+def _history(pattern: Pattern) -> list[ref[Pattern]]:
+    """For a result's pattern: its replacement, then its ancestors. Weak, as their caches own it."""
+    return pattern.derived("history", list)
 
 
 def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> SparseArray:
@@ -140,20 +141,18 @@ def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> Spa
 
     So a loop such as `A = (A + B).tocsc()` returns to patterns whose plans are already cached.
     """
-
-    def find_equal() -> ref[Pattern] | None:
-        direct = [a.pattern for a in operands]
-        older = [weak() for p in direct for weak in (*_ancestors(p), *_ancestors(p.T))]
-        recent = [p for p in (*direct, *older) if p is not None and p != pattern][:8]
-        _ancestors(pattern).extend(map(ref, [*(p.T for p in direct), *recent]))
-        alike = [p for p in recent if p.nnz == pattern.nnz]
-        # For `A = (A + B).T`. With one operand it would test each conversion for symmetry.
-        alike += [p.T for p in alike if len(direct) > 1]
-        return next((ref(p) for p in alike if _same_entries(p, pattern)), None)
-
-    # Held weakly, since the ancestor's cache holds this pattern.
-    equal = None if pattern.traced else pattern.derived("equal", find_equal)
-    return kernels.pack(CLASSES[pattern.format], values.__copy__(), (equal and equal()) or pattern)
+    if not pattern.traced:
+        if not (history := _history(pattern)):
+            direct = [a.pattern for a in operands]
+            older = [weak() for p in direct for q in (p, p.T) for weak in _history(q)[1:]]
+            recent = [p for p in (*direct, *older) if p is not None and p != pattern][:8]
+            alike = [p for p in recent if p.nnz == pattern.nnz]
+            # For `A = (A + B).T`. With one operand it would test each conversion for symmetry.
+            alike += [p.T for p in alike if len(direct) > 1]
+            equal = next((p for p in alike if _same_entries(p, pattern)), pattern)
+            history[:] = [ref(p) for p in (equal, *(p.T for p in direct), *recent)]
+        pattern = history[0]() or pattern
+    return kernels.pack(CLASSES[pattern.format], values.__copy__(), pattern)
 
 
 def issparse(x: object) -> TypeGuard[SparseArray]:

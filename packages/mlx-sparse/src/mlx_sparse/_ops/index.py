@@ -18,7 +18,7 @@ from .._base.plans import (
     host_coords,
     matches,
 )
-from .._base.stored import SparseArray, issparse, result_of
+from .._base.stored import SparseArray, from_pattern, issparse, result_of
 from .filter import read_mask
 
 _AxisIndex: TypeAlias = "range | HostArray"
@@ -83,7 +83,9 @@ def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseA
     kept, col = _locate(cells[found] % width, columns)
     pattern = coo_pattern(row[kept], col, (len(rows), len(columns)), a.index_dtype)
     values = apply_plan(gather_plan(entries[found[kept]], a.nnz), a.data)
-    return result_of(pattern, values, a).asformat(a.format)
+    whole = pattern.shape == a.shape
+    result = result_of(pattern, values, a) if whole else from_pattern(pattern, values)
+    return result.asformat(a.format)
 
 
 def _elements(a: SparseArray, row: HostArray, col: HostArray) -> mx.array:
