@@ -38,7 +38,7 @@ LIMITS = {
         "column @ column.T": "OverflowError.*more than 2147483647 entries",
         "ms.random_array((2**20, 2**20), density=0.5)": "OverflowError.*stored entries",
         "ms.diags([1.0, 2.0], [0, 1], shape=(MOST, MOST))": "OverflowError.*stored entries",
-        "k.Pattern.coo(np.broadcast_to(0, 2**31), [0], (1, 1))": "OverflowError.*beyond MLX",
+        "k.Pattern.coo(np.broadcast_to(0, 2**31), [0], (1, 1))": "OverflowError.*too large for MLX",
         "k.union_pattern([column.pattern] * 2**15)": "OverflowError.*2147483648 entries",
     },
     "dense results": {
@@ -70,7 +70,7 @@ LIMITS = {
         "k.map_kernel(table, table, repeated(0, 2**19, 3))": "OverflowError.*rows times taps",
         "k.map_neighbors(repeated(0, 2**16, 2**15), 1)": "OverflowError.*outputs times taps",
     },
-    "threads": {"k.set_num_threads(1025)": "ValueError.*from 1 to 1024"},
+    "threads": {"k.set_num_threads(1025)": "ValueError.*at most 1024"},
 }
 
 
