@@ -41,12 +41,12 @@ from .scipy import sparse_or_none
 _Shape = tuple[int, ...]
 
 
-def _require_same_shape(a: SparseArray, b: SparseArray, operation: str) -> None:
+def _require_same_shape(a: Pattern, b: Pattern, operation: str) -> None:
     if a.shape != b.shape:
         raise ValueError(f"[{operation}] the shapes must match but are {a.shape} and {b.shape}.")
 
 
-def _format_of_sum(a: SparseArray, b: SparseArray) -> Format:
+def _format_of_sum(a: Pattern, b: Pattern) -> Format:
     if a.format == b.format == "csc":
         return "csc"
     hypersparse = is_hypersparse(a.shape[0], a.nnz + b.nnz)
@@ -54,17 +54,19 @@ def _format_of_sum(a: SparseArray, b: SparseArray) -> Format:
 
 
 def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
-    _require_same_shape(a, b, operation)
-    format, patterns = _format_of_sum(a, b), [a.pattern, b.pattern]
-    if a.pattern == b.pattern:
+    p, q = a.pattern, b.pattern
+    _require_same_shape(p, q, operation)
+    format = _format_of_sum(p, q)
+    if p == q:
         total = a.with_data(a.data + b.data)
         # Sorting a traced pattern again would remove nothing, and would lose its identity.
-        return total if a.pattern.traced and a.format == format else canonical(total, format)
-    values = join_values([a.pattern.guard(a.data), b.pattern.guard(b.data)], operation)
-    if a.pattern.traced or b.pattern.traced:
-        row, col = (mx.concatenate([getattr(p, axis) for p in patterns]) for axis in ("row", "col"))
-        return canonical(from_pattern(Pattern.coo(row, col, a.shape), values), format)
-    union, plan = kernels.union_pattern(patterns, format)
+        done = p.format == format and (p.traced or p.canonical)
+        return total if done else canonical(total, format)
+    values = join_values([p.guard(a.data), q.guard(b.data)], operation)
+    if p.traced or q.traced:
+        row, col = mx.concatenate([p.row, q.row]), mx.concatenate([p.col, q.col])
+        return canonical(from_pattern(Pattern.coo(row, col, p.shape), values), format)
+    union, plan = kernels.union_pattern([p, q], format)
     return result_of(union, apply_plan(plan, values), a, b)
 
 
@@ -206,7 +208,7 @@ def divide(a: SparseArray, b: Any) -> SparseArray:
 
 def vdot(a: SparseArray, other: SparseArray) -> mx.array:
     """The sum of conj(A) times B over all elements. Half types give float32."""
-    _require_same_shape(a, require_sparse(other, "vdot"), "vdot")
+    _require_same_shape(a.pattern, require_sparse(other, "vdot").pattern, "vdot")
     product = _sparse_product(
         a.with_data(mx.conj(widen(a.data))), other.with_data(widen(other.data))
     )

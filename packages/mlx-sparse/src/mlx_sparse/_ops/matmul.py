@@ -31,23 +31,24 @@ def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Patter
 
 
 def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
-    if a.shape[1] != b.shape[0]:
+    left, right, full = a.pattern, b.pattern, None
+    if left.shape[1] != right.shape[0]:
         raise ValueError(
             f"[matmul] the inner dimensions must match, but the shapes are {a.shape} and {b.shape}."
         )
-    left, right, full = a.pattern, b.pattern, None
     left.require_readable("matmul")
     right.require_readable("matmul")
-    if is_hypersparse(max(*a.shape, *b.shape), a.nnz + b.nnz):
+    if is_hypersparse(max(*left.shape, *right.shape), left.nnz + right.nnz):
         left, right, full = left.derived(
             "renumbered", lambda: _renumbered(a.pattern, b.pattern), right
         )
-    elif a.format == "csc":
+    elif left.format == "csc":
         mask = kernels.product_pattern(right.T, left.T)
         return result_of(mask.T, kernels.masked_spgemm(mask, right.T, b.data, left.T, a.data), a, b)
     mask = kernels.product_pattern(left, right)
     values = kernels.masked_spgemm(mask, left, a.data, right, b.data)
-    return result_of(mask if full is None else full, values, a, b).asformat(a.format)
+    product = result_of(mask if full is None else full, values, a, b)
+    return product if product.format == a.format else product.asformat(a.format)
 
 
 def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:

@@ -38,15 +38,15 @@ def _require_no_out(out: object, operation: str) -> None:
 
 
 def _drop_total_axis(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.array:
-    return result if groups in (pattern, pattern.T) else pattern.guard(result.squeeze(-1))
+    return result if groups is pattern or groups == pattern.T else pattern.guard(result.squeeze(-1))
 
 
 def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The sum of all elements, of each column (axis 0) or of each row (axis 1)."""
     _require_no_out(out, "sum")
     a = a if dtype is None else a.astype(dtype)
-    groups, _ = _groups(a.pattern, axis, "sum")
-    return _drop_total_axis(sum_rows(groups, a.data), a.pattern, groups)
+    groups, _ = _groups(pattern := a.pattern, axis, "sum")
+    return _drop_total_axis(sum_rows(groups, a.data), pattern, groups)
 
 
 def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
