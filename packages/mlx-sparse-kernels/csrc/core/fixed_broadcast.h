@@ -26,7 +26,7 @@ struct FixedBroadcast {
     }
     return {{{}, call[0].dtype()}};
   }
-  Arrays tangents(const Call&, const Operands& d) const { return {*d[0]}; }
+  Arrays tangents(const Call& call, const Operands& d) const { return call.with({d[0], call[1]}); }
   Operands cotangents(const Call&, const Backward& backward) const {
     return {backward.cotangents[0]};
   }

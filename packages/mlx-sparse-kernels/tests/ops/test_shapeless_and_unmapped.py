@@ -80,6 +80,28 @@ def test_no_operand_is_mapped(name, rng):
         check_unmapped(gradient, arrays)
 
 
+@pytest.mark.parametrize("name", sorted(BATCHED.keys() - {"segment_argmax", "incomplete_lu"}))
+def test_a_mapped_gradient_that_does_not_depend_on_its_operand(name, rng):
+    f, arrays = BATCHED[name](rng)
+    (arrays,) = batches_of(arrays, (3,), (len(arrays) - 1,))
+    stack = batches_of(arrays, (2,))[0][0]
+
+    def gradient(first, *rest):
+        return mx.grad(lambda first: f(first, *rest).sum())(first)
+
+    def mapped(*rest):
+        return mx.vmap(lambda first: gradient(first, *rest))(stack)
+
+    def looped(*rest):
+        return mx.stack([gradient(first, *rest) for first in stack])
+
+    rest = arrays[1:]
+    np.testing.assert_allclose(mapped(*rest), looped(*rest), rtol=1e-5, atol=1e-5)
+    if rest:
+        found, expected = (mx.jvp(g, rest, rest)[1][0] for g in (mapped, looped))
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", BATCHED)
 def test_shapeless_at_other_batch_sizes(name, rng):
     f, arrays = BATCHED[name](rng)

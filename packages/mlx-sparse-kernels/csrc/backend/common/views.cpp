@@ -12,9 +12,23 @@ void share_buffer(const Evaluation& evaluation) {
   evaluation.outputs[0].copy_shared_buffer(in, strides, in.flags(), in.data_size());
 }
 
+// The result is larger than the cotangent where vmap maps only the operand.
+void broadcast_buffer(const Evaluation& evaluation) {
+  const array& in = evaluation[0];
+  array& out = evaluation.outputs[0];
+  if (in.shape() == out.shape()) return out.copy_shared_buffer(in);
+  mx::Strides strides(out.ndim(), 0);
+  for (int back = 1; back <= std::ssize(in.shape()); ++back) {
+    if (in.shape(-back) > 1) strides.end()[-back] = in.strides().end()[-back];
+  }
+  array::Flags flags = in.flags();
+  if (out.size() > in.size()) flags.row_contiguous = flags.col_contiguous = false;
+  out.copy_shared_buffer(in, strides, flags, in.data_size());
+}
+
 const bool view_kernels = [] {
   for (Device device : {Device::cpu, Device::gpu}) {
-    add_kernel<FixedBroadcast>(device, {share_buffer});
+    add_kernel<FixedBroadcast>(device, {broadcast_buffer});
     add_kernel<UnitAxis<true>>(device, {share_buffer});
     add_kernel<UnitAxis<false>>(device, {share_buffer});
   }
