@@ -56,6 +56,16 @@ def test_a_fill_that_is_an_array_has_a_gradient_even_at_zero():
     assert gradient(mx.array(0.0)).item() == 3 * 2
 
 
+@pytest.mark.parametrize("capacity", [3, 8])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_sum_that_adds_no_row_keeps_the_left_key(capacity, rows):
+    coords = [[0, 0, 0, 0], [0, 1, 0, 0], [0, 2, 0, 0]]
+    x = SparseTensor(coords, mx.ones((3, 1))).pad_to(capacity)
+    y = SparseTensor(coords[:rows], mx.ones((rows, 1)), coord_manager=x.coord_manager)
+    assert (x + y).same_coords(x)
+    assert (x + y).feats[:3, 0].tolist() == [2] * rows + [1] * (3 - rows)
+
+
 def test_a_product_is_an_inner_join():
     y = line([0, 1], [1, 2]) * line([1, 2], [3, 4])
     assert (y.coords.tolist(), column(y)) == (along_x([1]), [6])

@@ -238,9 +238,8 @@ class CoordinateMap(kernels.Structure):
                 coords = mx.concatenate([self.table.coords, other.table.coords])
                 keep = mx.concatenate([self.is_active, other.is_active])
             rows, count = compact(keep)
-            if not is_traced(count) and count.item() == self.count and not other.traced:
-                return self
-            return self._child(self.stride, take_indices(coords, rows), count, other)
+            child = self._child(self.stride, take_indices(coords, rows), count, other)
+            return self if not child.traced and child.count == self.count else child
 
         return self._derived_map(("join", join), build, other)
 
