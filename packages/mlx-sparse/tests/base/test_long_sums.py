@@ -57,6 +57,7 @@ SUMS = {
     "gradient in a sparse factor": lambda A, D: slope(lambda a: A @ a, ms.eye(1)).data,
     "gradient in a scalar": lambda A, D: slope(lambda s: A * s),
     "gradient in a divisor": lambda A, D: -slope(lambda s: A / s),
+    "gradient in an exponent": lambda A, D: slope(lambda s: A**s) / float(np.log(0.1)),
     "gradient in a row": lambda A, D: slope(lambda row: ms.hstack([A, A]) * row, mx.ones(2)),
     "gradient in kron": lambda A, D: slope(lambda a: ms.kron(a, A), ms.eye(1)).data,
 }

@@ -259,6 +259,8 @@ def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
     if isinstance(exponent, int) and exponent in (1, 2):
         # The general rule's second derivative is 0 * inf at a stored zero.
         return map_elements(a, lambda values: values if exponent == 1 else values * values)
+    if isinstance(exponent, mx.array):
+        return map_elements(a, lambda v: v ** broadcast_values(exponent[None], v.shape[-1]))
     return map_elements(a, lambda values: values**exponent)
 
 
