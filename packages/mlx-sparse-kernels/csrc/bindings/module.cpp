@@ -1,5 +1,5 @@
 // The private extension module. The Python package checks structure before it reaches PatternView
-// or a builder; operands are checked here.
+// or a builder; operands are checked here. Arguments are positional, and _ext.pyi names them.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
@@ -13,7 +13,6 @@
 #include "backend/simulator/dispatch.h"
 #include "core/group_entries.h"
 #include "core/tracing.h"
-#include "mlx/backend/metal/metal.h"
 #include "mlx/compile.h"
 #include "ops/channels.h"
 #include "ops/coordinate_builders.h"
@@ -27,8 +26,11 @@
 #include "ops/spmm.h"
 
 namespace nb = nanobind;
-using namespace nb::literals;
 using namespace sparse;
+
+// Lets every stream be None, as nanobind does for std::optional.
+template <>
+struct nb::detail::has_arg_defaults<mx::StreamOrDevice> : std::true_type {};
 
 namespace sparse {
 void bind_solvers(nb::module_&);
@@ -48,7 +50,6 @@ void bind_arrays(nb::module_& m) {
 using Where = mx::StreamOrDevice;
 
 void bind_patterns(nb::module_& m) {
-  const auto stream = "stream"_a = nb::none();
   // Holds its Pattern by a plain shared_ptr: one made by nanobind would take the GIL when freed.
   nb::class_<PatternView>(m, "PatternView")
       .def(
@@ -61,92 +62,58 @@ void bind_patterns(nb::module_& m) {
       .def(
           "with_taps",
           [](const PatternView& a, array taps, int count) { return RelationView{a, taps, count}; })
-      .def(
-          "expand_rows",
-          [](const PatternView& a) {
-            return a.storage().compressed ? apply(ExpandRows{}, {a}, {}, {})[0] : a.pattern->outer;
-          })
+      .def("expand_rows", [](PatternView a) { return apply(ExpandRows{}, {a}, {}, {})[0]; })
       .def(
           "merge_repeats",
-          [](const PatternView& a, Where s) { return apply(MergeDuplicates{}, {a}, {}, s); },
-          stream)
-      .def("ordering", [](const PatternView& a) { return apply(EntryOrder{}, {a}, {}, {})[0]; })
-      .def(
-          "sorted_by_row", [](const PatternView& a, Where s) { return group_entries(a, true, s); },
-          stream);
+          [](PatternView a, Where s) { return apply(MergeDuplicates{}, {a}, {}, s); })
+      .def("ordering", [](PatternView a) { return apply(EntryOrder{}, {a}, {}, {})[0]; })
+      .def("sorted_by_row", [](PatternView a, Where s) { return group_entries(a, true, s); });
   nb::class_<RelationView>(m, "RelationView").def("transpose", &RelationView::transpose);
 
-  m.def(
-      "check_indices",
-      [](const array& indices, int low, int high, Where s) {
-        return check_indices({low, high, false}, indices, s);
-      },
-      "indices"_a, "low"_a, "high"_a, stream);
-  m.def(
-      "check_indptr",
-      [](const array& indptr, int entries, Where s) {
-        return check_indices({0, entries, true}, indptr, s);
-      },
-      "indptr"_a, "entries"_a, stream);
-  m.def(
-      "count_product",
-      [](const PatternView& left, const PatternView& right, Where s) {
-        return apply(CountProduct{}, {left, right}, {}, s)[0];
-      },
-      "left"_a, "right"_a, stream);
-  m.def(
-      "list_product",
-      [](const PatternView& left, const PatternView& right, array indptr, int size, Where s) {
-        return apply(ListProduct{size}, {left, right}, {indptr}, s)[0];
-      },
-      "left"_a, "right"_a, "indptr"_a, "size"_a, stream);
+  m.def("check_indices", [](const array& indices, int low, int high, Where s) {
+    return check_indices({low, high, false}, indices, s);
+  });
+  m.def("check_indptr", [](const array& indptr, int entries, Where s) {
+    return check_indices({0, entries, true}, indptr, s);
+  });
+  m.def("count_product", [](PatternView left, PatternView right, Where s) {
+    return apply(CountProduct{}, {left, right}, {}, s)[0];
+  });
+  m.def("list_product", [](PatternView left, PatternView right, array indptr, int size, Where s) {
+    return apply(ListProduct{size}, {left, right}, {indptr}, s)[0];
+  });
 }
 
 void bind_coordinates(nb::module_& m) {
-  const auto stream = "stream"_a = nb::none();
   m.attr("MAX_COORDINATES") = kMaxCoordinates;
+  m.def("hash_coordinates", [](array coords, array active, Triple stride, Where s) {
+    return apply(HashCoordinates{stride}, {}, {coords, active}, s);
+  });
   m.def(
-      "hash_coordinates",
-      [](array coords, array active, Triple stride, Where s) {
-        return apply(HashCoordinates{stride}, {}, {coords, active}, s);
-      },
-      "coords"_a, "active"_a, "stride"_a, stream);
-  m.def(
-      "find_neighbors",
-      [](array table, array hashed, array outputs, array active, Triple stride, array offsets,
-         Where s) {
+      "find_neighbors", [](array table, array hashed, array outputs, array active, Triple stride,
+                           array offsets, Where s) {
         return apply(FindNeighbors{stride}, {}, {table, hashed, outputs, active, offsets}, s)[0];
-      },
-      "table"_a, "hashed"_a, "outputs"_a, "active"_a, "stride"_a, "offsets"_a, stream);
-  m.def(
-      "count_neighbors",
-      [](array neighbors, Where s) { return apply(CountNeighbors{}, {}, {neighbors}, s)[0]; },
-      "neighbors"_a, stream);
-  m.def(
-      "list_neighbors",
-      [](array neighbors, array indptr, int capacity, Where s) {
-        return apply(ListNeighbors{capacity}, {}, {neighbors, indptr}, s);
-      },
-      "neighbors"_a, "indptr"_a, "capacity"_a, stream);
+      });
+  m.def("count_neighbors", [](array neighbors, Where s) {
+    return apply(CountNeighbors{}, {}, {neighbors}, s)[0];
+  });
+  m.def("list_neighbors", [](array neighbors, array indptr, int capacity, Where s) {
+    return apply(ListNeighbors{capacity}, {}, {neighbors, indptr}, s);
+  });
 }
 
 void bind_operations(nb::module_& m) {
-  const auto stream = "stream"_a = nb::none();
-  m.def("spmm", &spmm, "pattern"_a, "values"_a.none(), "x"_a, stream);
-  m.def("masked_spgemm", &masked_spgemm, "mask"_a, "left"_a, "a"_a, "right"_a, "b"_a, stream);
-  m.def("sddmm", &sddmm, "pattern"_a, "a"_a, "b"_a, stream);
-  m.def(
-      "segment_argmax", &segment_argmax, "pattern"_a, "values"_a.none(), "x"_a, "give_columns"_a,
-      stream);
-  m.def(
-      "relation_matmul", &relation_matmul, "relation"_a, "x"_a, "weights"_a, "bias"_a.none(),
-      "groups"_a, stream);
-  m.def("relation_outer", &relation_outer, "relation"_a, "a"_a, "b"_a, "groups"_a, stream);
-  m.def("channel_affine", &channel_affine, "slots"_a, "rectify"_a, stream);
-  m.def("join_channels", &join_channels, "parts"_a, stream);
-  m.def("channel_sums", &channel_sums, "slots"_a, stream);
-  m.def("column_inner", &column_inner, "a"_a, "b"_a, stream);
-  m.def("column_combine", &column_combine, "alpha"_a, "x"_a, "beta"_a, "y"_a, stream);
+  m.def("spmm", &spmm);
+  m.def("masked_spgemm", &masked_spgemm);
+  m.def("sddmm", &sddmm);
+  m.def("segment_argmax", &segment_argmax);
+  m.def("relation_matmul", &relation_matmul);
+  m.def("relation_outer", &relation_outer);
+  m.def("channel_affine", &channel_affine);
+  m.def("join_channels", &join_channels);
+  m.def("channel_sums", &channel_sums);
+  m.def("column_inner", &column_inner);
+  m.def("column_combine", &column_combine);
 }
 
 void bind_runtime(nb::module_& m) {
@@ -163,18 +130,18 @@ void bind_gpu(nb::module_& m) {
   static nb::handle verify;
   m.def("set_verifier", [](nb::handle function) {
     verify = function;
-    metal::set_verifier([](const std::string& operation, mx::Dtype dtype) {
+    metal::verifier = [](const std::string& operation, mx::Dtype dtype) {
       const nb::gil_scoped_acquire gil;
       return nb::cast<bool>(verify(operation, dtype));
-    });
+    };
   });
   m.def("passes_check", &metal::passes_check);
   m.def("disable_fusion", [] { mx::set_compile_mode(mx::CompileMode::no_fuse); });
   m.def("prefer_gpu", &metal::prefer_gpu);
   m.def("set_simulator", [](uintptr_t address) {
-    metal::set_simulator(reinterpret_cast<const metal::Simulator*>(address));
+    metal::simulator = reinterpret_cast<const metal::Simulator*>(address);
   });
-  m.def("has_gpu", [] { return metal::simulator() != nullptr || mx::metal::is_available(); });
+  m.def("has_gpu", [] { return metal::simulator != nullptr || mx::metal::is_available(); });
 }
 
 }  // namespace

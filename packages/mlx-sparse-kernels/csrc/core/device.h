@@ -2,9 +2,11 @@
 // and the stream decides which of them runs.
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "core/errors.h"
+#include "mlx/backend/metal/metal.h"
 
 namespace sparse {
 
@@ -33,18 +35,23 @@ struct Kernel {
 // What each stream stands for. Tests replace it, to run the GPU's kernels under a CPU default.
 struct StreamPolicy {
   virtual mx::Stream resolve(mx::StreamOrDevice asked) const { return mx::to_stream(asked); }
-  virtual bool is_gpu(mx::Stream) const;
+  virtual bool is_gpu(mx::Stream stream) const {
+    // MLX's other GPU back end is CUDA, for which there are no kernels.
+    return stream.device == mx::Device::gpu && mx::metal::is_available();
+  }
   // Where work goes that the GPU cannot do.
-  virtual mx::Stream cpu_stream(mx::Stream asked) const;
+  virtual mx::Stream cpu_stream(mx::Stream asked) const {
+    return asked.device == mx::Device::cpu ? asked : mx::default_stream(mx::Device::cpu);
+  }
 };
 
-const StreamPolicy& stream_policy();
-// Null restores the default.
-void set_stream_policy(const StreamPolicy*);
+inline constexpr StreamPolicy kDefaultPolicy;
+inline std::atomic<const StreamPolicy*> stream_policy = &kDefaultPolicy;
 
 // For stock operations that go with a kernel of the CPU.
 inline mx::Stream cpu_stream(mx::StreamOrDevice asked) {
-  return stream_policy().cpu_stream(stream_policy().resolve(asked));
+  const StreamPolicy& policy = *stream_policy;
+  return policy.cpu_stream(policy.resolve(asked));
 }
 
 }  // namespace sparse

@@ -1,7 +1,6 @@
 // Checked structure, as the operations take it.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -57,18 +56,21 @@ struct PatternView {
   template <class T>
   std::shared_ptr<const T> summary(
       std::shared_ptr<const T> (*summarize)(const array& indptr, const array& indices)) const {
-    return std::static_pointer_cast<const T>(
-        cached_summary(reinterpret_cast<void*>(summarize), summarize));
+    const array& indptr = stored_by_row() ? pattern->outer : grouped_by_row(false)[0];
+    const array& indices = stored_by_row() ? pattern->inner : grouped_by_row(false)[1];
+    for (const array* part : {&indptr, &indices}) {
+      if (part->status() != array::Status::available) return nullptr;
+    }
+    std::lock_guard lock(pattern->mutex_);
+    auto& summaries = pattern->summaries_;
+    const std::pair key{reinterpret_cast<void*>(summarize), transposed};
+    if (!summaries.contains(key)) summaries.emplace(key, summarize(indptr, indices));
+    return std::static_pointer_cast<const T>(summaries[key]);
   }
 
   // The same view of other arrays, with which a transform may have replaced traced ones. What was
   // derived from those must not be used again.
   PatternView with_arrays(const array& outer, const array& inner) const;
-
- private:
-  std::shared_ptr<const void> cached_summary(
-      void* key,
-      const std::function<std::shared_ptr<const void>(const array&, const array&)>&) const;
 };
 
 }  // namespace sparse

@@ -309,7 +309,7 @@ Arrays apply_operation(
   operands.resize(std::max(operands.size(), signature.operands.size()));
   const mx::Dtype dtype = value_type(signature, operands);
 
-  const StreamPolicy& policy = stream_policy();
+  const StreamPolicy& policy = *stream_policy;
   const mx::Stream wanted = policy.resolve(asked);
   const Kernel& gpu = operation->kernels[static_cast<int>(Device::gpu)];
   const auto is_double = [](const auto& operand) {

@@ -4,7 +4,7 @@
 // An operation is a struct of its arguments that are not arrays, with these members:
 //
 //   static constexpr Signature kSignature;
-//   bool operator==(const Op&) const = default;
+//   bool operator==(const Op&) const = default;  // unless it is empty
 //   Outputs outputs(const Call&) const;  // checks the operands' core shapes
 //
 // and, if any operand has Role::value:
@@ -15,7 +15,6 @@
 
 #include <algorithm>
 #include <span>
-#include <typeinfo>
 
 #include "core/device.h"
 #include "core/pattern.h"
@@ -156,7 +155,9 @@ struct OperationOf final : Operation {
   explicit OperationOf(Op op) : Operation(Op::kSignature, kernels_of<Op>()), op(std::move(op)) {}
 
   bool equals(const Operation& other) const override {
-    return typeid(other) == typeid(*this) && op == static_cast<const OperationOf&>(other).op;
+    const auto* same = dynamic_cast<const OperationOf*>(&other);
+    if constexpr (!std::is_empty_v<Op>) return same && op == same->op;
+    return same;
   }
   Outputs outputs(const Call& call) const override { return op.outputs(call); }
   Arrays tangents(const Call& call, const Operands& d) const override {

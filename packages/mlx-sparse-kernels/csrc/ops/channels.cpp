@@ -140,14 +140,6 @@ Operands ChannelSums::cotangents(const Call& call, const Backward& backward) con
   return d;
 }
 
-array channel_affine(Operands operands, bool rectify, mx::StreamOrDevice stream) {
-  return apply(ChannelAffine{rectify}, {}, std::move(operands), stream)[0];
-}
-
-array channel_sums(Operands operands, mx::StreamOrDevice stream) {
-  return apply(ChannelSums{}, {}, std::move(operands), stream)[0];
-}
-
 array row_of_sums(const array& sums, int index, mx::Stream stream) {
   if (sums.size() == 0) return mx::flatten(sums, stream);
   // Not mx::take, whose gradient has no forward derivative.

@@ -53,14 +53,18 @@ struct ChannelSums {
   static constexpr auto kOperands = channel::operands("weights");
   static constexpr Signature kSignature{"channel_sums", kOperands, ValueTypes::real};
 
-  bool operator==(const ChannelSums&) const = default;
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;
 };
 
-array channel_affine(Operands, bool rectify, mx::StreamOrDevice);
-array channel_sums(Operands, mx::StreamOrDevice);
+inline array channel_affine(Operands operands, bool rectify, mx::StreamOrDevice stream) {
+  return apply(ChannelAffine{rectify}, {}, std::move(operands), stream)[0];
+}
+
+inline array channel_sums(Operands operands, mx::StreamOrDevice stream) {
+  return apply(ChannelSums{}, {}, std::move(operands), stream)[0];
+}
 
 // One of the two rows of channel_sums.
 array row_of_sums(const array& sums, int index, mx::Stream);

@@ -53,7 +53,6 @@ struct CountNeighbors {
   static constexpr OperandRule kOperands[] = {index_operand("neighbors")};
   static constexpr Signature kSignature{"count_neighbors", kOperands};
 
-  bool operator==(const CountNeighbors&) const = default;
   Outputs outputs(const Call& call) const { return index_outputs({{call[0].shape(0) + 1}}); }
 };
 

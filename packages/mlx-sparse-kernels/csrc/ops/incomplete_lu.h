@@ -9,7 +9,6 @@ struct IncompleteLu {
   static constexpr OperandRule kOperands[] = {{"values", 1}};
   static constexpr Signature kSignature{"incomplete_lu", kOperands, ValueTypes::at_least_float32};
 
-  bool operator==(const IncompleteLu&) const = default;
   Outputs outputs(const Call& call) const {
     call.expect(0, -1, call.patterns[0].size(), "entries");
     return {{{call.patterns[0].size()}, call[0].dtype()}};

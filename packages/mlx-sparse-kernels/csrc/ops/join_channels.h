@@ -10,7 +10,6 @@ struct JoinChannels {
   static constexpr OperandRule kOperands[] = {{"part", kUnbatched}};
   static constexpr Signature kSignature{"join_channels", kOperands, ValueTypes::any};
 
-  bool operator==(const JoinChannels&) const = default;
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;

@@ -53,14 +53,4 @@ Operands ColumnCombine::cotangents(const Call& call, const Backward& backward) c
   return d;
 }
 
-array column_inner(const array& a, const array& b, mx::StreamOrDevice stream) {
-  return apply(ColumnInner{}, {}, {a, b}, stream)[0];
-}
-
-array column_combine(
-    const array& alpha, const array& x, const array& beta, const array& y,
-    mx::StreamOrDevice stream) {
-  return apply(ColumnCombine{}, {}, {alpha, x, beta, y}, stream)[0];
-}
-
 }  // namespace sparse

@@ -11,7 +11,6 @@ struct ColumnInner {
   static constexpr OperandRule kOperands[] = {{"a", 2}, {"b", 2}};
   static constexpr Signature kSignature{"column_inner", kOperands, ValueTypes::at_least_float32};
 
-  bool operator==(const ColumnInner&) const = default;
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call& call, const Operands& d) const { return call.multilinear_tangent(d); }
   Operands cotangents(const Call&, const Backward&) const;
@@ -23,15 +22,19 @@ struct ColumnCombine {
   static constexpr OperandRule kOperands[] = {{"alpha", 2}, {"x", 2}, {"beta", 2}, {"y", 2}};
   static constexpr Signature kSignature{"column_combine", kOperands, ValueTypes::at_least_float32};
 
-  bool operator==(const ColumnCombine&) const = default;
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;
 };
 
-array column_inner(const array& a, const array& b, mx::StreamOrDevice);
+inline array column_inner(const array& a, const array& b, mx::StreamOrDevice stream) {
+  return apply(ColumnInner{}, {}, {a, b}, stream)[0];
+}
 
-array column_combine(
-    const array& alpha, const array& x, const array& beta, const array& y, mx::StreamOrDevice);
+inline array column_combine(
+    const array& alpha, const array& x, const array& beta, const array& y,
+    mx::StreamOrDevice stream) {
+  return apply(ColumnCombine{}, {}, {alpha, x, beta, y}, stream)[0];
+}
 
 }  // namespace sparse

@@ -40,10 +40,4 @@ Operands MaskedSpgemm::cotangents(const Call& call, const Backward& backward) co
   return d;
 }
 
-array masked_spgemm(
-    const PatternView& mask, const PatternView& left, const array& a, const PatternView& right,
-    const array& b, mx::StreamOrDevice stream) {
-  return apply(MaskedSpgemm{Pivot::inner}, {mask, left, right}, {a, b}, stream)[0];
-}
-
 }  // namespace sparse

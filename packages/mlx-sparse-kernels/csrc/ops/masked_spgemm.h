@@ -24,8 +24,10 @@ struct MaskedSpgemm {
   Operands cotangents(const Call&, const Backward&) const;
 };
 
-array masked_spgemm(
+inline array masked_spgemm(
     const PatternView& mask, const PatternView& left, const array& a, const PatternView& right,
-    const array& b, mx::StreamOrDevice);
+    const array& b, mx::StreamOrDevice stream) {
+  return apply(MaskedSpgemm{Pivot::inner}, {mask, left, right}, {a, b}, stream)[0];
+}
 
 }  // namespace sparse

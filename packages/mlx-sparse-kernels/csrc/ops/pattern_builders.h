@@ -21,7 +21,6 @@ struct CheckIndices {
 struct ExpandRows {
   static constexpr Signature kSignature{"expand_rows"};
 
-  bool operator==(const ExpandRows&) const = default;
   Outputs outputs(const Call& call) const { return index_outputs({{call.patterns[0].size()}}); }
 };
 
@@ -29,7 +28,6 @@ struct ExpandRows {
 struct EntryOrder {
   static constexpr Signature kSignature{"entry_order"};
 
-  bool operator==(const EntryOrder&) const = default;
   Outputs outputs(const Call&) const { return index_outputs({{}}); }
 };
 
@@ -37,7 +35,6 @@ struct EntryOrder {
 struct MergeDuplicates {
   static constexpr Signature kSignature{"merge_duplicates"};
 
-  bool operator==(const MergeDuplicates&) const = default;
   Outputs outputs(const Call& call) const {
     const Storage& a = call.patterns[0].storage();
     return index_outputs({{a.rows + 1}, {a.size}, {a.size + 1}});
@@ -48,7 +45,6 @@ struct MergeDuplicates {
 struct CountProduct {
   static constexpr Signature kSignature{"count_product"};
 
-  bool operator==(const CountProduct&) const = default;
   Outputs outputs(const Call& call) const {
     const int64_t rows = call.patterns[0].rows();
     return index_outputs({{axis_length("product_pattern", "the row offsets", rows + 1)}});

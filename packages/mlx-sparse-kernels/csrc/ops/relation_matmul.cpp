@@ -91,20 +91,4 @@ Operands RelationOuter::cotangents(const Call& call, const Backward& backward) c
   return d;
 }
 
-array relation_matmul(
-    const RelationView& relation, const array& x, const array& weights,
-    const std::optional<array>& bias, int groups, mx::StreamOrDevice stream) {
-  return apply(
-      RelationMatmul{relation.tap_count, groups}, {relation.pattern},
-      {relation.taps, x, weights, bias}, stream)[0];
-}
-
-array relation_outer(
-    const RelationView& relation, const array& a, const array& b, int groups,
-    mx::StreamOrDevice stream) {
-  return apply(
-      RelationOuter{relation.tap_count, groups}, {relation.pattern}, {relation.taps, a, b},
-      stream)[0];
-}
-
 }  // namespace sparse

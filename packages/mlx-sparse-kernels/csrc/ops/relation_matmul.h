@@ -42,11 +42,20 @@ struct RelationOuter {
   Operands cotangents(const Call&, const Backward&) const;
 };
 
-array relation_matmul(
-    const RelationView&, const array& x, const array& weights, const std::optional<array>& bias,
-    int groups, mx::StreamOrDevice);
+inline array relation_matmul(
+    const RelationView& relation, const array& x, const array& weights,
+    const std::optional<array>& bias, int groups, mx::StreamOrDevice stream) {
+  return apply(
+      RelationMatmul{relation.tap_count, groups}, {relation.pattern},
+      {relation.taps, x, weights, bias}, stream)[0];
+}
 
-array relation_outer(
-    const RelationView&, const array& a, const array& b, int groups, mx::StreamOrDevice);
+inline array relation_outer(
+    const RelationView& relation, const array& a, const array& b, int groups,
+    mx::StreamOrDevice stream) {
+  return apply(
+      RelationOuter{relation.tap_count, groups}, {relation.pattern}, {relation.taps, a, b},
+      stream)[0];
+}
 
 }  // namespace sparse

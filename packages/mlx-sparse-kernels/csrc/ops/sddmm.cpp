@@ -22,8 +22,4 @@ Operands Sddmm::cotangents(const Call& call, const Backward& backward) const {
   return d;
 }
 
-array sddmm(const PatternView& mask, const array& a, const array& b, mx::StreamOrDevice stream) {
-  return apply(Sddmm{}, {mask}, {a, b}, stream)[0];
-}
-
 }  // namespace sparse

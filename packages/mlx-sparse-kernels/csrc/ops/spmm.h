@@ -10,7 +10,6 @@ struct Spmm {
   static constexpr OperandRule kOperands[] = {{"x", 2}, {"values", 1}};
   static constexpr Signature kSignature{"spmm", kOperands};
 
-  bool operator==(const Spmm&) const = default;
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call& call, const Operands& d) const { return call.multilinear_tangent(d); }
   Operands cotangents(const Call&, const Backward&) const;

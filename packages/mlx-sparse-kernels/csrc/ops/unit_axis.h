@@ -11,7 +11,6 @@ struct UnitAxis {
   static constexpr OperandRule kOperands[] = {{"a", Adds ? 0 : 1, Cast::keep}};
   static constexpr Signature kSignature{"unit_axis", kOperands};
 
-  bool operator==(const UnitAxis&) const = default;
   Outputs outputs(const Call& call) const {
     if (!Adds) call.expect(0, -1, 1, "column");
     return {{Adds ? mx::Shape{1} : mx::Shape{}, call[0].dtype()}};

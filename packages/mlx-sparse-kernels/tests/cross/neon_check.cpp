@@ -7,7 +7,6 @@
 #include <cstring>
 #include <random>
 
-#include "backend/cpu/numeric/channels.h"
 #include "backend/cpu/numeric/products.h"
 #include "backend/cpu/runtime/scratch.h"
 #include "backend/cpu/runtime/thread_pool.h"

@@ -10,7 +10,7 @@ from mlx_sparse_kernels import _ext
 
 def some_outputs(seed, row, col):
     def sort(row):
-        return _ext.PatternView(row, col, False, 3, 3).sorted_by_row()
+        return _ext.PatternView(row, col, False, 3, 3).sorted_by_row(None)
 
     rng, kept = random.Random(seed), []
     for _ in range(rng.randint(2, 4)):

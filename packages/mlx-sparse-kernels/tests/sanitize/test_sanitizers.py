@@ -43,18 +43,21 @@ def csr(indptr, indices, *shape):
 mx.eval([mx.zeros(size) + 1 for size in range(1, 200)])  # would fill the allocator's cache
 """
 PLANTED = {
-    "an operand": ("_ext.spmm(csr([0, 1], [100], 1, 100), None, mx.arange(100.0))", "Address"),
+    "an operand": (
+        "_ext.spmm(csr([0, 1], [100], 1, 100), None, mx.arange(100.0), None)",
+        "Address",
+    ),
     "a result": (
-        "_ext.list_product(*[csr([0, 2, 2], [0, 1], 2, 2)] * 2, mx.array([0, 2, 2]), 1)",
+        "_ext.list_product(*[csr([0, 2, 2], [0, 1], 2, 2)] * 2, mx.array([0, 2, 2]), 1, None)",
         "Address",
     ),
     "scratch": (
         "_ext.relation_matmul(csr([0, 1], [0], 1, 1).with_taps(mx.array([43]), 40),"
-        " mx.ones((1, 1)), mx.ones((40, 1, 1)), None, 1)",
+        " mx.ones((1, 1)), mx.ones((40, 1, 1)), None, 1, None)",
         "Address",
     ),
     "a division": (
-        "_ext.hash_coordinates(mx.ones((1, 4), mx.int32), mx.array([1]), (0, 0, 0))",
+        "_ext.hash_coordinates(mx.ones((1, 4), mx.int32), mx.array([1]), (0, 0, 0), None)",
         "UndefinedBehavior",
     ),
 }

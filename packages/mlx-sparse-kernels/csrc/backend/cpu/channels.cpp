@@ -1,6 +1,5 @@
 #include "ops/channels.h"
 #include "backend/cpu/launch.h"
-#include "backend/cpu/numeric/channels.h"
 
 namespace sparse::cpu {
 namespace {

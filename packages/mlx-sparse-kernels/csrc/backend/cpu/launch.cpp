@@ -1,6 +1,6 @@
 #include "backend/cpu/launch.h"
 
-#include "backend/cpu/structure/row_reuse.h"
+#include "backend/cpu/structure/patterns.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace sparse::cpu {

@@ -1,8 +1,8 @@
 #include "ops/pattern_builders.h"
 #include "backend/cpu/launch.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/patterns.h"
 #include "backend/cpu/structure/product_pattern.h"
-#include "backend/cpu/structure/sorting.h"
 #include "core/group_entries.h"
 
 namespace sparse::cpu {

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "backend/cpu/runtime/operand.h"
 #include "backend/simulator/dispatch.h"
 #include "core/memory.h"
 #include "mlx/primitives.h"
@@ -48,12 +49,6 @@ void keep_until_run([[maybe_unused]] const array& a, [[maybe_unused]] mx::Stream
 #ifdef __APPLE__
   if (stream.device == mx::Device::gpu) add_temporary(mx::metal::get_command_encoder(stream), a);
 #endif
-}
-
-int64_t members_of(const mx::Shape& batch) {
-  int64_t members = 1;
-  for (int extent : batch) members *= extent;
-  return members;
 }
 
 // Where an operand's data for one member of the batch starts, once it is row-major.
@@ -134,7 +129,7 @@ Launch& Launch::atomic() {
 
 // The number of members, the sizes, and then for each batched input its start for each member.
 array Launch::parameters() const {
-  const int64_t members = members_of(batch_);
+  const int64_t members = cpu::count_of(batch_);
   std::vector<int64_t> words{members};
   for (const auto& [_, value] : sizes_) words.push_back(value);
   for (const Input& input : inputs_) {
@@ -172,7 +167,7 @@ void Launch::run_rows(int64_t rows, int64_t width, int across_bits, int along_bi
 void Launch::run(int64_t tiles, int64_t blocks) {
   // Metal takes no empty grid, and every kernel guards against threads beyond its data.
   const int64_t extents[] = {
-      std::max<int64_t>(tiles, 1) * kThreads, std::max<int64_t>(blocks, 1), members_of(batch_)};
+      std::max<int64_t>(tiles, 1) * kThreads, std::max<int64_t>(blocks, 1), cpu::count_of(batch_)};
   if (std::ranges::max(extents) > INT32_MAX || extents[2] > INT32_MAX / 8) {
     fail<std::overflow_error>(
         kernel_, "the operands are too large for the GPU. Use stream=mx.cpu.");

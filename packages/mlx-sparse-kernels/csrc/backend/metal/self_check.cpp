@@ -1,12 +1,9 @@
 #include "backend/metal/self_check.h"
 
-#include <atomic>
 #include <map>
 #include <mutex>
 
 namespace sparse::metal {
-
-static std::atomic<Verifier> verifier = nullptr;
 
 bool passes_check(const std::string& operation, mx::Dtype dtype) {
   thread_local bool verifying = false;
@@ -26,10 +23,6 @@ bool passes_check(const std::string& operation, mx::Dtype dtype) {
   const bool passed = verifier.load()(operation, dtype);
   const std::lock_guard lock(mutex);
   return verdicts[key] = passed;
-}
-
-void set_verifier(Verifier function) {
-  verifier = function;
 }
 
 }  // namespace sparse::metal

@@ -1,6 +1,8 @@
 // The check that an operation's kernels must pass before their first use in a process.
 #pragma once
 
+#include <atomic>
+
 #include "core/errors.h"
 
 namespace sparse::metal {
@@ -9,7 +11,6 @@ namespace sparse::metal {
 bool passes_check(const std::string& operation, mx::Dtype);
 
 // Called while a graph is built, and so never from a stream's thread.
-using Verifier = bool (*)(const std::string& operation, mx::Dtype);
-void set_verifier(Verifier);
+inline std::atomic<bool (*)(const std::string& operation, mx::Dtype)> verifier = nullptr;
 
 }  // namespace sparse::metal

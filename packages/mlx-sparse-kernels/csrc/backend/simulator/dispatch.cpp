@@ -35,7 +35,8 @@ const void* compiled(const std::string& name, const std::string& source) {
   if (const void* known = kernels[name]) return known;
   lock.unlock();
   char message[4096] = "";
-  const void* kernel = simulator()->compile(name.c_str(), source.c_str(), message, sizeof(message));
+  const void* kernel =
+      simulator.load()->compile(name.c_str(), source.c_str(), message, sizeof(message));
   if (kernel == nullptr) fail<std::runtime_error>("metal", name, " does not compile: ", message);
   lock.lock();
   return kernels[name] = kernel;
@@ -97,7 +98,7 @@ void simulate(
     views.push_back(view_of(output));
   }
   mx::cpu::get_command_encoder(stream).dispatch(
-      [launch, views = std::move(views), run = simulator()->run]() mutable {
+      [launch, views = std::move(views), run = simulator.load()->run]() mutable {
         std::vector<std::vector<char>> copies;
         std::vector<SimulatedBuffer> buffers;
         for (const View& view : views) {

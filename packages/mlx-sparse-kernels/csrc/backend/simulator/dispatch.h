@@ -1,6 +1,7 @@
 // Hands a launch to the simulator, where MLX would hand it to Metal.
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "backend/simulator/api.h"
@@ -14,8 +15,7 @@ void simulate(
     const std::function<Arrays(const Arrays&)>& plan, const Arrays& stand_ins,
     const std::vector<std::optional<array>>& inputs, Arrays& outputs, bool zeroed, mx::Stream);
 
-void set_simulator(const Simulator*);
-const Simulator* simulator();
+inline std::atomic<const Simulator*> simulator = nullptr;
 
 // For tests, whose float64 references need the CPU as the default device: from now on use the GPU,
 // real or simulated, for every stream unless the CPU device is named.

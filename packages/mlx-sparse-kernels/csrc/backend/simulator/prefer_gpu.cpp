@@ -1,12 +1,8 @@
-#include <atomic>
-
 #include "backend/simulator/dispatch.h"
 #include "core/device.h"
 
 namespace sparse::metal {
 namespace {
-
-std::atomic<const Simulator*> installed_simulator = nullptr;
 
 // The one stream that still means the CPU.
 mx::Stream host_stream() {
@@ -24,11 +20,11 @@ constexpr struct : StreamPolicy {
   mx::Stream resolve(mx::StreamOrDevice asked) const override {
     const mx::Stream stream = mx::to_stream(asked);
     if (names_cpu(asked) || stream == host_stream()) return host_stream();
-    return simulator() ? stream : mx::default_stream(mx::Device::gpu);
+    return simulator.load() ? stream : mx::default_stream(mx::Device::gpu);
   }
   bool is_gpu(mx::Stream stream) const override {
     if (stream.device == mx::Device::gpu) return StreamPolicy::is_gpu(stream);
-    return simulator() && stream != host_stream();
+    return simulator.load() && stream != host_stream();
   }
   mx::Stream cpu_stream(mx::Stream) const override { return host_stream(); }
 } kGpuPreferred;
@@ -36,15 +32,7 @@ constexpr struct : StreamPolicy {
 }  // namespace
 
 void prefer_gpu(bool preferred) {
-  set_stream_policy(preferred ? &kGpuPreferred : nullptr);
-}
-
-void set_simulator(const Simulator* simulator) {
-  installed_simulator = simulator;
-}
-
-const Simulator* simulator() {
-  return installed_simulator;
+  stream_policy = preferred ? &kGpuPreferred : &kDefaultPolicy;
 }
 
 }  // namespace sparse::metal

@@ -16,7 +16,7 @@ class Checked(NamedTuple):
 
 
 def check_range(
-    source: mx.array, low: int, high: int, operation: str, name: str, stream: StreamOrDevice = None
+    source: mx.array, low: int, high: int, operation: str, name: str, stream: StreamOrDevice
 ) -> Checked:
     """Require every value to lie in [low, high], a range that is empty or holds zero."""
     if high < low and source.size:

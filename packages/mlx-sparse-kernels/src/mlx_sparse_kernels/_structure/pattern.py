@@ -207,7 +207,7 @@ class Pattern(Structure):
         if self._public is None:
             # Copies, since a NumPy view could write to them and the kernels do not check theirs.
             most = max(self.nnz, *self._shape)
-            copies = (_ext.check_indices(a, 0, most)[0] for a in (self._outer, self._inner))
+            copies = (_ext.check_indices(a, 0, most, None)[0] for a in (self._outer, self._inner))
             self._publish(*(copy.astype(self._index_dtype) for copy in copies))
         assert self._public is not None
         return self._public[0].array, self._public[1].array

@@ -1,8 +1,8 @@
-#include "backend/cpu/numeric/channels.h"
-
+// The two passes of a normalization.
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/numeric/products.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
 namespace sparse::cpu {

@@ -58,4 +58,10 @@ Task relation_matmul(
 Task relation_outer(
     const Relation&, const Operand& a, const Operand& b, int32_t groups, const Result&, Scratch&);
 
+// Writes zeros for the padding.
+Task channel_affine(const ChannelOperands&, const Result&);
+
+// Writes (2, width) reals.
+Task channel_sums(const ChannelOperands&, const Result&, Scratch&);
+
 }  // namespace sparse::cpu

@@ -30,12 +30,6 @@ void copy_rows(const Operand& source, const Extents& batch, int64_t begin, int64
 
 }  // namespace
 
-int64_t count_of(const Extents& shape) {
-  int64_t count = 1;
-  for (int64_t extent : shape) count *= extent;
-  return count;
-}
-
 const char* Operand::member(const Extents& batch, int64_t index) const {
   if (data == nullptr) return nullptr;
   int64_t offset = 0;

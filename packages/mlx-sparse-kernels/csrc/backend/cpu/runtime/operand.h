@@ -32,6 +32,11 @@ struct Operand {
   Task make_contiguous(int axes, Scratch&);
 };
 
-int64_t count_of(const Extents& shape);
+template <class Shape>
+int64_t count_of(const Shape& shape) {
+  int64_t count = 1;
+  for (int64_t extent : shape) count *= extent;
+  return count;
+}
 
 }  // namespace sparse::cpu

@@ -1,4 +1,4 @@
-// Runs of related rows; see structure/row_reuse.h.
+// Runs of related rows; see structure/row_reuse.cpp.
 #pragma once
 
 #include "backend/cpu/simd/vector.h"

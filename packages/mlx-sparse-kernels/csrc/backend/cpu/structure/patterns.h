@@ -1,4 +1,4 @@
-// Checking and regrouping the indices of a pattern.
+// Checking, inspecting and regrouping the indices of a pattern.
 #pragma once
 
 #include "backend/cpu/runtime/types.h"
@@ -24,6 +24,10 @@ enum Ordering : int32_t { kUnsorted, kSorted, kSortedAndUnique };
 // How the entries are ordered by row and then column.
 Ordering ordering_of(const Entries&);
 
+// Writes each row's RowReuse. Returns whether enough rows are related to be worth a kernel's
+// attention.
+bool find_row_reuse(const Compressed&, RowReuse* out);
+
 struct Grouping {
   int32_t* indptr;
   int32_t* indices;
@@ -32,6 +36,12 @@ struct Grouping {
 
 // Groups the entries by row or by column, keeping their order within a group.
 void group_entries(const Entries&, bool by_column, const Grouping& out);
+
+int64_t sorting_scratch_bytes(int32_t groups, int32_t indices, int32_t size, int threads);
+
+// Groups the entries by row or by column and sorts each group by index. Equal ones keep their
+// order.
+void sort_entries(const Entries&, bool by_column, int threads, char* scratch, const Grouping& out);
 
 // Fills the places of the entries that belong to no row.
 void pad_grouping(const Entries&, const Grouping&);

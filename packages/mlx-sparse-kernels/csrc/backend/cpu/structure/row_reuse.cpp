@@ -1,9 +1,10 @@
-#include "backend/cpu/structure/row_reuse.h"
-
+// Rows that repeat the row before. Finite elements with several unknowns at a node and stencils on
+// a grid consist mostly of those, and a kernel that knows it need not read their indices.
 #include <atomic>
 
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/patterns.h"
 
 namespace sparse::cpu {
 namespace {

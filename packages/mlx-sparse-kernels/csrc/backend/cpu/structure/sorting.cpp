@@ -1,12 +1,11 @@
 // One pass deals the entries into buckets of neighbouring groups, few enough to be written as
 // streams. Each bucket is then small enough for a radix sort in cache. No step branches on a key.
-#include "backend/cpu/structure/sorting.h"
-
 #include <bit>
 #include <numeric>
 
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/patterns.h"
 
 namespace sparse::cpu {
 namespace {
