@@ -265,12 +265,8 @@ class CoordinateMap(kernels.Structure):
         return found
 
     def _has_rows_of(self, other: "CoordinateMap") -> bool:
-        alike = (self.manager, self.stride, self.count) == (
-            other.manager,
-            other.stride,
-            other.count,
-        )
-        return alike and np.array_equal(self.table.coords, other.table.coords)
+        mine, theirs = ((map.manager, map.stride, map.count) for map in (self, other))
+        return mine == theirs and np.array_equal(self.table.coords, other.table.coords)
 
     def _generate(
         self,

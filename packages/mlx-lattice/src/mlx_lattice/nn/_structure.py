@@ -9,7 +9,7 @@ from .. import ops
 from ..core._geometry import IntOrTriple
 from ..core._tensor import SparseTensor
 from ..ops._voxelize import PerAxis
-from ._base import Configured
+from ._base import Configured, Layer
 
 
 class Add(Configured):
@@ -42,11 +42,8 @@ class Reindex(Configured):
         return ops.reindex_sparse(x, target, **self._options)
 
 
-class Prune(Configured):
+class Prune(Layer):
     """`ops.prune_mask` as a layer."""
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def __call__(self, x: SparseTensor, mask: mx.array) -> SparseTensor:
         return ops.prune_mask(x, mask)
