@@ -1,7 +1,6 @@
 """The base of immutable structure: identity, derived data and tracing."""
 
-import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -9,7 +8,7 @@ import mlx.core as mx
 
 from .. import _ext
 from .._tracing import FrozenArray, all_of, detach
-from .cache import Cache, Entry, Holders, ticks
+from .cache import Cache, Entry, Holders, store, ticks
 
 _T = TypeVar("_T")
 
@@ -47,11 +46,11 @@ class Structure:
         self._cache = Cache()
         self._holders: Holders = []
         self._valid: mx.array | None = all_of(valid, *(parent._valid for parent in parents))
-        lazy = [] if self._valid is None else [self._valid]
-        self._traced: bool = any(p._traced for p in parents) or _ext.is_traced([*arrays, *lazy])
+        arrays = [*arrays] if self._valid is None else [*arrays, self._valid]
+        self._traced: bool = any(p._traced for p in parents) or _ext.is_traced(arrays)
         self._escaped = False
-        if not self._traced:
-            _ext.settle([*arrays, *lazy])
+        if arrays and not self._traced:
+            _ext.settle(arrays)
 
     def __hash__(self) -> int:
         return self._cache.serial
@@ -118,58 +117,49 @@ class Structure:
         """
         if self._traced:
             self.require_usable()
-        cache = self._cache
+        entry = None
         if others:
-            serials = [cache.serial]
+            serials = [self._cache.serial]
             for other in others:
                 other.require_usable()
                 serials.append(other._cache.serial)
             key = _PAIRED, key, *serials
-            entry = cache.entries.get(key) or others[-1]._cache.entries.get(key)
-        else:
-            entry = cache.entries.get(key)
-        entry = entry or self._build_entry(key, build, (self, *others))
+            entry = others[-1]._cache.entries.get(key)
+        entry = entry or self._cache.entries.get(key) or self._add_entry(key, build, *others)
         entry.used = next(ticks)
         result: _T = entry.result
         if entry.operands:
-            parts = _parts(result)
-            for place, number in entry.operands:
-                parts[place] = (self, *others)[number]
-            result = _with_parts(result, parts)
+            result = _replace_parts(result, {at: (self, *others)[n] for at, n in entry.operands})
         return result
 
-    def _build_entry(
-        self, key: Hashable, build: Callable[[], Any], operands: Sequence["Structure"]
-    ) -> Entry:
-        name = self._cache.serial, key
-        result = _alive.get((name, None))
-        result = build() if result is None else result
-        parts, caches = _parts(result), [operand._cache for operand in operands]
-        unwrapped = [part.array if isinstance(part, FrozenArray) else part for part in parts]
-        detach(*(part for part in unwrapped if isinstance(part, mx.array)))
-        places, children = [], []
-        for place, part in enumerate(parts):
-            if isinstance(part, Structure) and part._cache in caches:
+    def _add_entry(self, key: Hashable, build: Callable[[], Any], *others: "Structure") -> Entry:
+        operands = self, *others
+        name, caches = (self._cache.serial, key), [operand._cache for operand in operands]
+        if (result := _alive.get((name, None))) is None:
+            result = build()
+        arrays, places, children = [], [], {}
+        for place, part in _parts(result):
+            if isinstance(part, (mx.array, FrozenArray)):
+                arrays.append(part if isinstance(part, mx.array) else part.array)
+            elif isinstance(part, Structure) and part._cache in caches:
                 places.append((place, caches.index(part._cache)))
-                parts[place] = None
             elif isinstance(part, Structure):
-                parts[place] = _alive.setdefault((name, None if part is result else place), part)
-                children.append(parts[place]._holders)
+                children[place] = _alive.setdefault((name, place), part)
+        detach(*arrays)
+        if places or children:
+            result = _replace_parts(result, children | {place: None for place, _ in places})
         kind = getattr(getattr(build, "func", build), "__code__", type(build))
-        # Stored in the emptier cache, so that one structure can be paired with a whole data set.
-        owner = min(caches[0], caches[-1], key=lambda cache: len(cache.of_kind(kind)))
-        partners = [cache for cache in caches if cache is not owner]
-        entry = owner.add(Entry(key, kind, _with_parts(result, parts), places), partners)
+        entry = store(key, Entry(kind, result, places), caches)
         if children:
-            entry.link([operand._holders for operand in operands], children)
+            entry.link([s._holders for s in operands], [s._holders for s in children.values()])
         return entry
 
 
-def _parts(result: Any) -> list[Any]:
-    return list(tuple.__iter__(result)) if isinstance(result, tuple) else [result]
+def _parts(result: Any) -> Iterable[tuple[int | None, Any]]:
+    """The items of a tuple with their places, or any other result in the place None."""
+    return enumerate(tuple.__iter__(result)) if isinstance(result, tuple) else [(None, result)]
 
 
-def _with_parts(result: Any, parts: list[Any]) -> Any:
-    if all(map(operator.is_, parts, _parts(result))):
-        return result
+def _replace_parts(result: Any, new: dict[int | None, Any]) -> Any:
+    parts = [new.get(place, part) for place, part in _parts(result)]
     return tuple.__new__(type(result), parts) if isinstance(result, tuple) else parts[0]

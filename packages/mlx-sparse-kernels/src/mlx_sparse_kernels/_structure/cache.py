@@ -34,21 +34,6 @@ class Cache:
     def of_kind(self, kind: object) -> list["Entry"]:
         return [entry for entry in self.entries.copy().values() if entry.kind is kind]
 
-    def add(self, entry: "Entry", partners: Sequence["Cache"]) -> "Entry":
-        """Store the entry until a partner is freed. Returns another thread's if that came first."""
-        owner, key = ref(self), entry.key
-
-        def evict(_: object = None) -> None:
-            if (cache := owner()) is not None:
-                cache.entries.pop(key, None)
-
-        entry.evict, entry.partners = evict, [ref(partner, evict) for partner in partners]
-        entry = self.entries.setdefault(key, entry)
-        if len(self.entries) > MAX_ENTRIES:
-            for stale in sorted(self.of_kind(entry.kind), key=lambda e: e.used)[:-MAX_ENTRIES]:
-                stale.evict()
-        return entry
-
 
 class Entry:
     """A result, with None in the places that `operands` lists as (place, number of an operand)."""
@@ -56,8 +41,8 @@ class Entry:
     evict: Any
     partners: "list[ref[Cache]]"
 
-    def __init__(self, key: Hashable, kind: object, result: Any, operands: Any) -> None:
-        self.key, self.kind, self.result, self.operands = key, kind, result, operands
+    def __init__(self, kind: object, result: Any, operands: Any) -> None:
+        self.kind, self.result, self.operands = kind, result, operands
         self.used = next(ticks)
         self.parent: Holders = []
 
@@ -69,6 +54,26 @@ class Entry:
         if len(chain) == MAX_GENERATIONS:
             for entry in chain[-1]:
                 entry.evict()
+
+
+def store(key: Hashable, entry: Entry, caches: Sequence[Cache]) -> Entry:
+    """Keep the entry until any of the caches is freed. Returns another thread's if it was first."""
+    owner, last = caches[0], caches[-1]
+    # In the emptier cache, so that one structure can be paired with a whole data set.
+    if last is not owner and len(last.of_kind(entry.kind)) < len(owner.of_kind(entry.kind)):
+        owner = last
+    weak_owner = ref(owner)
+
+    def evict(_: object = None) -> None:
+        if (cache := weak_owner()) is not None:
+            cache.entries.pop(key, None)
+
+    entry.evict, entry.partners = evict, [ref(c, evict) for c in caches if c is not owner]
+    entry = owner.entries.setdefault(key, entry)
+    if len(owner.entries) > MAX_ENTRIES:
+        for stale in sorted(owner.of_kind(entry.kind), key=lambda e: e.used)[:-MAX_ENTRIES]:
+            stale.evict()
+    return entry
 
 
 def _chain(holders: Holders) -> list[list[Entry]]:

@@ -8,27 +8,26 @@ An ambiguous caller is treated as MLX, so that transforms always see the tree.
 import dis
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 # Call sites that have traversed a container as a tree. Each keeps its code, so no id is reused.
 _tree_sites: dict[tuple[int, int], CodeType] = {}
-_state = threading.local()
+# `used` is set when a container's length is taken, or when its item is iterated.
+state = threading.local()
 
 
-def user_frame() -> FrameType | None:
-    """The frame that called the calling method or an override of it, unless it is MLX's."""
-    method = sys._getframe(1)
-    frame = method.f_back
-    while frame and frame.f_code.co_name == method.f_code.co_name:
+def caller_of(method: str) -> FrameType | None:
+    """The frame that called the running method, or that called an override of it."""
+    frame = sys._getframe(1).f_back
+    while frame and frame.f_code.co_name == method:
         frame = frame.f_back
-    return None if frame and frame.f_globals.get("__name__", "").startswith("mlx.") else frame
+    return frame
 
 
-def note_use() -> None:
-    """Record that a container's length was taken, or that its item was iterated."""
-    _state.used = True
+def is_mlx(frame: FrameType | None) -> bool:
+    return frame is None or frame.f_globals.get("__name__", "").startswith("mlx.")
 
 
 def _copies_for_user(frame: FrameType) -> bool:
@@ -48,29 +47,26 @@ def _copies_for_user(frame: FrameType) -> bool:
     return name == "extend" or issubclass(type(callee), type | FunctionType | BuiltinFunctionType)
 
 
-def iterate(
-    frame: FrameType | None, item: Any, for_user: Callable[[], Iterator[Any]]
-) -> Iterator[Any]:
-    """An iterator that gives `item` to MLX, and what `for_user` gives to others."""
-    if frame is None or (site := (id(frame.f_code), frame.f_lasti)) in _tree_sites:
-        return iter((item,))
-    _state.used = False
-    return _decide(site, frame.f_code, item, for_user)
+def iterate(container: Any) -> Iterator[Any]:
+    """`Container.__iter__`, which gives MLX the one item, and others what `_iterate` gives."""
+    frame = caller_of("__iter__")
+    if frame is None or (site := (id(frame.f_code), frame.f_lasti)) in _tree_sites or is_mlx(frame):
+        return tuple.__iter__(container)
+    state.used = False
+    return _decide(site, frame.f_code, container)
 
 
-def _decide(
-    site: tuple[int, int], code: CodeType, item: Any, for_user: Callable[[], Iterator[Any]]
-) -> Iterator[Any]:
+def _decide(site: tuple[int, int], code: CodeType, container: Any) -> Iterator[Any]:
     consumer = sys._getframe().f_back
     same_call = consumer and (id(consumer.f_code), consumer.f_lasti) == site
     # MLX also copies tuples into lists, which calls len, but mostly after a traversal.
-    for_mlx = consumer and same_call and not (_state.used and _copies_for_user(consumer))
+    for_mlx = consumer and same_call and not (state.used and _copies_for_user(consumer))
     del consumer  # it may hold this generator
     if not for_mlx:
-        yield from for_user()
+        yield from container._iterate()
         return
-    yield item
-    if not _state.used:
+    yield (item := tuple.__getitem__(container, 0))
+    if not state.used:
         item._refuse("unpacking")
     if len(_tree_sites) > 10_000:
         _tree_sites.clear()

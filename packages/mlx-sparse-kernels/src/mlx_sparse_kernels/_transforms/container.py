@@ -14,7 +14,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from .._structure.base import Structure
-from .callers import iterate, note_use, user_frame
+from .callers import caller_of, is_mlx, iterate, state
 
 _C = TypeVar("_C", bound="Container")
 
@@ -35,14 +35,14 @@ class _Opaque(tuple[Any, ...]):
         raise NotImplementedError
 
     def __len__(self) -> int:
-        note_use()
+        state.used = True
         # MLX's optimizers take the length of every tuple when they resume from a saved state.
-        if user_frame():
+        if not is_mlx(caller_of("__len__")):
             self._refuse("len()")
         return tuple.__len__(self)
 
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is int and not user_frame():
+        if type(index) is int and is_mlx(caller_of("__getitem__")):
             return tuple.__getitem__(self, index)
         return self._index(index)
 
@@ -90,7 +90,7 @@ class _Contents(_Opaque):
         self._refuse(name, AttributeError)
 
     def __iter__(self) -> Iterator[Any]:
-        note_use()
+        state.used = True
         return tuple.__iter__(self)
 
     # `"%s" % container` formats the item.
@@ -131,7 +131,7 @@ class Container(_Opaque):
     def __new__(cls, children: Iterable[Any]) -> Self:
         # Not validated further: optimizers put their state where the values were.
         is_array = isinstance(children, Container) or hasattr(children, "shape")
-        parts = tuple(children) if not is_array and isinstance(children, Iterable) else ()
+        parts = tuple(children) if not is_array and hasattr(children, "__iter__") else ()
         if len(parts) != 1 or not isinstance(parts[0], _Contents):
             raise TypeError(f"{cls.__name__} requires {_required_arguments(cls)}.")
         for structure in tuple.__getitem__(parts[0], 1):
@@ -141,8 +141,7 @@ class Container(_Opaque):
     def _refuse(self, use: str) -> NoReturn:
         raise TypeError(f"{type(self).__name__} does not support {use}. {self.advice}")
 
-    def __iter__(self) -> Iterator[Any]:
-        return iterate(user_frame(), tuple.__getitem__(self, 0), self._iterate)
+    __iter__ = iterate
 
     def _iterate(self) -> Iterator[Any]:
         self._refuse("iteration")
