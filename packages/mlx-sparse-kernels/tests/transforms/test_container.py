@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import itertools
 import json
 import operator
@@ -236,3 +237,11 @@ def test_structure_that_escapes_a_trace_raises_on_every_use(transform):
     for use in (unpack, mx.grad(loss), mx.compile(loss)):
         with pytest.raises(ValueError, match="outside"):
             use(escaped)
+
+
+@pytest.mark.parametrize("convert", [dataclasses.asdict, dataclasses.astuple])
+def test_a_dataclass_that_holds_a_container_can_be_converted(convert):
+    fields = convert(dataclasses.make_dataclass("Record", ["a"])(matrix()))
+    (a,) = fields.values() if isinstance(fields, dict) else fields
+    assert type(a) is Matrix
+    assert loss(a).item() == loss(matrix()).item()

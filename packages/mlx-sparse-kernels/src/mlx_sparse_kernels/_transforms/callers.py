@@ -26,8 +26,10 @@ def caller_of(method: str) -> FrameType | None:
     return frame
 
 
-def is_mlx(frame: FrameType | None) -> bool:
-    return frame is None or frame.f_globals.get("__name__", "").startswith("mlx.")
+def walks_trees(frame: FrameType | None) -> bool:
+    """Whether the frame is MLX's, or that of `dataclasses.asdict`, which rebuilds tuples too."""
+    module = frame.f_globals.get("__name__", "") if frame else "mlx."
+    return module.startswith("mlx.") or module == "dataclasses"
 
 
 def _copies_for_user(frame: FrameType) -> bool:
@@ -50,7 +52,11 @@ def _copies_for_user(frame: FrameType) -> bool:
 def iterate(container: Any) -> Iterator[Any]:
     """`Container.__iter__`, which gives MLX the one item, and others what `_iterate` gives."""
     frame = caller_of("__iter__")
-    if frame is None or (site := (id(frame.f_code), frame.f_lasti)) in _tree_sites or is_mlx(frame):
+    if (
+        frame is None
+        or (site := (id(frame.f_code), frame.f_lasti)) in _tree_sites
+        or walks_trees(frame)
+    ):
         return tuple.__iter__(container)
     state.used = False
     return _decide(site, frame.f_code, container)

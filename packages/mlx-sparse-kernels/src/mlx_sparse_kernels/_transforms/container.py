@@ -14,7 +14,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from .._structure.base import Structure
-from .callers import caller_of, is_mlx, iterate, state
+from .callers import caller_of, iterate, state, walks_trees
 
 _C = TypeVar("_C", bound="Container")
 
@@ -37,12 +37,12 @@ class _Opaque(tuple[Any, ...]):
     def __len__(self) -> int:
         state.used = True
         # MLX's optimizers take the length of every tuple when they resume from a saved state.
-        if not is_mlx(caller_of("__len__")):
+        if not walks_trees(caller_of("__len__")):
             self._refuse("len()")
         return tuple.__len__(self)
 
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is int and is_mlx(caller_of("__getitem__")):
+        if type(index) is int and walks_trees(caller_of("__getitem__")):
             return tuple.__getitem__(self, index)
         return self._index(index)
 
