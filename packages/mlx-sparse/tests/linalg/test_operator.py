@@ -67,3 +67,9 @@ def test_an_operator_in_numpy_keeps_float64():
     x, status = ms.linalg.cg(operator, mx.array(b, dtype=mx.float64), rtol=1e-13)
     assert status == 0
     np.testing.assert_allclose(np.array(x), np.linalg.solve(matrix, b), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [5, None, (5,), (5, 5, 5), (5, -1), {5, 6}])
+def test_a_shape_that_is_not_two_sizes_is_a_value_error(shape):
+    with pytest.raises(ValueError, match=r"\[LinearOperator\] shape"):
+        linalg.LinearOperator(shape, lambda x: x)

@@ -59,6 +59,8 @@ class LinearOperator:
         rmatvec_fn: Callable[..., Any] | None = None,
         params: Any = None,
     ) -> None:
+        if not isinstance(shape, Sequence | np.ndarray):
+            raise ValueError(f"[LinearOperator] shape must be two integers but is {shape!r}.")
         self.shape = as_shape(shape, "LinearOperator")
         self.matvec_fn = _pick_alias("matvec", matvec, matvec_fn)
         self.matmat_fn = _pick_alias("matmat", matmat, matmat_fn)
