@@ -93,11 +93,40 @@ def test_layers_still_clip_after_replace():
     assert x.batch_counts is None
 
 
-def test_traced_rows_that_leave_the_shape_give_nan_where_it_would_clip():
-    def total(x, shift):
-        x = x.replace(coords=x.coords + shift * mx.array([0, 1, 0, 0]))
-        return ops.sum_pool3d(x, convention="dense").feats.sum(), ops.sum_pool3d(x).feats.sum()
+def dense_layers(x):
+    options = {"kernel_size": 3, "stride": 1, "padding": 1, "convention": "dense"}
+    x = ops.conv3d(x, mx.ones((27, 1, 1)), **options)
+    return ops.pool_transpose3d(x, **options)
 
-    compiled = mlx_lattice.compile(total)
-    assert [a.item() for a in compiled(voxel(), mx.array(6))] == [5, 5]
-    np.testing.assert_array_equal(compiled(voxel(), mx.array(7)), [np.nan, 5])
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, coords: x.replace(coords=coords),
+        lambda x, coords: x + SparseTensor(coords, x.feats),
+        lambda x, coords: x.replace(coords=coords) + x,
+        lambda x, coords: x.replace(coords=coords).replace(coords=x.coords),
+        lambda x, coords: ops.conv3d(x, mx.ones((27, 1, 1)), coordinates=coords),
+        lambda x, coords: ops.reindex_sparse(x, SparseTensor(coords, x.feats), fill=1),
+        lambda x, coords: ops.crop(x.replace(coords=coords), min_coord=0, max_coord=7),
+    ],
+)
+def test_traced_rows_are_clipped_only_if_they_stayed_on_the_grid(move):
+    def network(x, coords):
+        return dense_layers(move(x, coords))
+
+    def loss(feats, coords, network):
+        return network(x.replace(feats=feats), coords).trim().feats.square().sum()
+
+    x, compiled = line([1, 6], [5, 3], spatial_shape=8), mlx_lattice.compile(network)
+    nested = mlx_lattice.compile(lambda *args: dense_layers(mlx_lattice.compile(move)(*args)))
+    for shift in 1, 2:
+        coords = x.coords + mx.array([0, shift, 0, 0])
+        expected = network(x, coords)
+        assert expected.spatial_shape == ((8, 8, 8) if shift == 1 else None)
+        for found in compiled(x, coords).trim(), nested(x, coords).trim():
+            assert found.spatial_shape == expected.spatial_shape
+            assert found.coords.tolist() == expected.coords.tolist()
+            np.testing.assert_allclose(found.feats, expected.feats, rtol=1e-6)
+        gradients = (mx.grad(loss)(x.feats, coords, f) for f in (compiled, network))
+        np.testing.assert_allclose(*gradients, rtol=1e-5)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary, ref
 
 import mlx.core as mx
@@ -17,6 +17,9 @@ from mlx_sparse_kernels.tracing import FrozenArray, all_of, array_id, is_traced
 from ._geometry import POINTWISE, Triple, Window, as_triple
 from ._in_place import alias
 from ._indices import compact, in_grid, take_indices
+
+#: A traced boolean, which compares by identity in the key of a cache. None stands for True.
+Condition: TypeAlias = FrozenArray | None
 
 # How far back a loop of operations is recognized: enough for a U-Net's levels, down and up.
 _MAX_ANCESTORS = 24
@@ -199,8 +202,10 @@ class CoordinateMap(kernels.Structure):
 
         return self._derived_map(("downsampled", step), build)
 
-    def covering(self, window: Window, shape: Triple | None, operation: str) -> "CoordinateMap":
-        """The coarse cells within `shape` whose window holds one of these coordinates."""
+    def covering(
+        self, window: Window, shape: Triple | None, clip: Condition, operation: str
+    ) -> "CoordinateMap":
+        """The coarse cells whose window holds any of these rows, within `shape` if `clip`."""
         if window == POINTWISE:
             return self
 
@@ -209,12 +214,14 @@ class CoordinateMap(kernels.Structure):
             step, most = mx.array(window.stride), window.overlap
             aligned = mx.all(reached % step == 0, axis=-1)
             stride = self.stride_after(window.stride, operation)
-            return self._generate(operation, reached // step, aligned, most, stride, shape)
+            return self._generate(operation, reached // step, aligned, most, stride, shape, clip)
 
-        return self._derived_map(("covering", window, shape), build)
+        return self._derived_map(("covering", window, shape, clip), build)
 
-    def expanded(self, window: Window, shape: Triple | None, operation: str) -> "CoordinateMap":
-        """The fine cells within `shape` that lie in the window of one of these coordinates."""
+    def expanded(
+        self, window: Window, shape: Triple | None, clip: Condition, operation: str
+    ) -> "CoordinateMap":
+        """The fine cells in the window of one of these coordinates, within `shape` if `clip`."""
         if window == POINTWISE:
             return self
 
@@ -222,9 +229,9 @@ class CoordinateMap(kernels.Structure):
             stride = self.stride_before(window.stride, operation)
             corners = self.table.coords[:, None, 1:] * mx.array(window.stride, mx.int64)
             cells = corners + mx.array(window.offsets)
-            return self._generate(operation, cells, None, cells.shape[1], stride, shape)
+            return self._generate(operation, cells, None, cells.shape[1], stride, shape, clip)
 
-        return self._derived_map(("expanded", window, shape), build)
+        return self._derived_map(("expanded", window, shape, clip), build)
 
     def joined(self, other: "CoordinateMap", join: str) -> "CoordinateMap":
         """The rows of an inner, left, right or outer join, as an operand if it has just those."""
@@ -276,6 +283,7 @@ class CoordinateMap(kernels.Structure):
         max_per_row: int,
         stride: Triple,
         shape: Triple | None,
+        clip: Condition,
     ) -> "CoordinateMap":
         """The map of the kept (capacity, taps, 3) cells, each in the batch of its row."""
         taps = cells.shape[1]
@@ -284,7 +292,8 @@ class CoordinateMap(kernels.Structure):
                 f"[{operation}] {self.capacity} rows times {taps} taps overflow int32."
             )
         if shape is not None:
-            keep = all_of(in_grid(cells, shape), keep)
+            inside = in_grid(cells, shape)
+            keep = all_of(mx.logical_or(inside, ~clip.array) if clip else inside, keep)
         batches = mx.broadcast_to(self.table.coords[:, None, :1], (self.capacity, taps, 1))
         coords = mx.concatenate([batches.astype(mx.int64), cells], axis=-1).flatten(0, 1)
         count = self.active_rows * taps

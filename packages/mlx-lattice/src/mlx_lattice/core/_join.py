@@ -44,13 +44,14 @@ def join_layouts(operation: str, lhs: TensorLayout, rhs: TensorLayout, join: str
         return lhs
     require_equal_strides(operation, lhs, rhs)
     first, second = (rhs, lhs) if join == "right" else (lhs, rhs)
-    map, shape = lhs.map.joined(rhs.map, join), first.spatial_shape
-    if join == "outer" and shape and second.spatial_shape and lhs.map is not rhs.map:
-        shape = tuple(np.maximum(shape, second.spatial_shape).tolist())
-    elif join == "outer":
-        shape = None
-    layout = first.with_map(map, shape).with_batches_of(second)
-    return layout.with_default_shape(first.spatial_shape or second.spatial_shape)
+    map, larger = lhs.map.joined(rhs.map, join), None
+    if join == "outer" and lhs.spatial_shape and rhs.spatial_shape and lhs.map is not rhs.map:
+        larger = tuple(np.maximum(lhs.spatial_shape, rhs.spatial_shape).tolist())
+    certain = None if lhs.has_grid or rhs.has_grid else larger
+    layout = first.with_map(map, certain if join == "outer" else first.spatial_shape)
+    for side in first, second:
+        layout = layout.with_default_shape(larger or side.spatial_shape, side.has_grid)
+    return layout.with_batches_of(second)
 
 
 def reindex(feats: mx.array, source: CoordinateMap, map: CoordinateMap, fill: float) -> mx.array:

@@ -196,6 +196,6 @@ def make_relation(
         # A relation has no stride of its own, so it exists even where the tensor's does not divide.
         if any(size % step for size, step in zip(source.stride, spec.stride, strict=True)):
             source = source.with_stride(spec.stride)
-        target = source.expanded(Window.from_corner(spec), None, operation)
+        target = source.expanded(Window.from_corner(spec), None, None, operation)
     contract = RelationContract(kind, spec)
     return source.derived(contract, lambda: KernelRelation(contract, source, target), target)

@@ -246,7 +246,7 @@ class SparseTensor(kernels.Container):
             stride = self.stride if stride is None else stride
             map = find_or_insert("replace", self.coord_manager, coords, stride, active_rows)
             if map is not layout.map:
-                layout = TensorLayout(map).with_default_shape(layout.spatial_shape)
+                layout = TensorLayout(map).with_default_shape(layout.spatial_shape, layout.has_grid)
         feats = self.feats if feats is None else feats
         feats = as_array(feats, (layout.map.capacity, "C"), "replace", "feats")
         return kernels.pack(type(self), alias(feats), layout)
@@ -322,7 +322,7 @@ class SparseTensor(kernels.Container):
             self.active_rows,
             self.stride,
             self.batch_counts,
-            self.spatial_shape,
+            None if layout_of(self).has_grid else self.spatial_shape,
         )
 
     @classmethod

@@ -8,13 +8,14 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_size
+from mlx_sparse_kernels.tracing import FrozenArray, all_of, is_traced
 
 from ._arguments import as_counts
-from ._coordinate_map import CoordinateMap
+from ._coordinate_map import Condition, CoordinateMap
 from ._gather import gather_plan
 from ._geometry import Triple, as_triple
 from ._identity import find_or_insert
-from ._indices import in_grid
+from ._indices import in_grid, to_numpy
 
 
 class TensorLayout(kernels.Structure):
@@ -22,7 +23,8 @@ class TensorLayout(kernels.Structure):
 
     Args:
         traced_counts: The batch counts that a user declared for traced coordinates.
-        unchecked: Traced rows may lie outside the grid, so whatever clips to it must check them.
+        has_grid: If traced rows may have left the grid, whether it still applies. Where this is
+            false, the tensor behaves as one without a shape.
     """
 
     def __init__(
@@ -30,14 +32,14 @@ class TensorLayout(kernels.Structure):
         map: CoordinateMap,
         batch_size: int | None = None,
         spatial_shape: Triple | None = None,
-        unchecked: bool = False,
+        has_grid: Condition = None,
         traced_counts: tuple[int, ...] | None = None,
         checks: Sequence[kernels.Structure] = (),
     ) -> None:
         super().__init__(parents=[map, *checks])
         self.map, self.batch_size, self.spatial_shape = map, batch_size, spatial_shape
-        self.unchecked, self._traced_counts = unchecked, traced_counts
-        self._fields = hash(map), batch_size, spatial_shape, unchecked, traced_counts
+        self.has_grid, self._traced_counts = has_grid, traced_counts
+        self._fields = hash(map), batch_size, spatial_shape, has_grid, traced_counts
         self._hash = hash(self._fields)
 
     def __hash__(self) -> int:
@@ -50,8 +52,10 @@ class TensorLayout(kernels.Structure):
         # Batch counts differ for every cloud, so each would cost a trace. The number of batches
         # is passed even if it was not declared, because a trace cannot count them.
         arrays = self.map.table.coords, self.map.active_rows
-        constants = self.map.stride, self.known_batches, self.spatial_shape, self.unchecked
-        return kernels.Parts(_rebuild, arrays, constants)
+        constants = self.map.stride, self.known_batches, self.spatial_shape
+        if self.has_grid is None:
+            return kernels.Parts(_rebuild, arrays, constants)
+        return kernels.Parts(_rebuild_if_on_grid, (self.has_grid.array, *arrays), constants)
 
     def with_map(
         self, map: CoordinateMap, spatial_shape: Triple | None, *, may_empty_batches: bool = True
@@ -64,7 +68,7 @@ class TensorLayout(kernels.Structure):
             found = 0 if map.traced else _batches_in(map)
             if batch_size is not None or map.traced or found < before:
                 batch_size = max(before, found)
-        return TensorLayout(map, batch_size, spatial_shape, self.unchecked)
+        return TensorLayout(map, batch_size, spatial_shape, spatial_shape and self.has_grid)
 
     def with_batches_of(self, source: "TensorLayout") -> "TensorLayout":
         """This layout, with at least as many batches as the source."""
@@ -74,15 +78,24 @@ class TensorLayout(kernels.Structure):
             batch_size = max(self.batch_size, source.known_batches or 0)
         if batch_size == self.batch_size:
             return self
-        return TensorLayout(self.map, batch_size, self.spatial_shape, self.unchecked)
+        return TensorLayout(self.map, batch_size, self.spatial_shape, self.has_grid)
 
-    def with_default_shape(self, shape: Triple | None) -> "TensorLayout":
-        """This layout on that grid, unless it has a grid or a row is known to lie outside."""
-        if shape is None or self.spatial_shape is not None:
+    def with_default_shape(self, shape: Triple | None, applies: Condition) -> "TensorLayout":
+        """This layout on that grid, if it applies, holds every row and replaces no other."""
+        map, own = self.map, self.has_grid
+        if shape is None or (self.spatial_shape and (not own or self.spatial_shape != shape)):
             return self
-        if not self.traced and _first_outside(self.map, shape) is not None:
-            return self
-        return TensorLayout(self.map, self.batch_size, shape, self.traced, self._traced_counts)
+        if not map.traced:
+            # Readable rows can leave a trace, so their layout must not hold a traced condition.
+            fits = applies is None and _first_outside(map, shape) is None
+            return TensorLayout(map, self.batch_size, shape) if fits else self
+
+        def build() -> FrozenArray:
+            fits = all_of(_all_inside(map, shape), applies.array if applies else None)
+            return FrozenArray(mx.logical_or(own.array, fits) if own else fits)
+
+        has_grid = map.derived(("has_grid", shape, own, applies), build)
+        return TensorLayout(map, self.batch_size, shape, has_grid, self._traced_counts)
 
     def checked_against(self, shape: Triple | None, operation: str) -> "TensorLayout":
         """Raise if a row lies outside the shape. If traced, results become NaN instead."""
@@ -96,9 +109,8 @@ class TensorLayout(kernels.Structure):
                     f"{row} is at {map.table.coords[row, 1:].tolist()}."
                 )
             return self
-        inside = in_grid(map.table.coords[:, 1:], shape)
-        check = kernels.Structure(valid=mx.all(mx.logical_or(inside, ~map.is_active)))
-        return TensorLayout(map, *self._fields[1:], [self, check])
+        check = kernels.Structure(valid=_all_inside(map, shape))
+        return TensorLayout(map, self.batch_size, shape, None, self._traced_counts, [self, check])
 
     @property
     def known_batches(self) -> int | None:
@@ -145,12 +157,17 @@ def _rebuild(
     stride: Triple,
     batch_size: int | None,
     spatial_shape: Triple | None,
-    unchecked: bool,
 ) -> TensorLayout:
     map = find_or_insert("compile", None, coords, stride, active_rows, trusted=True)
-    if unchecked:
-        return TensorLayout(map, batch_size).with_default_shape(spatial_shape)
     return TensorLayout(map, batch_size, spatial_shape)
+
+
+def _rebuild_if_on_grid(has_grid: mx.array, *parts: Any) -> TensorLayout:
+    layout = _rebuild(*parts)
+    if not is_traced(has_grid) and to_numpy(has_grid):
+        return layout
+    bare = TensorLayout(layout.map, layout.batch_size)
+    return bare.with_default_shape(layout.spatial_shape, FrozenArray(has_grid))
 
 
 def _batches_in(map: CoordinateMap) -> int:
@@ -179,6 +196,10 @@ def require_counts(declared: tuple[int, ...], found: tuple[int, ...], operation:
         raise ValueError(
             f"[{operation}] batch_counts is {declared}, but the batch column gives {found}."
         )
+
+
+def _all_inside(map: CoordinateMap, shape: Triple) -> mx.array:
+    return mx.all(mx.logical_or(in_grid(map.table.coords[:, 1:], shape), ~map.is_active))
 
 
 def _first_outside(map: CoordinateMap, shape: Triple) -> int | None:

@@ -103,8 +103,8 @@ def reindex_sparse(input: SparseTensor, target: SparseTensor, *, fill: float = 0
     source, layout = layout_of(input, operation), layout_of(target, operation)
     require_equal_strides(operation, source, layout)
     feats = reindex(features_of(input, operation), source.map, layout.map, fill)
-    layout = layout.with_batches_of(source).with_default_shape(source.spatial_shape)
-    return make_tensor(layout, layout.map.zero_padding(feats))
+    layout = layout.with_default_shape(source.spatial_shape, source.has_grid)
+    return make_tensor(layout.with_batches_of(source), layout.map.zero_padding(feats))
 
 
 def gather_aligned_features(x: SparseTensor, rows: Any, *, fill: float = 0.0) -> mx.array:

@@ -52,10 +52,12 @@ def forward_plan(
         shape = nx, ny, nz
     if coordinates is not None:
         stride = source.map.stride_after(spec.stride, operation)
-        target = _given_target(operation, source, coordinates, stride).with_default_shape(shape)
+        target = _given_target(operation, source, coordinates, stride)
+        target = target.with_default_shape(shape, source.has_grid)
     elif dense:
         shape = shape and as_triple(shape, operation, "the output shape")
-        target = source.with_map(source.map.covering(window, shape, operation), shape)
+        map = source.map.covering(window, shape, source.has_grid, operation)
+        target = source.with_map(map, shape)
     else:
         map = source.map.downsampled(spec.stride, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
@@ -79,11 +81,12 @@ def transposed_plan(
         target = _given_target(operation, source, coordinates, stride)
     elif shape is not None and convention == "dense":
         shape = as_triple(shape, operation, "the output shape")
-        target = source.with_map(source.map.expanded(window, shape, operation), shape)
+        map = source.map.expanded(window, shape, source.has_grid, operation)
+        target = source.with_map(map, shape)
     else:
         # Nothing is clipped here, so padding can put rows outside any grid.
         shape = shape if shape and not any(spec.padding) and max(shape) <= INT32_MAX else None
-        map = source.map.expanded(window, None, operation)
+        map = source.map.expanded(window, None, None, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
     relation = target.map.relation_to(source.map, window).T
     return LayerPlan(operation, spec, source, target, relation, spec.volume == 1)
@@ -94,13 +97,11 @@ def _input_grid(
 ) -> tuple[TensorLayout, Triple | None]:
     source = layout_of(x, operation)
     require_choice(convention, CONVENTIONS, operation, "convention")
-    if spatial_shape is None and not (source.unchecked and convention == "dense"):
+    if spatial_shape is None:
         return source, source.spatial_shape
     if convention != "dense":
         raise ValueError(f'[{operation}] spatial_shape applies only with convention="dense".')
-    shape = source.spatial_shape
-    if spatial_shape is not None:
-        shape = as_triple(spatial_shape, operation, "spatial_shape")
+    shape = as_triple(spatial_shape, operation, "spatial_shape")
     return source.checked_against(shape, operation), shape
 
 
