@@ -4,11 +4,10 @@ from importlib.metadata import version as _version
 
 from mlx_sparse_kernels import compile, jvp, vjp
 
-from . import _sparse_check  # noqa: F401  (must run before anything uses mlx_sparse)
+from ._info import backend_info  # checks mlx_sparse, so it must come before anything uses that
 
 # isort: split
 from . import _moved_modules, core, interop, io, models, nn, ops  # noqa: F401
-from ._info import backend_info
 from ._plot import plot
 from .core import (
     CoordinateManager,

@@ -170,10 +170,7 @@ class SparseTensor(kernels.Container):
         """int32 (1,): the number of rows that are not padding."""
         return layout_of(self).map.active_rows
 
-    @property
-    def active_count(self) -> mx.array:
-        """Another name for `active_rows`."""
-        return self.active_rows
+    active_count = active_rows
 
     @property
     def capacity(self) -> int:

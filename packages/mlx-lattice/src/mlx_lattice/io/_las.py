@@ -94,8 +94,8 @@ def _check_layers(file: IO[bytes], size: int, header: Any, settings: bytes) -> N
 
 def _check_points(file: IO[bytes], size: int, header: Any) -> None:
     count, start = header.point_count, header.offset_to_point_data
+    end = header.start_of_first_evlr if header.number_of_evlrs else size
     if not header.are_points_compressed:
-        end = header.start_of_first_evlr if header.number_of_evlrs else size
         require_bytes(count * header.point_format.size, end - start, f"{count} points")
         last = start + count * header.point_format.size
         if last <= header.start_of_waveform_data_packet_record < end:
@@ -105,7 +105,6 @@ def _check_points(file: IO[bytes], size: int, header: Any) -> None:
             if not count or end - last > _LONGEST_PADDING or any(file.read(end - last)):
                 raise _undercounted(count)
     elif not count:
-        end = header.start_of_first_evlr if header.number_of_evlrs else size
         # A chunk begins with one whole point. Without any there is only a table of 16 bytes.
         if end - start >= 16 + header.point_format.size:
             (table,) = _unpack(file, "<q", start)

@@ -115,8 +115,8 @@ def read_pcd(data: bytes) -> PointCloud:
         case ["binary"]:
             arrays = _binary(body, fields, count)
         case ["binary_compressed"]:
-            arrays = _compressed(body, [f for f in fields if f.name != "_"], count)
             fields = [f for f in fields if f.name != "_"]
+            arrays = _compressed(body, fields, count)
         case other:
             raise ValueError(f"DATA must be ascii, binary or binary_compressed but is {other[0]}.")
     columns = []

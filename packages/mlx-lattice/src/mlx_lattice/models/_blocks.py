@@ -1,7 +1,7 @@
 """The parts that the networks share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from mlx.nn.layers.containers import Sequential
 
@@ -20,8 +20,7 @@ class ConvUnit(Layer):
         self.conv, self.norm = conv, norm(conv.out_channels)
 
     def __call__(self, x: SparseTensor, **keywords: Any) -> SparseTensor:
-        result: SparseTensor = self.norm(self.conv(x, **keywords), relu=True)
-        return result
+        return cast(SparseTensor, self.norm(self.conv(x, **keywords), relu=True))
 
 
 class BasicBlock(Layer):
@@ -46,8 +45,7 @@ class BasicBlock(Layer):
     def __call__(self, x: SparseTensor) -> SparseTensor:
         residual = self.shortcut(x) if "shortcut" in self else x
         y = self.conv2(self.norm1(self.conv1(x), relu=True))
-        result: SparseTensor = self.norm2(y, residual=residual, relu=True)
-        return result
+        return cast(SparseTensor, self.norm2(y, residual=residual, relu=True))
 
 
 def blocks(in_channels: int, width: int, depth: int, norm: type[nn.BatchNorm]) -> Sequential:
@@ -65,8 +63,7 @@ class DownStage(Layer):
         self.down, self.blocks = ConvUnit(conv, norm), blocks(in_channels, width, depth, norm)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        result: SparseTensor = self.blocks(self.down(x))
-        return result
+        return cast(SparseTensor, self.blocks(self.down(x)))
 
 
 def stem(in_channels: int, width: int, kernel_size: int, norm: type[nn.BatchNorm]) -> ConvUnit:

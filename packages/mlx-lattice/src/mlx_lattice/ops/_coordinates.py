@@ -73,5 +73,4 @@ inverse_map = lookup_coords
 
 def contains_coords(coords: Any, queries: Any) -> mx.array:
     """For each (M, 4) query, whether `coords` holds it."""
-    table = _hashed(coords, "contains_coords")
-    return _lookup(table, queries, "contains_coords") >= 0
+    return _lookup(_hashed(coords, "contains_coords"), queries, "contains_coords") >= 0
