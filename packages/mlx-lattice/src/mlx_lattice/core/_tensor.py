@@ -312,7 +312,10 @@ class SparseTensor(kernels.Container):
         return kernels.pack(cls, layout.guard(feats), layout)
 
     def export_components(self) -> SparseTensorComponents:
-        """The tensor's value, without its manager, key and cached relations."""
+        """The tensor's value, without its manager, key and cached relations.
+
+        It has no spatial shape if its rows are traced and may have left that grid.
+        """
         return SparseTensorComponents(
             self.coords,
             features_of(self),
