@@ -1,0 +1,12 @@
+// Eigen's approximate minimum degree ordering.
+#pragma once
+
+#include "direct/ordering/graph.h"
+
+namespace sparse::solvers {
+
+// The vertices in the order of their elimination. Those with very many neighbours go last, and cost
+// no quadratic time.
+Indices minimum_degree_order(const Graph&);
+
+}  // namespace sparse::solvers
