@@ -62,7 +62,7 @@ target_compile_definitions(solvers PRIVATE EIGEN_MPL2_ONLY)
 target_compile_options(solvers PRIVATE ${WARNINGS})
 # Builds faster than -O3, and its loops are either indirect or vectorized by hand.
 set_source_files_properties(
-  csrc/direct/eigen/solvers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  csrc/direct/eigen/qr.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_link_libraries(_ext PRIVATE solvers ${CMAKE_DL_LIBS})
 
 # Compiles the vector kernels once more, for one instruction set.

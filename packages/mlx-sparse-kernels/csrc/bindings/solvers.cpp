@@ -8,6 +8,8 @@
 #include "core/memory.h"
 #include "core/tracing.h"
 #include "direct/batch.h"
+#include "direct/dense/product.h"
+#include "direct/ordering/fill_reducing.h"
 #include "ops/factor.h"
 #include "ops/incomplete_lu.h"
 
@@ -43,6 +45,7 @@ void bind_solvers(nb::module_& m) {
       .value("klu", Method::klu)
       .value("lu", Method::lu)
       .value("cholesky", Method::cholesky)
+      .value("ldl", Method::ldl)
       .value("qr", Method::qr)
       .value("lower", Method::lower)
       .value("upper", Method::upper);
@@ -65,6 +68,9 @@ void bind_solvers(nb::module_& m) {
         row.analyze = row.bind(library);
         if (private_blas) library.use_one_blas_thread();
       });
+
+  m.def("load_metis", [](const std::string& path) { direct::bind_metis(direct::Library(path)); });
+  m.def("load_blas", [](const std::string& path) { direct::bind_blas(path); });
 
   nb::class_<System>(m, "System")
       .def(

@@ -31,14 +31,16 @@ Backend Analysis::choose(Method method) const {
       return Backend(row);
     }
   }
-  return method == Method::automatic ? choose(Method::lu) : Backend::none;
+  return method == Method::automatic ? choose(Method::own_lu) : Backend::none;
 }
 
-const Symbolic& Analysis::symbolic(Backend backend, bool strict) const {
+const Symbolic& Analysis::symbolic(Backend backend, Method method) const {
+  // Only these two change what a back end does.
+  if (method != Method::strict_lu && method != Method::symmetric_ldl) method = Method::automatic;
   std::lock_guard lock(mutex_);
-  SymbolicPtr& kept = symbolic_[{backend, strict}];
+  SymbolicPtr& kept = symbolic_[{backend, method}];
   if (!kept) {
-    kept = backends_[static_cast<int>(backend)].analyze({a_, top_rows_, strict});
+    kept = backends_[static_cast<int>(backend)].analyze({a_, top_rows_, method, shared_});
     ++analyses;
   }
   return *kept;
@@ -48,9 +50,15 @@ const Indices& Analysis::transposed_positions() const {
   std::lock_guard lock(mutex_);
   if (transposed_.empty()) {
     transposed_.resize(a_.entries());
+    // The mirror images in each column are asked for from the top down.
+    Indices next = a_.starts;
     for (int32_t j = 0; j < size(); ++j) {
-      for (int32_t p = a_.starts[j]; p < a_.starts[j + 1]; ++p)
-        transposed_[p] = a_.find(j, a_.rows[p]);
+      for (int32_t p = a_.starts[j]; p < a_.starts[j + 1]; ++p) {
+        const int32_t end = a_.starts[a_.rows[p] + 1];
+        int32_t& q = next[a_.rows[p]];
+        while (q < end && a_.rows[q] < j) ++q;
+        transposed_[p] = q < end && a_.rows[q] == j ? q++ : -1;
+      }
     }
   }
   return transposed_;

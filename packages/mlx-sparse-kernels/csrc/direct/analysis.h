@@ -32,10 +32,18 @@ class Analysis {
     for (size_t q = 0; q < order_.size(); ++q) values[slots_[q]] += T(stored[order_[q]]);
   }
 
+  // Gives each stored entry the value of its position in `pattern`.
+  template <class T, class Stored>
+  void spread(const std::vector<T>& values, Stored* stored) const {
+    for (size_t q = 0; q < order_.size(); ++q) {
+      stored[order_[q]] = Stored(values[slots_.empty() ? q : slots_[q]]);
+    }
+  }
+
   // The preferred back end that offers the method and, if that is automatic, suits the pattern.
   Backend choose(Method) const;
   // Both are computed on first use.
-  const Symbolic& symbolic(Backend, bool strict = false) const;
+  const Symbolic& symbolic(Backend, Method = Method::automatic) const;
   const Indices& transposed_positions() const;  // of (j, i) for each (i, j), or -1
 
   // Totals since this was made.
@@ -49,7 +57,8 @@ class Analysis {
   std::vector<BackendRow> backends_;
 
   mutable std::mutex mutex_;
-  mutable std::map<std::pair<Backend, bool>, SymbolicPtr> symbolic_;
+  mutable std::map<std::pair<Backend, Method>, SymbolicPtr> symbolic_;
+  mutable std::shared_ptr<void> shared_;
   mutable Indices transposed_;
 };
 
@@ -58,6 +67,7 @@ struct Factored {
   Status status = Status::out_of_memory;
   Backend backend = Backend::none;
   FactorsPtr<T> factors;  // refers to the Analysis; null unless the status is ok
+  double bytes = 0;       // as in Failure
 };
 
 // Defined in select.cpp. `full_precision` says that solutions will not be rounded to float32.

@@ -3,15 +3,18 @@
 namespace sparse::direct {
 
 // Each is defined by its back end.
-Analyze analyze_triangular, analyze_eigen_lu, analyze_eigen_cholesky, analyze_eigen_qr;
+Analyze analyze_triangular, analyze_eigen_qr;
+Analyze analyze_supernodal_lu, analyze_supernodal_cholesky, analyze_supernodal_ldl;
+Analyzer bind_klu(const Library&), bind_cholmod(const Library&), bind_umfpack(const Library&);
 
 Backends::Backends() {
   using enum Method;
   rows = {
       {"none"},
       {"triangular", {lower, upper}, analyze_triangular},
-      {"eigen-lu", {lu, strict_lu}, analyze_eigen_lu},
-      {"eigen-cholesky", {cholesky}, analyze_eigen_cholesky},
+      {"supernodal-lu", {lu, own_lu, strict_lu}, analyze_supernodal_lu},
+      {"supernodal-cholesky", {cholesky, own_cholesky}, analyze_supernodal_cholesky},
+      {"supernodal-ldl", {ldl, symmetric_ldl}, analyze_supernodal_ldl},
       {"eigen-qr", {qr}, analyze_eigen_qr},
       {"klu", {klu, automatic}, nullptr, bind_klu},
       {"cholmod", {cholesky}, nullptr, bind_cholmod},

@@ -1,12 +1,10 @@
 // The table of back ends.
 #pragma once
 
-#include "direct/suitesparse/library.h"
+#include "direct/base/backend.h"
+#include "direct/base/library.h"
 
 namespace sparse::direct {
-
-// `strict_lu` is the fallback for unstable factors, and cannot be asked for.
-enum class Method { automatic, klu, lu, cholesky, qr, lower, upper, strict_lu };
 
 // A row number of the table.
 enum class Backend { none };

@@ -81,10 +81,10 @@ void Batch::factor(
   } catch (...) {
     // The members that were not reached already say that memory ran out.
   }
-  for (const auto& [status, backend, factors] : members) {
+  for (const auto& [status, backend, factors, bytes] : members) {
     *report++ = static_cast<int>(status);
     *report++ = static_cast<int>(backend);
-    *report++ = factors ? factors->entries() : 0;
+    *report++ = factors ? factors->entries() : std::min(bytes, 0x1p62);
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace sparse::direct {
 
-// Status, back end and number of entries in the factors.
+// Status, back end, and the entries in the factors or else the bytes that they would need.
 constexpr int kReportFields = 3;
 
 // Right-hand sides that go to a back end together.

@@ -7,6 +7,8 @@
 
 namespace sparse::direct {
 
+constexpr int kStepsPerSearch = 16;
+
 // Overwrites canonical CSR with L below the diagonal and U on and above it. False at a pivot that
 // is missing, zero or not finite.
 template <class T>
@@ -19,7 +21,17 @@ bool eliminate_without_fill(const cpu::Entries& a, T* values) {
     for (int32_t p = begin; p < diagonals[i]; ++p) {
       const int32_t k = a.column[p];
       values[p] /= values[diagonals[k]];
-      for (int32_t q = diagonals[k] + 1; q < a.indptr[k + 1]; ++q) {
+      const int32_t first = diagonals[k] + 1, last = a.indptr[k + 1];
+      // A dense row is searched, or each short row that meets it would take as long as it is.
+      if (last - first > int64_t{kStepsPerSearch} * (end - p)) {
+        for (int32_t to = p + 1; to < end; ++to) {
+          const int32_t q =
+              std::lower_bound(a.column + first, a.column + last, a.column[to]) - a.column;
+          if (q < last && a.column[q] == a.column[to]) values[to] -= values[p] * values[q];
+        }
+        continue;
+      }
+      for (int32_t q = first; q < last; ++q) {
         // A place before this row's start was left by an earlier row.
         if (const int32_t to = place[a.column[q]]; to >= begin) values[to] -= values[p] * values[q];
       }

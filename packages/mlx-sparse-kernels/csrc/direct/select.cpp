@@ -8,6 +8,14 @@ namespace {
 // What rounding to single precision, and sums in another order, may leave of a Hermitian matrix.
 constexpr double kAsymmetryAllowed = 1e-4;
 
+// Asymmetry up to this is less than the rounding of a factorization, which may read either
+// triangle.
+constexpr double kAsymmetryIgnored = 4 * kEpsilon;
+
+// The most of an error that a step of refinement may leave, if the factors are of the symmetric
+// part. The determinant is off by the square of this, so "auto" is as strict as the precision.
+constexpr double kContractionAsked = 0.25, kContractionSingle = 1e-3, kContractionDouble = 1e-7;
+
 // NaN if any value is not finite.
 template <class T>
 double largest_magnitude(const T* values, int32_t count) {
@@ -33,10 +41,11 @@ struct Selector {
   const Analysis& analysis;
   const T* values;
   Backend& backend;  // the last one that was tried
+  const bool full_precision;
   const Columns& a = analysis.pattern();
   const double largest = largest_magnitude(values, a.entries());
 
-  FactorsPtr<T> factor(Method method, PivotReuse<T>& reuse, bool refine) {
+  FactorsPtr<T> factor(Method method, PivotReuse<T>& reuse) {
     if (std::isnan(largest)) throw Failure{Status::not_finite};
     if (analysis.has_empty_row_or_column()) throw Failure{Status::singular};
     // The matrix is empty, or the system for QR is the identity.
@@ -44,65 +53,83 @@ struct Selector {
     if (method == Method::lower || method == Method::upper || method == Method::qr) {
       return factor_with(method, values, reuse);
     }
-    if (method == Method::automatic || method == Method::cholesky) {
-      if (auto factors = cholesky(method == Method::automatic, reuse)) return factors;
+    const bool automatic = method == Method::automatic;
+    if (automatic || method == Method::cholesky) {
+      if (auto factors = cholesky(automatic, reuse)) return factors;
     }
-    return lu(method, reuse, refine);
+    if (method == Method::ldl ||
+        (automatic && analysis.choose(method) == analysis.choose(Method::own_lu))) {
+      if (auto factors = ldl(automatic, reuse)) return factors;
+    }
+    return lu(method == Method::cholesky || method == Method::ldl ? Method::own_lu : method, reuse);
   }
 
   FactorsPtr<T> factor_with(Method method, const T* matrix, PivotReuse<T>& reuse) {
     backend = analysis.choose(method);
-    return analysis.symbolic(backend, method == Method::strict_lu).factor(matrix, reuse);
+    return analysis.symbolic(backend, method).factor(matrix, reuse);
   }
 
-  // The largest |a_ij - conj(a_ji)| / sqrt(|a_ii a_jj|), or the first that is beyond the limit.
-  double asymmetry(double limit) const {
+  T mirror_image(int32_t position, bool conjugated) const {
+    return position < 0 ? T{} : conjugated ? conjugate(values[position]) : values[position];
+  }
+
+  // The largest |a_ij - a_ji| / sqrt(sizes_i sizes_j), or the first that is not allowed.
+  double asymmetry(std::vector<double> sizes, bool conjugated) const {
     const Indices& mirror = analysis.transposed_positions();
-    const auto root = [&](int32_t j) {
-      const int32_t p = a.find(j, j);
-      return p < 0 ? 0 : std::sqrt(magnitude(values[p]));
-    };
+    for (double& size : sizes) size = std::sqrt(size);
     double worst = 0;
-    for (int32_t j = 0; j < a.size() && worst <= limit; ++j) {
+    for (int32_t j = 0; j < a.size() && worst <= kAsymmetryAllowed; ++j) {
       for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
-        const double gap =
-            magnitude(values[p] - (mirror[p] < 0 ? T{} : conjugate(values[mirror[p]])));
-        if (gap > 0) worst = std::max(worst, gap / root(j) / root(a.rows[p]));
+        const double gap = magnitude(values[p] - mirror_image(mirror[p], conjugated));
+        const double size = sizes[j] * sizes[a.rows[p]];
+        if (gap > worst * size) worst = gap / size;
       }
     }
     return worst;
   }
 
-  // With `optional`, null if the matrix does not qualify.
-  FactorsPtr<T> cholesky(bool optional, PivotReuse<T>& reuse) {
-    backend = analysis.choose(Method::cholesky);
-    const double limit = optional ? 0 : kAsymmetryAllowed, found = asymmetry(limit);
-    if (found > limit) {
-      if (optional) return nullptr;
-      for (int32_t j = 0; j < a.size(); ++j) {
-        const int32_t p = a.find(j, j);
-        if (p >= 0 && 2 * std::abs(std::imag(values[p])) > limit * magnitude(values[p])) {
-          throw Failure{Status::complex_diagonal};
-        }
-      }
-      throw Failure{Status::not_hermitian};
+  // Empty if the matrix itself will do.
+  std::vector<T> symmetric_part(double found, bool conjugated) const {
+    std::vector<T> part(found > kAsymmetryIgnored ? a.entries() : 0);
+    const Indices& mirror = analysis.transposed_positions();
+    for (size_t p = 0; p < part.size(); ++p) {
+      if (mirror[p] >= 0) part[p] = values[p] / 2.0 + mirror_image(mirror[p], conjugated) / 2.0;
     }
+    return part;
+  }
+
+  // Makes factors of the symmetric part solve for the matrix. Null if they cannot.
+  FactorsPtr<T> refine_nearby(FactorsPtr<T> factors, const T* part, bool optional) const {
+    const double strict = full_precision ? kContractionDouble : kContractionSingle;
+    const double found = FactorDiagnostics(a, values).contraction(*factors, part);
+    if (!(found <= (optional ? strict : kContractionAsked))) return nullptr;
+    return std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::nearby);
+  }
+
+  // Null if LU must do it. Unless `optional`, a matrix that does not qualify is an error.
+  FactorsPtr<T> cholesky(bool optional, PivotReuse<T>& reuse) {
+    const Method method = optional ? Method::own_cholesky : Method::cholesky;
+    backend = analysis.choose(method);
+    std::vector<double> diagonal(a.size());
+    bool positive = true, real = true;
+    for (int32_t j = 0; j < a.size(); ++j) {
+      const int32_t p = a.find(j, j);
+      const T entry = p < 0 ? T{} : values[p];
+      diagonal[j] = magnitude(entry);
+      positive &= std::real(entry) > 0;
+      real &= 2 * std::abs(std::imag(entry)) <= kAsymmetryAllowed * diagonal[j];
+    }
+    if (optional && !positive) return nullptr;
+    const double found = asymmetry(diagonal, true);
+    if (found > kAsymmetryAllowed) {
+      if (optional) return nullptr;
+      throw Failure{real ? Status::not_hermitian : Status::complex_diagonal};
+    }
+    const std::vector<T> part = symmetric_part(found, true);
+    const T* factored = part.empty() ? values : part.data();
     try {
-      std::vector<double> diagonal(a.size());
-      for (int32_t j = 0; j < a.size(); ++j) {
-        const int32_t p = a.find(j, j);
-        if (p < 0 || (diagonal[j] = std::real(values[p])) <= 0) throw Failure{Status::not_positive};
-      }
-      std::vector<T> hermitian;
-      if (found > 0) {
-        const Indices& mirror = analysis.transposed_positions();
-        for (int32_t p = 0; p < a.entries(); ++p) {
-          hermitian.push_back(
-              mirror[p] < 0 ? T{} : (values[p] + conjugate(values[mirror[p]])) / 2.0);
-        }
-      }
-      const T* factored = found > 0 ? hermitian.data() : values;
-      FactorsPtr<T> factors = factor_with(Method::cholesky, factored, reuse);
+      if (!positive) throw Failure{Status::not_positive};
+      FactorsPtr<T> factors = factor_with(method, factored, reuse);
       const Pivots<T> pivots = factors->pivots();
       const double negligible = negligible_pivot(a.size());
       for (int32_t k = 0; k < a.size(); ++k) {
@@ -115,21 +142,61 @@ struct Selector {
           FactorDiagnostics(a, factored).is_singular(*factors)) {
         throw Failure{Status::singular};
       }
-      if (found > 0) return std::make_unique<Refined<T>>(std::move(factors), a, values);
-      return factors;
+      return part.empty() ? std::move(factors)
+                          : refine_nearby(std::move(factors), factored, optional);
     } catch (const Failure& failure) {
-      if (failure.status == Status::singular) throw;
+      const bool certain = failure.status == Status::singular && (part.empty() || !optional);
+      if (certain || failure.status == Status::out_of_memory) throw;
       if (optional) return nullptr;
       // Rounding picks the sign of a pivot that should be zero, and must not pick the error.
       PivotReuse<T> none;
-      const Status by_lu = factor_matrix(analysis, Method::lu, values, none, false).status;
-      throw by_lu == Status::singular ? Failure{by_lu} : failure;
+      const Status other = factor_matrix(analysis, Method::ldl, values, none, false).status;
+      throw other == Status::singular ? Failure{other} : failure;
     }
+  }
+
+  // Null if LU must do it. Unless `optional`, a matrix that is not symmetric is an error.
+  FactorsPtr<T> ldl(bool optional, PivotReuse<T>& reuse) {
+    backend = analysis.choose(Method::ldl);
+    std::vector<double> sizes(a.size());
+    for (int32_t j = 0; j < a.size(); ++j) {
+      for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
+        sizes[j] = std::max(sizes[j], magnitude(values[p]));
+      }
+    }
+    double found = asymmetry(sizes, true);
+    const double plain = kIsComplex<T> && found > 0 ? asymmetry(sizes, false) : found;
+    const bool conjugated = found <= plain;
+    if ((found = std::min(found, plain)) > kAsymmetryAllowed) {
+      if (optional) return nullptr;
+      throw Failure{Status::not_hermitian};
+    }
+    const std::vector<T> part = symmetric_part(found, conjugated);
+    const T* factored = part.empty() ? values : part.data();
+    bool stable = false;
+    try {
+      const FactorDiagnostics diagnostics(a, factored);
+      FactorsPtr<T> factors =
+          factor_with(conjugated ? Method::ldl : Method::symmetric_ldl, factored, reuse);
+      const double error = diagnostics.backward_error(*factors);
+      if (!(stable = error <= kErrorAllowed)) return nullptr;
+      diagnostics.require_nonsingular(*factors, largest);
+      if (!part.empty()) return refine_nearby(std::move(factors), factored, optional);
+      return refine_if_needed(std::move(factors), error);
+    } catch (const Failure& failure) {
+      if (failure.status == Status::out_of_memory || (stable && part.empty())) throw;
+      return nullptr;
+    }
+  }
+
+  FactorsPtr<T> refine_if_needed(FactorsPtr<T> factors, double error) const {
+    if (!full_precision && error <= kErrorToRefine) return factors;
+    return std::make_unique<Refined<T>>(std::move(factors), a, values);
   }
 
   // The back ends accept small pivots to save fill, which can make the factors grow without bound.
   // Such factors say nothing about the matrix, not even that it is singular.
-  FactorsPtr<T> lu(Method method, PivotReuse<T>& reuse, bool refine) {
+  FactorsPtr<T> lu(Method method, PivotReuse<T>& reuse) {
     const FactorDiagnostics diagnostics(a, values);
     FactorsPtr<T> factors;
     double error = INFINITY;
@@ -138,27 +205,27 @@ struct Selector {
       const bool safe = factors->growth(diagnostics.column_sizes()) <= kSafeGrowth;
       error = safe ? 0 : diagnostics.backward_error(*factors);
       if (error <= kErrorAllowed) diagnostics.require_nonsingular(*factors, largest);
-    } catch (const Failure&) {
-      if (error <= kErrorAllowed && !reuse.reference) throw;
+    } catch (const Failure& failure) {
+      if (failure.bytes > 0 || (error <= kErrorAllowed && !reuse.reference)) throw;
       error = INFINITY;
     }
     if (error > kErrorAllowed) {
       factors.reset();
       // Another member's pivots must not decide about this one.
-      if (PivotReuse<T> none; reuse.reference) return lu(method, none, refine);
+      if (PivotReuse<T> none; reuse.reference) return lu(method, none);
       factors = factor_with(Method::strict_lu, values, reuse);
       error = diagnostics.backward_error(*factors);
       if (error > kErrorAllowed) {
-        factors = std::make_unique<Refined<T>>(std::move(factors), a, values, true);
+        if (diagnostics.backward_error(*factors, true) <= kErrorAllowed) {
+          diagnostics.require_nonsingular(*factors, largest);
+        }
+        factors = std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::unstable);
         if (diagnostics.backward_error(*factors) > kErrorAllowed) throw Failure{Status::unstable};
       }
       diagnostics.require_nonsingular(*factors, largest);
       if (error > kErrorAllowed) return factors;
     }
-    if (refine || error > kErrorToRefine) {
-      factors = std::make_unique<Refined<T>>(std::move(factors), a, values);
-    }
-    return factors;
+    return refine_if_needed(std::move(factors), error);
   }
 };
 
@@ -171,10 +238,11 @@ Factored<T> factor_matrix(
   Factored<T> result;
   try {
     result.factors =
-        Selector<T>{analysis, values, result.backend}.factor(method, reuse, full_precision);
+        Selector<T>{analysis, values, result.backend, full_precision}.factor(method, reuse);
     result.status = Status::ok;
   } catch (const Failure& failure) {
     result.status = failure.status;
+    result.bytes = failure.bytes;
   } catch (...) {
     result.status = Status::out_of_memory;
   }

@@ -45,6 +45,13 @@ class TriangularFactors : public Factors<T> {
 
   int64_t entries() const override { return a_.entries(); }
 
+  // The inverse is in the same triangle, so only its diagonal meets the transposed pattern.
+  bool invert(T* out) const override {
+    std::fill_n(out, a_.entries(), T{});
+    for (int32_t j = 0; j < a_.size(); ++j) out[diagonal(j)] = inverses_[j];
+    return true;
+  }
+
  private:
   int32_t diagonal(int32_t j) const { return lower_ ? a_.starts[j] : a_.starts[j + 1] - 1; }
 

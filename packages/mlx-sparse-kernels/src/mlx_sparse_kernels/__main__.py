@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> int:
     print(f"Instruction set: {get_instruction_set()} of {', '.join(available_instruction_sets())}")
     print(f"Threads: {get_num_threads()}")
     optional = [f"{name} ({path})" for name, path in get_suitesparse().items()]
-    print(f"Solver back ends: {', '.join(['eigen', *optional])}")
+    print(f"Solver back ends: {', '.join(['built-in', *optional])}")
     print(f"Devices: {', '.join(streams)}")
     print(
         f"\nChecked in every type. Best of {_REPEATS} times in float32, on {rows} rows of about "

@@ -116,6 +116,6 @@ def test_the_report_checks_every_operation():
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Instruction set: {kernels.get_instruction_set()}" in done.stdout
-    assert "Solver back ends: eigen" in done.stdout
+    assert "Solver back ends: built-in" in done.stdout
     passed = [line.split()[0] for line in done.stdout.splitlines() if " ok " in line]
     assert passed == list(OPERATIONS)

@@ -17,6 +17,22 @@ using Indices = std::vector<int32_t>;
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, Complex>;
 
+enum class Method {
+  automatic,
+  klu,
+  lu,
+  cholesky,
+  ldl,
+  qr,
+  lower,
+  upper,
+  // The rest cannot be asked for.
+  own_lu,         // never by SuiteSparse
+  own_cholesky,   // likewise
+  symmetric_ldl,  // for a complex matrix that equals its transpose
+  strict_lu,      // for unstable factors: pivots on the largest entry, whatever the fill
+};
+
 enum class Status {
   ok,
   singular,
@@ -31,6 +47,7 @@ enum class Status {
 // Thrown by a back end, and caught before it can leave a kernel.
 struct Failure {
   Status status;
+  double bytes = 0;  // what was needed when memory ran out, if that is known
 };
 
 // Positions by column, sorted and distinct.
@@ -67,6 +84,8 @@ class Factors {
   // How much larger a term of L U can be than its column of A, whose size is given for rows that
   // are scaled to one. Infinite if the back end cannot tell cheaply.
   virtual double growth(const std::vector<double>&) const { return INFINITY; }
+  // Writes the inverse's entry (j, i) for each entry (i, j), if the back end has a fast way.
+  virtual bool invert(T*) const { return false; }
 };
 
 template <class T>
@@ -96,7 +115,8 @@ using SymbolicPtr = std::unique_ptr<const Symbolic>;
 struct Problem {
   const Columns& a;
   int32_t top_rows;  // the height of A, if the pattern is that of [[I, A], [A^H, 0]]
-  bool strict;       // pivot on the largest entry of each column, whatever that does to the fill
+  Method method;
+  std::shared_ptr<void>& shared;  // for what the supernodal back ends have in common
 };
 
 using Analyze = SymbolicPtr(const Problem&);

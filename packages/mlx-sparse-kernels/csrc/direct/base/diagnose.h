@@ -72,7 +72,8 @@ class FactorDiagnostics {
   }
 
   // The larger backward error of two trial solves, one of them transposed. Infinite on overflow.
-  double backward_error(const Factors<T>& factors) const {
+  // It is measured row by row, unless `normwise`: that one stays small if the matrix is singular.
+  double backward_error(const Factors<T>& factors, bool normwise = false) const {
     double worst = 0;
     for (bool transposed : {false, true}) {
       std::vector<T> x = trial(transposed ? rows_ : columns_), residual(x.size());
@@ -87,19 +88,42 @@ class FactorDiagnostics {
         residual[i] -= term;
         bound[i] += magnitude(term);
       });
+      const std::vector<double>& sizes = transposed ? columns_ : rows_;
+      double largest = 0;
+      for (size_t i = 0; normwise && i < x.size(); ++i) {
+        largest = std::max(largest, bound[i] / sizes[i]);
+      }
       for (size_t i = 0; i < x.size(); ++i) {
-        const double error = magnitude(residual[i]) / bound[i];
+        const double error = magnitude(residual[i]) / (normwise ? largest * sizes[i] : bound[i]);
         worst = std::isnan(error) ? INFINITY : std::max(worst, error);
       }
     }
     return worst;
   }
 
+  // The share of an error that one step of refinement leaves, given the factors of a nearby matrix.
+  double contraction(const Factors<T>& factors, const T* nearby) const {
+    std::vector<T> x = trial(columns_), next;
+    double before = 0;
+    for (int step = 0; step < 2 && scaled_size(x) > 0; ++step) {
+      before = scaled_size(x);
+      next.assign(x.size(), T{});
+      for (int32_t j = 0; j < a_.size(); ++j) {
+        for (int32_t p = a_.starts[j]; p < a_.starts[j + 1]; ++p) {
+          next[a_.rows[p]] += (values_[p] - nearby[p]) * x[j];
+        }
+      }
+      factors.solve(next.data(), 1, false);
+      x.swap(next);
+    }
+    return scaled_size(x) / before;
+  }
+
   // Whether rounding the entries could make the matrix singular. A pivot cannot tell, as it gathers
   // the rounding of up to n rows. Inverse iteration finds the vectors u and v that A nearly
   // annihilates from each side, and then u^T A v is compared with the rounding in its terms.
   bool is_singular(const Factors<T>& factors) const {
-    std::vector<T> u = trial(std::vector<double>(a_.size(), 1)), v(u.size());
+    std::vector<T> u = trial(std::vector<double>(a_.size(), 1)), v(u.size()), image;
     for (size_t j = 0; j < u.size(); ++j) u[j] *= columns_[j];
     factors.solve(u.data(), 1, true);
     std::vector<double> weights = rows_;
@@ -111,14 +135,27 @@ class FactorDiagnostics {
         product += std::abs(u[i]) * std::exchange(weights[i], 0);
       }
       factors.solve(v.data(), 1, false);
-      each_term(
-          a_, values_, v.data(), false, [&](int32_t i, T term) { weights[i] += std::abs(term); });
+      image.assign(u.size(), T{});
+      each_term(a_, values_, v.data(), false, [&](int32_t i, T term) {
+        weights[i] += std::abs(term);
+        image[i] += term;
+      });
       for (size_t i = 0; i < u.size(); ++i) terms += std::abs(u[i]) * weights[i];
+      if (step > 0 || !std::isfinite(terms)) break;
+      // If only their own rounding keeps the factors from being singular, A v does not lead back.
+      factors.solve(image.data(), 1, false);
+      if (scaled_size(image) < scaled_size(v) / 4) return true;
     }
     return std::isfinite(terms) && product < 2 * kEpsilon * terms;
   }
 
  private:
+  double scaled_size(const std::vector<T>& x) const {
+    double sum = 0;
+    for (size_t j = 0; j < x.size(); ++j) sum += magnitude(x[j]) * columns_[j];
+    return sum;
+  }
+
   // Irregular, so that no structure cancels it, but the same on every call.
   static std::vector<T> trial(const std::vector<double>& sizes) {
     // Leaves room for sums when a size is subnormal.

@@ -5,7 +5,20 @@
 #include <new>
 #include <numeric>
 
-namespace sparse::solvers {
+namespace sparse::direct {
+
+Rows::Rows(const Columns& a) : starts(a.size() + 1), columns(a.entries()), sources(a.entries()) {
+  for (int32_t i : a.rows) ++starts[i + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  Indices next = starts;
+  for (int32_t j = 0; j < a.size(); ++j) {
+    for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
+      const int32_t q = next[a.rows[p]]++;
+      columns[q] = j;
+      sources[q] = p;
+    }
+  }
+}
 
 Graph symmetric_graph(const Columns& a, const Indices& columns) {
   const int32_t n = a.size();
@@ -47,9 +60,52 @@ Graph subgraph(const Graph& graph, std::span<const int32_t> vertices, const Indi
       used += place[other] >= 0;
     }
     part.starts.push_back(used);
+    if (!graph.weights.empty()) part.weights.push_back(graph.weights[vertex]);
   }
   part.adjacent.resize(used);
   return part;
+}
+
+Indices merge_twins(Graph& graph) {
+  const int32_t n = graph.size();
+  const auto hash = [](uint64_t vertex) {
+    const uint64_t product = (vertex + 1) * 0x9e3779b97f4a7c15;
+    return product * (product >> 32);
+  };
+  std::vector<uint64_t> sums(n);
+  for (int32_t vertex = 0; vertex < n; ++vertex) {
+    uint64_t sum = hash(vertex);
+    for (int32_t other : graph.neighbours(vertex)) sum += hash(other);
+    sums[vertex] = sum;
+  }
+  const auto are_twins = [&](int32_t u, int32_t v) {
+    if (sums[u] != sums[v] || graph.degree(u) != graph.degree(v)) return false;
+    const int32_t* theirs = graph.neighbours(v).data();
+    const int32_t* end = theirs + graph.degree(v);
+    for (int32_t other : graph.neighbours(u)) {
+      if (other == v) continue;
+      if (*theirs == u) ++theirs;
+      if (theirs == end || *theirs++ != other) return false;
+    }
+    return true;
+  };
+  Indices merged(n, -1), place(n, -1), kept, weights;
+  for (int32_t vertex = 0; vertex < n; ++vertex) {
+    if (merged[vertex] >= 0) continue;
+    merged[vertex] = place[vertex] = kept.size();
+    kept.push_back(vertex);
+    weights.push_back(1);
+    for (int32_t other : graph.neighbours(vertex)) {
+      if (other < vertex || !are_twins(vertex, other)) continue;
+      merged[other] = merged[vertex];
+      ++weights.back();
+    }
+  }
+  if (std::ssize(kept) < n) {
+    graph = subgraph(graph, kept, place);
+    graph.weights = std::move(weights);
+  }
+  return merged;
 }
 
 Indices identity(int32_t size) {
@@ -64,4 +120,4 @@ Indices inverse_of(const Indices& permutation) {
   return inverse;
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

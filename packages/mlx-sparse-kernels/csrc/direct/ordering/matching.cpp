@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-namespace sparse::solvers {
+namespace sparse::direct {
 namespace {
 
 constexpr double kFar = std::numeric_limits<double>::infinity();
@@ -135,4 +135,4 @@ Matching heaviest_matching(const Columns& a, const std::vector<double>& sizes) {
   return Assignment(a, sizes).solve();
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

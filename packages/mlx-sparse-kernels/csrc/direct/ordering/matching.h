@@ -3,7 +3,7 @@
 
 #include "direct/base/backend.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // With row i times 2^row_exponents[i] and column j times 2^column_exponents[j], the matched entries
 // have size one and no entry is larger. Along a chain the exponents may grow beyond any double's.
@@ -16,4 +16,4 @@ struct Matching {
 // Failure if every product is zero.
 Matching heaviest_matching(const Columns&, const std::vector<double>& sizes);
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

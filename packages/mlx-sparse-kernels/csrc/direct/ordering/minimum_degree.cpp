@@ -3,7 +3,7 @@
 #include <Eigen/OrderingMethods>
 #include <limits>
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 Indices minimum_degree_order(const Graph& graph) {
   const int32_t n = graph.size();
@@ -26,4 +26,4 @@ Indices minimum_degree_order(const Graph& graph) {
   return {order.indices().data(), order.indices().data() + n};
 }
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

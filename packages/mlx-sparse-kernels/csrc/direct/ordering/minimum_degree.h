@@ -3,10 +3,10 @@
 
 #include "direct/ordering/graph.h"
 
-namespace sparse::solvers {
+namespace sparse::direct {
 
 // The vertices in the order of their elimination. Those with very many neighbours go last, and cost
 // no quadratic time.
 Indices minimum_degree_order(const Graph&);
 
-}  // namespace sparse::solvers
+}  // namespace sparse::direct

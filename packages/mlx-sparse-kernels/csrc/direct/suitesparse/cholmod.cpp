@@ -1,7 +1,8 @@
 // CHOLMOD, a supernodal Cholesky factorization.
 #include <mutex>
 
-#include "direct/suitesparse/library.h"
+#include "direct/base/backend.h"
+#include "direct/base/library.h"
 
 namespace sparse::direct {
 namespace {

@@ -2,7 +2,8 @@
 // used by two threads. The members of a batch then share one layout and keep only their values.
 #include <utility>
 
-#include "direct/suitesparse/library.h"
+#include "direct/base/backend.h"
+#include "direct/base/library.h"
 
 namespace sparse::direct {
 namespace {

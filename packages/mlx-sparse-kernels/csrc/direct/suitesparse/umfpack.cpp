@@ -1,7 +1,8 @@
 // UMFPACK, a multifrontal LU. Its 64-bit interface is used, as the other stops at 2 GB of factors.
 #include <mutex>
 
-#include "direct/suitesparse/library.h"
+#include "direct/base/backend.h"
+#include "direct/base/library.h"
 
 namespace sparse::direct {
 namespace {

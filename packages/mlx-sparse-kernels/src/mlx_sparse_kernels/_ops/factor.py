@@ -18,6 +18,7 @@ from .._arguments import StreamOrDevice, require_arrays, require_choice
 from .._ext import Backend, Method, Status
 from .._structure.pattern import Pattern
 from .products import _sparsity, spmm
+from .solver_libraries import load_solver_libraries
 from .suitesparse import INSTALL_ADVICE, libraries
 
 
@@ -45,6 +46,7 @@ class _FactorMemoryError(FactorizationError, MemoryError):
 
 _Indefinite = NotPositiveDefiniteError
 _UNSTABLE = 'has LU factors that grow too large to be accurate. Use method "qr"'
+_NOT_SYMMETRIC = 'is neither symmetric nor Hermitian, and stores both triangles. Use method "lu"'
 _FAILURES = {
     Status.singular: (SingularMatrixError, "is singular"),
     Status.not_finite: (FactorizationError, "holds NaN or infinity"),
@@ -54,6 +56,15 @@ _FAILURES = {
     Status.out_of_memory: (_FactorMemoryError, "needs more memory to factor than there is"),
     Status.unstable: (FactorizationError, _UNSTABLE),
 }
+
+
+def _memory_fault(needed: int) -> str:
+    """`needed` is in bytes, and zero if the back end does not predict it."""
+    fault = _FAILURES[Status.out_of_memory][1]
+    size = f"{needed / 1e9:,.1f} GB" if needed >= 1e9 else f"{needed / 1e6:.3g} MB"
+    advice = "An iterative solver needs far less: cg if it is positive definite, or else gmres"
+    return f"{fault}: at least {size}. {advice}" if needed else f"{fault}. {advice}"
+
 
 _Indices = NDArray[np.int64]
 
@@ -83,7 +94,7 @@ def _blocks(pattern: Pattern, method: Method, unit_diagonal: bool) -> list[_Entr
     (m, n), nnz = pattern.shape, pattern.nnz
     a = _Entries(np.array(pattern.row, np.int64), np.array(pattern.col, np.int64), np.arange(nnz))
     below, above = a.rows > a.columns, a.rows < a.columns
-    if method is Method.cholesky:
+    if method in (Method.cholesky, Method.ldl):
         one_triangle = below.any() != above.any()
         return [a, _adjoint(_filter(a, below | above), nnz)] if one_triangle else None
     if method is Method.qr:
@@ -122,6 +133,7 @@ def _square_system(
 
 
 def _analysis(square: Pattern, top_rows: int = 0) -> _ext.System:
+    load_solver_libraries()
     found = libraries()
     return square.derived(
         ("analysis", found), lambda: _ext.System(square._sparsity, top_rows, found.native)
@@ -171,7 +183,8 @@ class Factorization:
     @property
     def nnz(self) -> int:
         """The most entries in any member's factors. Reads the outcome."""
-        return int(self._outcome("nnz")[..., 2].max(initial=0))
+        outcome = self._outcome("nnz")
+        return int(outcome[..., 2].max(initial=0, where=outcome[..., 0] == 0))
 
     def _outcome(self, name: str) -> NDArray[np.int64]:
         if self.traced:
@@ -192,6 +205,10 @@ class Factorization:
             fault = "does not have full rank"
         if self._method is Method.cholesky and kind is SingularMatrixError:
             kind, fault = _SingularCholeskyError, "is singular, and so is not positive definite"
+        if self._method is Method.ldl and kind is NotPositiveDefiniteError:
+            kind, fault = FactorizationError, _NOT_SYMMETRIC
+        if kind is _FactorMemoryError:
+            fault = _memory_fault(int(self._outcome(operation)[index][2]))
         member = (*position, *index)
         label = f"batch member {member[0] if len(member) == 1 else member}"
         error = kind(f"[{operation}] {label if member else 'the matrix'} {fault}.")
@@ -292,9 +309,9 @@ def factor(
     Args:
         pattern: Of shape (m, n); square unless the method is "qr".
         values: (..., nnz). Half types widen to float32.
-        method: "auto", "klu" or "lu" for any matrix; "cholesky" for a positive definite one, of
-            which one triangle is enough; "qr" for least squares or the shortest solution; "lower"
-            or "upper" to use that triangle and ignore the rest.
+        method: "auto", "klu" or "lu" for any matrix; "cholesky" for a positive definite one and
+            "ldl" for a symmetric or Hermitian one, of which one triangle is enough; "qr" for least
+            squares or the shortest solution; "lower" or "upper" to use that triangle alone.
         unit_diagonal: For a triangle, ignore the diagonal too and take it to be ones.
     """
     _require_readable("factor", pattern, values)

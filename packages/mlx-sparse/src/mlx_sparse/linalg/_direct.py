@@ -13,13 +13,18 @@ from .._array import SparseArray
 from .._base.stored import issparse, require_sparse
 from ._arguments import as_columns, require_square
 
-_METHODS = ("auto", "klu", "lu", "cholesky", "qr")
+_METHODS = ("auto", "klu", "lu", "cholesky", "ldl", "qr")
 _ALIASES = {
     **dict.fromkeys(("chol", "spd", "posdef", "positive_definite"), "cholesky"),
     **dict.fromkeys(("least_squares", "cholesky_ata", "normal_equations"), "qr"),
     "ldlt": "lu",
 }
-_METHOD_OF_BACKEND = {"klu": "klu", "cholmod": "cholesky", "eigen-cholesky": "cholesky"}
+_METHOD_OF_BACKEND = {
+    "klu": "klu",
+    "cholmod": "cholesky",
+    "supernodal-cholesky": "cholesky",
+    "supernodal-ldl": "ldl",
+}
 
 
 def solve_columns(factors: kernels.Factorization, b: mx.array, trans: str = "N") -> mx.array:
@@ -65,7 +70,7 @@ class FactorizedSolve:
 
     @property
     def backend(self) -> str:
-        """One of "klu", "cholmod", "umfpack", "eigen-lu", "eigen-cholesky" or "eigen-qr".
+        """What did the factoring, such as "supernodal-cholesky", "supernodal-lu" or "klu".
 
         If the matrices of a batch differ, their names are joined by "+".
         """
@@ -163,8 +168,9 @@ def spsolve(A: Any, b: Any, *, method: str = "auto") -> Any:
         b: (m,) or (..., m, k), broadcast as by `numpy.linalg.solve`. For a list of matrices, a list
             with one right-hand side for each, or one array for all.
         method: "auto" chooses by the matrix. "klu" suits circuits and needs SuiteSparse. "lu" suits
-            any square matrix. "cholesky" is for a positive definite one, of which one triangle is
-            enough. "qr" gives the least-squares solution, or the shortest one if m < n.
+            any square matrix. "cholesky" is for a positive definite one, and "ldl" for any
+            symmetric or Hermitian one; a lone triangle stands for the Hermitian matrix. "qr" gives
+            the least-squares solution, or the shortest one if m < n.
 
     Returns:
         (..., n) or (..., n, k); a list for a list of matrices.

@@ -46,6 +46,10 @@ const Kernels& kernels(ValueType type) {
   return chosen.load()->kernels(type);
 }
 
+const DenseKernels& dense_kernels() {
+  return *kernels(ValueType{}).dense;
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const InstructionSet& set : available) names.emplace_back(set.name);

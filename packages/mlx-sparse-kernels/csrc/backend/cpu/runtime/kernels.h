@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/cpu/runtime/dense_kernels.h"
 #include "backend/cpu/runtime/types.h"
 
 namespace sparse::cpu {
@@ -117,6 +118,8 @@ struct Kernels {
   // those rows of `out`, and the second (2, width) reals.
   void (*channel_affine)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
   void (*channel_sums)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
+
+  const DenseKernels* dense;  // the same for every type
 };
 
 // The kernels of the instruction set in use.

@@ -1,13 +1,10 @@
-// The embedded back ends. Eigen's solvers cannot share an analysis, so the ordering is found here,
-// once, and each factorization gets a matrix that is already in that order.
+// Eigen's QR. It cannot share an analysis, so the ordering is found here, once, and each
+// factorization gets a matrix that is already in that order.
 #include <Eigen/OrderingMethods>
-#include <Eigen/SparseCholesky>
-#include <Eigen/SparseLU>
 #include <Eigen/SparseQR>
 #include <numeric>
 
-#include "direct/base/backend.h"
-#include "direct/eigen/growth.h"
+#include "direct/ordering/graph.h"
 
 namespace sparse::direct {
 namespace {
@@ -18,7 +15,7 @@ template <class T>
 using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
 using Permutation = Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, int32_t>;
 
-// Eigen's NaturalOrdering gives an empty permutation, which SparseLU then fails to postorder.
+// Eigen's NaturalOrdering gives an empty permutation.
 struct GivenOrdering {
   using PermutationType = Permutation;
   template <class M>
@@ -27,34 +24,20 @@ struct GivenOrdering {
   }
 };
 
-Indices inverse_of(const Indices& order) {
-  Indices inverse(order.size());
-  for (size_t k = 0; k < order.size(); ++k) inverse[order[k]] = k;
-  return inverse;
-}
-
 Indices indices_of(const Permutation& permutation) {
   return {permutation.indices().data(), permutation.indices().data() + permutation.size()};
-}
-
-Indices identity(int32_t size) {
-  Indices order(size);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
 }
 
 // Some rows and columns of a matrix, in a chosen order.
 class Selection {
  public:
-  Selection(const Columns& a, Indices chosen_rows, Indices chosen_columns, bool upper_only = false)
+  Selection(const Columns& a, Indices chosen_rows, Indices chosen_columns)
       : rows(std::move(chosen_rows)), columns(std::move(chosen_columns)) {
     Indices place(a.size());
     for (size_t k = 0; k < rows.size(); ++k) place[rows[k]] = k;
     for (int32_t j : columns) {
       const size_t begin = sources_.size();
-      for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
-        if (!upper_only || place[a.rows[p]] <= pattern_.size()) sources_.push_back(p);
-      }
+      for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) sources_.push_back(p);
       std::sort(sources_.begin() + begin, sources_.end(), [&](int32_t p, int32_t q) {
         return place[a.rows[p]] < place[a.rows[q]];
       });
@@ -94,14 +77,6 @@ void scatter(const Vector<T>& from, const Indices& order, T* x) {
   for (size_t k = 0; k < order.size(); ++k) x[order[k]] = from[k];
 }
 
-// Approximate minimum degree on A + A^T.
-Indices symmetric_order(const Columns& a) {
-  const Selection all(a, identity(a.size()), identity(a.size()));
-  Permutation permutation;
-  Eigen::AMDOrdering<int32_t>()(all.matrix<double>(nullptr), permutation);
-  return indices_of(permutation);
-}
-
 // The columns in an order that keeps the factor of A^T A sparse.
 Indices column_order(const Selection& part) {
   Permutation permutation;
@@ -110,145 +85,6 @@ Indices column_order(const Selection& part) {
   for (int32_t& j : order) j = part.columns[j];
   return order;
 }
-
-// Whether pivots can be expected on the diagonal.
-bool is_nearly_symmetric(const Columns& a) {
-  int64_t mirrored = 0;
-  for (int32_t j = 0; j < a.size(); ++j) {
-    if (a.find(j, j) < 0) return false;
-    for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) mirrored += a.find(j, a.rows[p]) >= 0;
-  }
-  return 2 * (mirrored - a.size()) >= a.entries() - a.size();
-}
-
-template <class T>
-class LuFactors : public Factors<T> {
- public:
-  LuFactors(const Selection& order, bool symmetric, const T* values)
-      : order_(order), scales_(order.rows.size()) {
-    // Partial pivoting compares rows, so they are brought to one size first.
-    Matrix<T> matrix = order.matrix(values);
-    T* entries = matrix.valuePtr();
-    const int32_t* rows = matrix.innerIndexPtr();
-    const int64_t count = matrix.nonZeros();
-    for (int64_t p = 0; p < count; ++p) {
-      scales_[rows[p]] = std::max(scales_[rows[p]], magnitude(entries[p]));
-    }
-    if (std::ranges::min(scales_) == 0) throw Failure{Status::singular};
-    for (int64_t p = 0; p < count; ++p) entries[p] /= scales_[rows[p]];
-
-    lu_.isSymmetric(symmetric);
-    lu_.setPivotThreshold(symmetric ? 0.001 : 1.0);
-    lu_.compute(matrix);
-    if (lu_.lastErrorMessage().starts_with("UNABLE")) throw std::bad_alloc();
-    if (lu_.info() != Eigen::Success) throw Failure{Status::singular};
-  }
-
-  void solve(T* x, int count, bool transposed) const override {
-    const auto unscale = [&](Vector<T>& y) {
-      for (size_t k = 0; k < scales_.size(); ++k) y[k] /= scales_[k];
-    };
-    for (int i = 0; i < count; ++i, x += scales_.size()) {
-      Vector<T> b = gather(x, transposed ? order_.columns : order_.rows), y;
-      if (transposed) {
-        y = lu_.transpose().solve(b);
-        unscale(y);
-      } else {
-        unscale(b);
-        y = lu_.solve(b);
-      }
-      scatter(y, transposed ? order_.rows : order_.columns, x);
-    }
-  }
-
-  Pivots<T> pivots() const override {
-    Pivots<T> result{
-        {},
-        inverse_of(indices_of(lu_.rowsPermutation())),
-        inverse_of(indices_of(lu_.colsPermutation()))};
-    // The diagonal blocks of U are kept in the supernodes of L.
-    for (int32_t k = 0; k < std::ssize(scales_); ++k) {
-      typename Lu::SCMatrix::InnerIterator entry(lu_.matrixL().m_mapL, k);
-      while (entry && entry.index() != k) ++entry;
-      result.values.push_back(entry ? entry.value() * scales_[result.rows[k]] : T{});
-      result.rows[k] = order_.rows[result.rows[k]];
-      result.columns[k] = order_.columns[result.columns[k]];
-    }
-    return result;
-  }
-
-  int64_t entries() const override { return lu_.nnzL() + lu_.nnzU(); }
-
- private:
-  using Lu = Eigen::SparseLU<Matrix<T>, GivenOrdering>;
-
-  const Selection& order_;
-  std::vector<double> scales_;
-  mutable Lu lu_;  // its transpose() changes nothing, but is not const
-};
-
-class EigenLu : public SymbolicOf<EigenLu> {
- public:
-  EigenLu(const Columns& a, bool symmetric) : symmetric_(symmetric), order_(select(a)) {}
-
-  template <class T>
-  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
-    return std::make_unique<LuFactors<T>>(order_, symmetric_, values);
-  }
-
- private:
-  Selection select(const Columns& a) const {
-    const Indices order =
-        symmetric_ ? symmetric_order(a) : column_order({a, identity(a.size()), identity(a.size())});
-    return {a, order, order};
-  }
-
-  bool symmetric_;
-  Selection order_;
-};
-
-template <class T>
-class CholeskyFactors : public Factors<T> {
- public:
-  CholeskyFactors(const Selection& order, const T* values) : order_(order.rows) {
-    ldl_.compute(order.matrix(values));
-    if (ldl_.info() != Eigen::Success) throw Failure{Status::not_positive};
-  }
-
-  void solve(T* x, int count, bool transposed) const override {
-    for (int i = 0; i < count; ++i, x += order_.size()) {
-      solve_hermitian(x, order_.size(), transposed, [&] {
-        scatter<T>(ldl_.solve(gather(x, order_)), order_, x);
-      });
-    }
-  }
-
-  Pivots<T> pivots() const override {
-    const Vector<T> diagonal = ldl_.vectorD();
-    return {{diagonal.data(), diagonal.data() + diagonal.size()}, order_, order_};
-  }
-
-  int64_t entries() const override {
-    return ldl_.matrixL().nestedExpression().nonZeros() + order_.size();
-  }
-
- private:
-  const Indices& order_;
-  Eigen::SimplicialLDLT<Matrix<T>, Eigen::Upper, Eigen::NaturalOrdering<int32_t>> ldl_;
-};
-
-class EigenCholesky : public SymbolicOf<EigenCholesky> {
- public:
-  EigenCholesky(const Columns& a, const Indices& order) : order_(a, order, order, true) {}
-
-  template <class T>
-  FactorsPtr<T> numeric(const T* values, PivotReuse<T>&) const {
-    return std::make_unique<CholeskyFactors<T>>(order_, values);
-  }
-
- private:
-  Selection order_;
-};
 
 // Solves r + A x = f and A^H r = g. With A = Q [R; 0], h = R^-H g and [c; d] = Q^H f, the solution
 // is x = R^-1 (c - h) and r = Q [h; d]. An empty row of A is left out, and keeps r = f.
@@ -353,14 +189,6 @@ class EigenQr : public SymbolicOf<EigenQr> {
 };
 
 }  // namespace
-
-SymbolicPtr analyze_eigen_lu(const Problem& problem) {
-  return std::make_unique<EigenLu>(problem.a, !problem.strict && is_nearly_symmetric(problem.a));
-}
-
-SymbolicPtr analyze_eigen_cholesky(const Problem& problem) {
-  return std::make_unique<EigenCholesky>(problem.a, symmetric_order(problem.a));
-}
 
 SymbolicPtr analyze_eigen_qr(const Problem& problem) {
   return std::make_unique<EigenQr>(problem.a, problem.top_rows);

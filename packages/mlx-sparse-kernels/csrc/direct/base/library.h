@@ -1,12 +1,10 @@
-// SuiteSparse, bound at run time through prototypes of our own. None of it is built or shipped.
+// Libraries that are bound at run time, through prototypes of our own. None is built or shipped.
 #pragma once
 
 #include <dlfcn.h>
 
 #include <stdexcept>
 #include <string>
-
-#include "direct/base/backend.h"
 
 namespace sparse::direct {
 
@@ -34,9 +32,5 @@ class Library {
  private:
   void* handle_;
 };
-
-Analyzer bind_klu(const Library&);
-Analyzer bind_cholmod(const Library&);
-Analyzer bind_umfpack(const Library&);
 
 }  // namespace sparse::direct
