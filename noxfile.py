@@ -16,7 +16,12 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 PACKAGES = ["mlx-sparse-kernels", "mlx-sparse", "mlx-lattice"]
 SIMULATOR = ROOT / "shared-metal" / "simulator"
 SUITES = [f"packages/{package}/tests" for package in PACKAGES]
-PEERS = ["klujax==0.5.3", "spconv==2.3.8", "torch==2.13.0"]
+PEERS = [
+    "klujax==0.5.3",
+    "pypardiso==0.4.7; sys_platform == 'linux' and platform_machine == 'x86_64'",
+    "spconv==2.3.8",
+    "torch==2.13.0",
+]
 PYTEST = ["pytest", "-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 
 nox.options.default_venv_backend = "uv"
@@ -202,7 +207,7 @@ def cross(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def sanitize(session: nox.Session) -> None:
-    """The kernels' tests under AddressSanitizer and UBSan, and the pool under ThreadSanitizer."""
+    """The kernels' tests under AddressSanitizer and UBSan, and its threads under ThreadSanitizer."""
     clang = shutil.which("clang++-19") or shutil.which("clang++")
     if sys.platform != "linux" or clang is None:
         session.error("needs Linux, with clang and its sanitizer runtimes (libclang-rt-dev)")

@@ -15,12 +15,12 @@ SQUARE = {
     "add20": "klu",
     "adder_dcop_05": "klu",
     "west0479": "klu",
-    "bayer10": "umfpack",
-    "sherman5": "umfpack",
-    "young1c": "umfpack",
-    "qc324_converted": "umfpack",
-    "bcsstk13": "cholmod",
-    "bcsstk16_converted": "cholmod",
+    "bayer10": "supernodal-lu",
+    "sherman5": "supernodal-lu",
+    "young1c": "supernodal-lu",
+    "qc324_converted": "supernodal-ldl",
+    "bcsstk13": "supernodal-cholesky",
+    "bcsstk16_converted": "supernodal-cholesky",
 }
 
 

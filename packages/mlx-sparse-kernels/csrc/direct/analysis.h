@@ -75,4 +75,8 @@ template <class T>
 Factored<T> factor_matrix(
     const Analysis&, Method, const T* values, PivotReuse<T>&, bool full_precision) noexcept;
 
+// Defined in inverse.cpp. The inverse's entry (j, i) for each entry (i, j) of the factored matrix.
+template <class T>
+std::vector<T> invert(const Analysis&, const Factors<T>&, const T* values);
+
 }  // namespace sparse::direct

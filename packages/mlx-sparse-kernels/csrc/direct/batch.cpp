@@ -144,10 +144,36 @@ void Batch::determinant(
   }
 }
 
+template <class Stored>
+void Batch::sampled_inverse(
+    const cpu::Operand& members, const cpu::Operand& values, const cpu::Extents& batch,
+    Stored* out) const {
+  using T = Wide<Stored>;
+  const int64_t count = cpu::count_of(batch), size = values.extent(-1), step = values.stride(-1);
+  std::fill_n(out, count * size, kNaN<Stored>);
+  try {
+    const int threads = cpu::threads_for(kWorkPerEntry * count * size);
+    cpu::parallel_for(count, threads, [&](int64_t index, int) {
+      const auto& factors = member<T>(members, batch, index).factors;
+      if (!factors) return;
+      const auto* from = reinterpret_cast<const Stored*>(values.member(batch, index));
+      std::vector<Stored> stored(size);
+      for (int64_t p = 0; p < size; ++p) stored[p] = from[p * step];
+      std::vector<T> arranged;
+      analysis_->arrange(stored.data(), arranged);
+      analysis_->spread(invert(*analysis_, *factors, arranged.data()), out + index * size);
+    });
+  } catch (const std::out_of_range&) {
+    // As in solve.
+  }
+}
+
 #define INSTANTIATE(Stored)                                                                        \
   template void Batch::factor<Stored>(Method, const cpu::Operand&, const cpu::Extents&, int64_t*); \
   template void Batch::solve(                                                                      \
       const cpu::Operand&, const cpu::Operand&, const cpu::Extents&, bool, Stored*) const;         \
+  template void Batch::sampled_inverse(                                                            \
+      const cpu::Operand&, const cpu::Operand&, const cpu::Extents&, Stored*) const;               \
   template void Batch::determinant(const cpu::Operand&, const cpu::Extents&, bool, Stored*) const;
 
 INSTANTIATE(float)

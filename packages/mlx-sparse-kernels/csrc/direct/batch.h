@@ -33,6 +33,12 @@ class Batch {
   void determinant(
       const cpu::Operand& members, const cpu::Extents& batch, bool give_sign, Stored* out) const;
 
+  // A^-T at the stored positions. `values` are those that were factored, with any strides.
+  template <class Stored>
+  void sampled_inverse(
+      const cpu::Operand& members, const cpu::Operand& values, const cpu::Extents& batch,
+      Stored* out) const;
+
  private:
   template <class T>
   const Factored<T>& member(const cpu::Operand& members, const cpu::Extents&, int64_t index) const;

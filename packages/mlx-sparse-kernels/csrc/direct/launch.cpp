@@ -91,6 +91,14 @@ const KernelFor<Determinant> determinant_kernel([](const Determinant& op, Launch
        shape = in.batch()](auto* out) { batch->determinant(members, shape, op.give_sign, out); });
 });
 
+const KernelFor<SampledInverse> inverse_kernel([](const SampledInverse& op, Launch& in) {
+  return plan_allocating(
+      in, 4.0 * in.call.patterns[0].size(),
+      [=, batch = owned_by(in.call[op.kOwner]), members = in.operand(op.kMembers, 0),
+       values = in.operand(op.kValues, 0),
+       shape = in.batch()](auto* out) { batch->sampled_inverse(members, values, shape, out); });
+});
+
 const KernelFor<IncompleteLu> incomplete_lu_kernel([](const IncompleteLu&, Launch& in) {
   const cpu::Entries a = in.entries();
   const int64_t count = cpu::count_of(in.batch());

@@ -16,8 +16,12 @@ array solve_with(const Call& call, const array& b, bool transposed) {
       transposed, call.stream);
 }
 
-// A^-T at the stored positions, from a few columns of the inverse at a time.
 array sampled_inverse(const Call& call) {
+  return apply(SampledInverse{}, call.patterns, call.operands, call.stream)[0];
+}
+
+// d(A^-1) = -A^-1 dA A^-1, transposed and at the stored positions, from a few columns at a time.
+array inverse_change(const Call& call, const array& change) {
   constexpr int kColumns = 64;
   const mx::Stream stream = call.stream;
   const int n = call.patterns[0].rows();
@@ -27,8 +31,9 @@ array sampled_inverse(const Call& call) {
     const int last = std::min<int64_t>(n, first + kColumns);
     const array columns = mx::arange(static_cast<int>(first), last, stream);
     const array unit = mx::astype(mx::equal(rows, columns, stream), total.dtype(), stream);
-    const array part = sddmm(call.patterns[0], unit, solve_with(call, unit, false), stream);
-    total = mx::add(total, part, stream);
+    const array moved = spmm(call.patterns[0], change, solve_with(call, unit, false), stream);
+    const array part = sddmm(call.patterns[0], unit, solve_with(call, moved, false), stream);
+    total = mx::subtract(total, part, stream);
   }
   return total;
 }
@@ -80,6 +85,23 @@ Operands Determinant::cotangents(const Call& call, const Backward& backward) con
   const array g = add_unit_axis(backward.cotangents[0], call.stream);
   Operands d(4);
   d[kValues] = mx::multiply(mx::conjugate(sampled_inverse(call), call.stream), g, call.stream);
+  return d;
+}
+
+Outputs SampledInverse::outputs(const Call& call) const {
+  call.expect(kValues, -1, call.patterns[0].size(), "entries");
+  return {{{call[kValues].shape(-1)}, call[kValues].dtype()}};
+}
+
+Arrays SampledInverse::tangents(const Call& call, const Operands& d) const {
+  return {inverse_change(call, d[kValues].value())};
+}
+
+// The tangent is a product with a Hessian, which is its own transpose.
+Operands SampledInverse::cotangents(const Call& call, const Backward& backward) const {
+  const array g = mx::conjugate(backward.cotangents[0], call.stream);
+  Operands d(4);
+  d[kValues] = mx::conjugate(inverse_change(call, g), call.stream);
   return d;
 }
 

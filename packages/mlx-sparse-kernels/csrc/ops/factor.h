@@ -1,4 +1,4 @@
-// factor, and the operations that use its result: solve and determinant.
+// factor, and the operations that use its result: solve, determinant and sampled_inverse.
 #pragma once
 
 #include "core/primitive.h"
@@ -53,6 +53,17 @@ struct Determinant : FactorOperands {
 
   bool operator==(const Determinant&) const = default;
   Outputs outputs(const Call& call) const { return {{{}, call[kValues].dtype()}}; }
+  Arrays tangents(const Call&, const Operands& d) const;
+  Operands cotangents(const Call&, const Backward&) const;
+};
+
+// A^-T at the stored positions, which is the derivative of the determinant's logarithm. It does
+// read the values, to factor them again if their back end cannot invert.
+struct SampledInverse : FactorOperands {
+  static constexpr Signature kSignature{"sampled_inverse", kOperands, ValueTypes::at_least_float32};
+
+  bool operator==(const SampledInverse&) const = default;
+  Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;
 };

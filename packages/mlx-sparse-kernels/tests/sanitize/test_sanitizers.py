@@ -1,4 +1,4 @@
-"""For `nox -s sanitize`: the pool under ThreadSanitizer, and faults that must be seen."""
+"""For `nox -s sanitize`: threads under ThreadSanitizer, and faults that must be seen."""
 
 import os
 import subprocess
@@ -6,23 +6,37 @@ from pathlib import Path
 
 import pytest
 
+from mlx_sparse_kernels._ops.solver_libraries import metis_paths
+
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
 
 pytestmark = pytest.mark.skipif("ASAN_OPTIONS" not in os.environ, reason="for nox -s sanitize")
 
 
-@pytest.fixture(scope="module")
-def stress_the_pool(tmp_path_factory):
-    program = tmp_path_factory.mktemp("pool") / "pool_stress"
+def build_watching_threads(folder, *sources):
+    program = folder / "stress"
     # AddressSanitizer's runtime cannot share a process with this one.
     environment = {**os.environ, "LD_PRELOAD": "", "TSAN_OPTIONS": "halt_on_error=1"}
     flags = ["-std=c++20", "-O1", "-g", "-fsanitize=thread", f"-I{CSRC}", "-o", program]
-    sources = [HERE / "pool_stress.cpp", CSRC / "backend/cpu/runtime/thread_pool.cpp"]
-    subprocess.run([os.environ["CXX"], *flags, *sources], env=environment, check=True)
+    pool = CSRC / "backend/cpu/runtime/thread_pool.cpp"
+    subprocess.run([os.environ["CXX"], *flags, *sources, pool], env=environment, check=True)
     return lambda *arguments: subprocess.run(
         [program, *arguments], env=environment, capture_output=True, text=True, timeout=600
     )
+
+
+@pytest.fixture(scope="module")
+def stress_the_pool(tmp_path_factory):
+    return build_watching_threads(tmp_path_factory.mktemp("pool"), HERE / "pool_stress.cpp")
+
+
+def test_the_multifrontal_solver_has_no_race(tmp_path):
+    folders = ("base", "dense", "ordering", "supernodal")
+    sources = [path for folder in folders for path in (CSRC / "direct" / folder).glob("*.cpp")]
+    sources.remove(CSRC / "direct/ordering/minimum_degree.cpp")
+    run = build_watching_threads(tmp_path, HERE / "solver_stress.cpp", *sources)(*metis_paths())
+    assert (run.returncode, run.stderr) == (0, "")
 
 
 def test_the_pool_has_no_race(stress_the_pool):

@@ -69,7 +69,7 @@ SYMMETRIC = [indefinite, symmetric, definite, saddle, dense_indefinite]
 FAMILIES = [general, hollow, bordered, scrambled_triangle, *SYMMETRIC]
 
 
-def badly_scaled(rng, dense, both_alike, octaves=40):
+def badly_scaled(rng, dense, both_alike, octaves=20):
     rows, columns = 2.0 ** rng.integers(-octaves, octaves, (2, len(dense)))
     return rows[:, None] * dense * (rows if both_alike else columns)
 

@@ -8,7 +8,8 @@
 
 namespace sparse::direct {
 
-using cpu::Block;
+template <class T>
+using Block = cpu::DenseBlock<T>;
 
 template <class T>
 constexpr int kParts = kIsComplex<T> ? 2 : 1;

@@ -244,7 +244,7 @@ class Factorization:
     def slogdet(self) -> tuple[mx.array, mx.array]:
         """The sign and the logarithm of the modulus of the determinant: 0 and -inf if singular.
 
-        A derivative costs one solve for each row.
+        A first derivative costs about two factorizations, and a second two solves for each row.
         """
         if self._method is Method.qr:
             raise ValueError('[slogdet] needs a factorization by another method than "qr".')

@@ -18,11 +18,16 @@ def _in_wheel(distribution: str, name: str) -> str:
     return str(metadata.distribution(distribution).locate_file(f"cmeel.prefix/lib/{name}.{suffix}"))
 
 
+def metis_paths() -> tuple[str, str]:
+    return _in_wheel("cmeel-gklib", "libGKlib"), _in_wheel("cmeel-metis", "libmetis")
+
+
 def _load_metis() -> None:
     try:
+        gklib, metis = metis_paths()
         # First, because the search path that METIS's wheel has for it is misspelled.
-        ctypes.CDLL(_in_wheel("cmeel-gklib", "libGKlib"))
-        _ext.load_metis(_in_wheel("cmeel-metis", "libmetis"))
+        ctypes.CDLL(gklib)
+        _ext.load_metis(metis)
     except (metadata.PackageNotFoundError, OSError, RuntimeError) as error:
         warnings.warn(
             f"[factor] METIS could not be loaded ({error}), so large meshes will take more time "

@@ -207,7 +207,8 @@ def spsolve_triangular(
 def slogdet(A: SparseArray, *, method: str = "auto") -> tuple[mx.array, mx.array]:
     """The sign of the determinant and the logarithm of its modulus: 0 and -inf if A is singular.
 
-    The derivative needs the inverse at the stored positions, which costs one solve for each row.
+    The derivative is the inverse at the stored positions, which selected inversion finds for about
+    two factorizations. A second derivative costs two solves for each row.
     """
     require_square(require_sparse(A, "slogdet").shape, "slogdet")
     factors = _factor(A, method, "slogdet")

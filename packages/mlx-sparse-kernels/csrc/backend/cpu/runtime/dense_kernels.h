@@ -8,7 +8,7 @@ namespace sparse::cpu {
 // Columns of a dense matrix. Each is `shrink` nearer to the next than the one before was, so that a
 // lower triangle needs no room for what is above it.
 template <class T>
-struct Block {
+struct DenseBlock {
   T* data;
   int64_t stride;
   int64_t shrink = 0;
@@ -17,14 +17,14 @@ struct Block {
   [[gnu::always_inline]] T* column(int64_t j) const {
     return data + j * stride - shrink * (j * (j - 1) / 2);
   }
-  [[gnu::always_inline]] Block from(int64_t i, int64_t j) const {
+  [[gnu::always_inline]] DenseBlock from(int64_t i, int64_t j) const {
     return {column(j) + i, stride - shrink * j, shrink};
   }
 };
 
 // c -= a b^T, from operands that `pack_left` and `pack_right` wrote.
 struct TileProduct {
-  Block<double> c;
+  DenseBlock<double> c;
   const double *a, *b;
   int32_t rows, columns, depth;
   // Column j of c starts at row diagonal + slope * j, if that is positive.
@@ -35,15 +35,15 @@ struct TileProduct {
 // Right-hand sides that a wide solve takes together.
 constexpr int kWideSolve = 8;
 
-// For one scalar type. A complex number is two doubles, also in the strides of a Block.
+// For one scalar type. A complex number is two doubles, also in the strides of a DenseBlock.
 struct PanelKernels {
   // y -= a x
   void (*subtract_columns)(
-      Block<double> a, int32_t rows, int32_t columns, const double* x, double* y);
+      DenseBlock<double> a, int32_t rows, int32_t columns, const double* x, double* y);
   // Both solve in place with [[L1, 0], [L2, I]], where the columns are [L1; L2] and L1 is unit
   // lower triangular: `backward` with its transpose. The second of each takes rows of kWideSolve
   // scalars.
-  using Solve = void(Block<double> lower, int32_t rows, int32_t columns, double* x);
+  using Solve = void(DenseBlock<double> lower, int32_t rows, int32_t columns, double* x);
   Solve *forward[2], *backward[2];
 };
 
@@ -51,7 +51,8 @@ struct DenseKernels {
   int tile_rows, tile_columns;
   // Both write strips of a tile's height or width, the last one padded. `scales` has a factor for
   // each column, or is null.
-  using Pack = void(Block<double>, int32_t rows, int32_t depth, const double* scales, double* out);
+  using Pack =
+      void(DenseBlock<double>, int32_t rows, int32_t depth, const double* scales, double* out);
   Pack *pack_left, *pack_right;
   void (*multiply)(const TileProduct&);
   // The largest modulus, which passes over NaN.

@@ -86,14 +86,14 @@ ALWAYS_INLINE Doubles rotate(Doubles x) {
 }
 
 template <int kStrip>
-void pack(Block<double> from, int32_t rows, int32_t depth, const double* scales, double* out) {
+void pack(DenseBlock<double> from, int32_t rows, int32_t depth, const double* scales, double* out) {
   // A few columns at a time, so that reads follow them and writes are still runs.
   constexpr int kColumns = 8;
   for (int32_t first = 0; first < depth; first += kColumns) {
     const int32_t last = lesser(depth, first + kColumns);
     for (int32_t i = 0; i < rows; i += kStrip) {
       const auto copy = [&](auto lanes_from) {
-        Block<double> at = from.from(i, first);
+        DenseBlock<double> at = from.from(i, first);
         double* to = out + int64_t{i} * depth + first * kStrip;
         for (int32_t k = first; k < last; ++k, to += kStrip, at = at.from(0, 1)) {
           const double scale = scales ? scales[k] : 1;
@@ -117,7 +117,7 @@ template <int kVectors>
 ALWAYS_INLINE void multiply_tile(const TileProduct& p, int32_t i, int32_t j, const double* a) {
   const double* b = p.b + int64_t{j} * p.depth;
   const int32_t columns = lesser(kTileColumns, p.columns - j);
-  Block<double> c = p.c.from(i, j);
+  DenseBlock<double> c = p.c.from(i, j);
   if (p.depth >= 16) {
     for (int n = 0; n < columns; ++n) {
       for (int v = 0; v <= kVectors * kWidth; v += 8) __builtin_prefetch(c.column(n) + v, 1);
@@ -205,7 +205,8 @@ struct Panel {
 
   // y -= a x
   template <int kColumns>
-  static ALWAYS_INLINE void subtract(Block<double> a, int32_t rows, const double* x, double* y) {
+  static ALWAYS_INLINE void subtract(
+      DenseBlock<double> a, int32_t rows, const double* x, double* y) {
     const double* column[kColumns];
     UNROLLED
     for (int n = 0; n < kColumns; ++n) column[n] = a.column(n);
@@ -243,7 +244,7 @@ struct Panel {
   // x -= a^T y
   template <int kColumns>
   static ALWAYS_INLINE void subtract_dots(
-      Block<double> a, int32_t rows, double* x, const double* y) {
+      DenseBlock<double> a, int32_t rows, double* x, const double* y) {
     const double* column[kColumns];
     UNROLLED
     for (int n = 0; n < kColumns; ++n) column[n] = a.column(n);
@@ -303,7 +304,7 @@ struct Panel {
   }
 
   static void subtract_columns(
-      Block<double> a, int32_t rows, int32_t columns, const double* x, double* y) {
+      DenseBlock<double> a, int32_t rows, int32_t columns, const double* x, double* y) {
     int32_t j = 0;
     for (; j + 8 <= columns; j += 8) subtract<8>(a.from(0, j), rows, x + j * kRow, y);
     if (j + 4 <= columns) subtract<4>(a.from(0, j), rows, x + j * kRow, y), j += 4;
@@ -312,9 +313,10 @@ struct Panel {
   }
 
   template <int kColumns, bool kForward>
-  static ALWAYS_INLINE void solve_group(Block<double> lower, int32_t rows, int64_t j, double* x) {
-    const Block<double> triangle = lower.from(j * kParts, j);
-    const Block<double> below = triangle.from(kColumns * kParts, 0);
+  static ALWAYS_INLINE void solve_group(
+      DenseBlock<double> lower, int32_t rows, int64_t j, double* x) {
+    const DenseBlock<double> triangle = lower.from(j * kParts, j);
+    const DenseBlock<double> below = triangle.from(kColumns * kParts, 0);
     x += j * kRow;
     rows -= j + kColumns;
     if constexpr (!kForward) subtract_dots<kColumns>(below, rows, x, x + kColumns * kRow);
@@ -330,13 +332,13 @@ struct Panel {
     if constexpr (kForward) subtract<kColumns>(below, rows, x, x + kColumns * kRow);
   }
 
-  static void forward(Block<double> lower, int32_t rows, int32_t columns, double* x) {
+  static void forward(DenseBlock<double> lower, int32_t rows, int32_t columns, double* x) {
     int32_t j = 0;
     for (; j + kGroup <= columns; j += kGroup) solve_group<kGroup, true>(lower, rows, j, x);
     for (; j < columns; ++j) solve_group<1, true>(lower, rows, j, x);
   }
 
-  static void backward(Block<double> lower, int32_t rows, int32_t columns, double* x) {
+  static void backward(DenseBlock<double> lower, int32_t rows, int32_t columns, double* x) {
     int32_t j = columns;
     while (j % kGroup) solve_group<1, false>(lower, rows, --j, x);
     while (j > 0) solve_group<kGroup, false>(lower, rows, j -= kGroup, x);
