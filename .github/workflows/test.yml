@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v6
-      - run: sudo apt-get update && sudo apt-get install -y clang-19
+      - run: sudo apt-get update && sudo apt-get install -y clang-19 libopenblas0-pthread
       - run: .ci/run
 
   slow:
@@ -24,7 +24,7 @@ jobs:
         session: [pythons-3.11, pythons-3.12, pythons-3.13, lowest, installs]
         include:
           - session: sanitize
-            tools: clang-19 libclang-rt-19-dev
+            tools: clang-19 libclang-rt-19-dev libopenblas0-pthread
           - session: cross
             tools: g++-aarch64-linux-gnu qemu-user
     runs-on: ubuntu-24.04

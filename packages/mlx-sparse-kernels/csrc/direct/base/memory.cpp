@@ -12,7 +12,7 @@ namespace sparse::direct {
 namespace {
 
 // From this size on, memory is mapped: it comes in huge pages, and goes back when it is freed.
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(SPARSE_ADDRESS_SANITIZER)
 constexpr size_t kLarge = SIZE_MAX;
 #else
 constexpr size_t kLarge = 2 << 20;

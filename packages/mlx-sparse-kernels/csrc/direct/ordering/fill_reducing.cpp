@@ -19,6 +19,10 @@ constexpr int32_t kLeafSize = 1200;
 // Dissection is tried if minimum degree leaves this many multiply-adds for each edge and level.
 constexpr double kWorkToDissect = 1000;
 
+// A separator this large, and this large a share of its part, shows a graph that does not come
+// apart. Dissecting on would only delay the news that its factors do not fit.
+constexpr double kHopelessSize = 16384, kHopelessShare = 0.125;
+
 // From metis.h, for 32-bit indices.
 constexpr int kOptions = 40, kOptionIterations = 7, kOptionImbalance = 18, kMetisOk = 1;
 using FindSeparator =
@@ -61,6 +65,14 @@ int64_t total_weight(const Graph& graph) {
   return total;
 }
 
+bool is_hopeless(const Graph& graph, const Indices& sides) {
+  double separator = 0;
+  for (int32_t vertex = 0; vertex < std::ssize(sides); ++vertex) {
+    if (sides[vertex] == 2) separator += graph.weight(vertex);
+  }
+  return separator > std::max(kHopelessSize, kHopelessShare * total_weight(graph));
+}
+
 // Some vertices, which take the places of the order from `first` on.
 struct Part {
   Graph graph;
@@ -70,7 +82,7 @@ struct Part {
 
 class Dissection {
  public:
-  Dissection(const Graph& graph, const std::atomic<bool>& wanted)
+  Dissection(const Graph& graph, std::atomic<bool>& wanted)
       : order_(graph.size()), wanted_(wanted) {
     // A vertex with very many neighbours would be in the first separator anyway.
     const double dense = std::max(16.0, 10 * std::sqrt(graph.size()));
@@ -85,7 +97,9 @@ class Dissection {
       const bool large = total_weight(part.graph) > kLeafSize && part.graph.size() > 64 &&
                          std::ssize(part.graph.adjacent) > 2 * part.graph.size();
       sides = large ? bisect(part.graph) : Indices();
-      if (std::ranges::count(sides, 0) && std::ranges::count(sides, 1)) {
+      if (is_hopeless(part.graph, sides)) {
+        wanted_ = false;
+      } else if (std::ranges::count(sides, 0) && std::ranges::count(sides, 1)) {
         split(part.graph, part.vertices, part.first, sides);
       } else {
         leaves_.push_back(std::move(part));
@@ -121,7 +135,7 @@ class Dissection {
   }
 
   Indices order_;
-  const std::atomic<bool>& wanted_;
+  std::atomic<bool>& wanted_;
   std::vector<Part> pending_, leaves_;
 };
 

@@ -22,7 +22,7 @@ template <class T>
 Scaling find_scaling(const Columns& a, const T* values, Form form, bool plain) {
   const int32_t n = a.size();
   Scaling result{{std::vector<double>(n), std::vector<double>(n)}};
-  auto& [rows, columns] = result.factors;
+  std::vector<double>&rows = result.factors[0], &columns = result.factors[1];
   std::vector<double> diagonal(n);
   for (int32_t j = 0; j < n; ++j) {
     if (const int32_t p = a.find(j, j); p >= 0) diagonal[j] = magnitude(values[p]);
