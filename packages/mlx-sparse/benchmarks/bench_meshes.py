@@ -3,6 +3,7 @@
 Each side runs in a process of its own: one without PyTorch's OpenMP, and with its own peak memory.
 """
 
+import ctypes
 import importlib.util
 import multiprocessing
 import os
@@ -28,16 +29,12 @@ Solve = Callable[[], np.ndarray]
 
 
 def ours(matrix: sp.csr_array, b: np.ndarray, _definite: bool) -> Solve:
+    """From NumPy's arrays, so that the pattern and its analysis are new."""
     start()
     ms.linalg.set_suitesparse("none")
-
-    def solve() -> np.ndarray:
-        # From NumPy's arrays, so that the pattern and its analysis are new each time.
-        values, right = (mx.array(a, dtype=mx.float64) for a in (matrix.data, b))
-        A = ms.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
-        return np.array(ms.linalg.spsolve(A, right))
-
-    return solve
+    values, right = (mx.array(a, dtype=mx.float64) for a in (matrix.data, b))
+    A = ms.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    return lambda: np.array(ms.linalg.spsolve(A, right))
 
 
 def pardiso(matrix: sp.csr_array, b: np.ndarray, definite: bool) -> Solve:
@@ -60,15 +57,21 @@ def resident_bytes(field: str) -> int:
 
 
 def measure(side: Callable[..., Solve], matrix: sp.csr_array, definite: bool) -> tuple[float, int]:
-    """The median time, and the most memory that the first solve adds to the process."""
-    side(meshes.diffusion(20, 20), np.ones(400), definite)()  # loads the libraries
+    """The median time, and the most memory that the first solve adds to the process.
+
+    Both count from when the side has the matrix in its own format.
+    """
+    side(meshes.diffusion(20, 20), np.ones(400), True)()  # loads the libraries
     b = np.random.default_rng(0).standard_normal(matrix.shape[0])
-    solve = side(matrix, b, definite)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = resident_bytes("VmRSS")
     times, peak = [], 0
     while len(times) < RUNS and sum(times) < SECONDS:
-        begin = time.perf_counter()
+        solve = side(matrix, b, definite)
+        if not times:
+            # Or the solve could fill the heap that the set-up has freed, unseen.
+            ctypes.CDLL(None).malloc_trim(0)
+            mx.clear_cache()
+            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before, begin = resident_bytes("VmRSS"), time.perf_counter()
         x = solve()
         times.append(time.perf_counter() - begin)
         peak = peak or resident_bytes("VmHWM") - before

@@ -46,22 +46,4 @@ const Symbolic& Analysis::symbolic(Backend backend, Method method) const {
   return *kept;
 }
 
-const Indices& Analysis::transposed_positions() const {
-  std::lock_guard lock(mutex_);
-  if (transposed_.empty()) {
-    transposed_.resize(a_.entries());
-    // The mirror images in each column are asked for from the top down.
-    Indices next = a_.starts;
-    for (int32_t j = 0; j < size(); ++j) {
-      for (int32_t p = a_.starts[j]; p < a_.starts[j + 1]; ++p) {
-        const int32_t end = a_.starts[a_.rows[p] + 1];
-        int32_t& q = next[a_.rows[p]];
-        while (q < end && a_.rows[q] < j) ++q;
-        transposed_[p] = q < end && a_.rows[q] == j ? q++ : -1;
-      }
-    }
-  }
-  return transposed_;
-}
-
 }  // namespace sparse::direct

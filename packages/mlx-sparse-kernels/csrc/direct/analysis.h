@@ -42,9 +42,8 @@ class Analysis {
 
   // The preferred back end that offers the method and, if that is automatic, suits the pattern.
   Backend choose(Method) const;
-  // Both are computed on first use.
+  // Computed on first use.
   const Symbolic& symbolic(Backend, Method = Method::automatic) const;
-  const Indices& transposed_positions() const;  // of (j, i) for each (i, j), or -1
 
   // Totals since this was made.
   mutable std::atomic<int64_t> analyses{0}, factorizations{0}, pivot_reuses{0};
@@ -59,7 +58,6 @@ class Analysis {
   mutable std::mutex mutex_;
   mutable std::map<std::pair<Backend, Method>, SymbolicPtr> symbolic_;
   mutable std::shared_ptr<void> shared_;
-  mutable Indices transposed_;
 };
 
 template <class T>

@@ -69,32 +69,55 @@ struct Selector {
     return analysis.symbolic(backend, method).factor(matrix, reuse);
   }
 
+  // Calls body(p, j, q) for each entry p on or below the diagonal, which is in column j and has its
+  // mirror image at q, and for each entry that has none, with a q of -1. Stops if that gives false.
+  template <class Body>
+  void each_pair(Body body) const {
+    // In each column, the entries above the diagonal are asked for from the top down.
+    Indices next = a.starts;
+    for (int32_t j = 0; j < a.size(); ++j) {
+      for (int32_t p = next[j]; p < a.starts[j + 1]; ++p) {
+        const int32_t i = a.rows[p];
+        int32_t mirror = i == j ? p : -1;
+        if (i > j) {
+          int32_t& q = next[i];
+          for (; q < a.starts[i + 1] && a.rows[q] < j; ++q) {
+            if (!body(q, i, -1)) return;
+          }
+          if (q < a.starts[i + 1] && a.rows[q] == j) mirror = q++;
+        }
+        if (!body(p, j, mirror)) return;
+      }
+    }
+  }
+
   T mirror_image(int32_t position, bool conjugated) const {
     return position < 0 ? T{} : conjugated ? conjugate(values[position]) : values[position];
   }
 
   // The largest |a_ij - a_ji| / sqrt(sizes_i sizes_j), or the first that is not allowed.
   double asymmetry(std::vector<double> sizes, bool conjugated) const {
-    const Indices& mirror = analysis.transposed_positions();
     for (double& size : sizes) size = std::sqrt(size);
     double worst = 0;
-    for (int32_t j = 0; j < a.size() && worst <= kAsymmetryAllowed; ++j) {
-      for (int32_t p = a.starts[j]; p < a.starts[j + 1]; ++p) {
-        const double gap = magnitude(values[p] - mirror_image(mirror[p], conjugated));
-        const double size = sizes[j] * sizes[a.rows[p]];
-        if (gap > worst * size) worst = gap / size;
-      }
-    }
+    each_pair([&](int32_t p, int32_t j, int32_t q) {
+      const double gap = magnitude(values[p] - mirror_image(q, conjugated));
+      const double size = sizes[j] * sizes[a.rows[p]];
+      if (gap > worst * size) worst = gap / size;
+      return worst <= kAsymmetryAllowed;
+    });
     return worst;
   }
 
   // Empty if the matrix itself will do.
   std::vector<T> symmetric_part(double found, bool conjugated) const {
-    std::vector<T> part(found > kAsymmetryIgnored ? a.entries() : 0);
-    const Indices& mirror = analysis.transposed_positions();
-    for (size_t p = 0; p < part.size(); ++p) {
-      if (mirror[p] >= 0) part[p] = values[p] / 2.0 + mirror_image(mirror[p], conjugated) / 2.0;
-    }
+    if (found <= kAsymmetryIgnored) return {};
+    std::vector<T> part(a.entries());
+    each_pair([&](int32_t p, int32_t, int32_t q) {
+      if (q < 0) return true;
+      part[p] = values[p] / 2.0 + mirror_image(q, conjugated) / 2.0;
+      part[q] = conjugated ? conjugate(part[p]) : part[p];
+      return true;
+    });
     return part;
   }
 
