@@ -207,7 +207,7 @@ def cross(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def sanitize(session: nox.Session) -> None:
-    """The kernels' tests under AddressSanitizer and UBSan, and its threads under ThreadSanitizer."""
+    """The kernels' tests under AddressSanitizer and UBSan, and threads under ThreadSanitizer."""
     clang = shutil.which("clang++-19") or shutil.which("clang++")
     if sys.platform != "linux" or clang is None:
         session.error("needs Linux, with clang and its sanitizer runtimes (libclang-rt-dev)")

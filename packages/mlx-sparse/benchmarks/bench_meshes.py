@@ -87,7 +87,7 @@ def problems() -> Iterator[tuple[str, Callable[[], sp.csr_array], bool]]:
     yield "Diffusion 30³", lambda: meshes.diffusion(30, 30, 30), True
     yield "Diffusion 40³", lambda: meshes.diffusion(40, 40, 40), True
     yield "Diffusion 62³", lambda: meshes.diffusion(62, 62, 62), True
-    yield "Elasticity, 48 x 16 x 16 bricks", lambda: meshes.elasticity(48, 16, 16), True
+    yield "Elasticity, 41,616 unknowns", lambda: meshes.elasticity(48, 16, 16), True
     yield "Convection 30³", lambda: meshes.convection(30, 30, 30), False
     yield "Convection 50³", lambda: meshes.convection(50, 50, 50), False
     if path := data_file("matrices/bcsstk16_converted.mtx.gz"):
@@ -100,8 +100,7 @@ def main() -> None:
     if not importlib.util.find_spec("pypardiso"):
         print("Skipping the meshes: PARDISO needs Linux on x86-64.")
         return
-    columns = ("Ours (ms)", "PARDISO (ms)", "Ratio", "Ours (MB)", "PARDISO (MB)")
-    print_header(OPERATION, "Unknowns", *columns)
+    print_header("Operation", "Input", "Ours (ms)", "PARDISO (ms)", "Ratio", "MB: ours; PARDISO's")
     ratios = []
     for name, build, definite in problems():
         matrix, found = build(), []
@@ -112,7 +111,7 @@ def main() -> None:
         seconds, peaks = zip(*found, strict=True)
         ratios.append(seconds[1] / seconds[0])
         times, sizes = [rounded(1e3 * s) for s in seconds], [rounded(p / 1e6) for p in peaks]
-        print_row(name, f"{matrix.shape[0]:,}", *times, f"{ratios[-1]:.2f}", *sizes)
+        print_row(OPERATION, name, *times, f"{ratios[-1]:.2f}", "; ".join(sizes))
     print_header("Operation", "Geometric mean", "Lowest")
     print_row(OPERATION, f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}")
 

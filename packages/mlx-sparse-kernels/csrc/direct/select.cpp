@@ -126,7 +126,7 @@ struct Selector {
     const double strict = full_precision ? kContractionDouble : kContractionSingle;
     const double found = FactorDiagnostics(a, values).contraction(*factors, part);
     if (!(found <= (optional ? strict : kContractionAsked))) return nullptr;
-    return std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::nearby);
+    return std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::nearby, full_precision);
   }
 
   // Null if LU must do it. Unless `optional`, a matrix that does not qualify is an error.
@@ -214,7 +214,7 @@ struct Selector {
 
   FactorsPtr<T> refine_if_needed(FactorsPtr<T> factors, double error) const {
     if (!full_precision && error <= kErrorToRefine) return factors;
-    return std::make_unique<Refined<T>>(std::move(factors), a, values);
+    return std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::own, full_precision);
   }
 
   // The back ends accept small pivots to save fill, which can make the factors grow without bound.

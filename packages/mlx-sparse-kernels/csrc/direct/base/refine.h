@@ -21,8 +21,14 @@ enum class Fit {
 template <class T>
 class Refined : public Factors<T> {
  public:
-  Refined(FactorsPtr<T> factors, const Columns& a, const T* values, Fit fit = Fit::own)
-      : factors_(std::move(factors)), a_(a), values_(values, values + a.entries()), fit_(fit) {}
+  Refined(
+      FactorsPtr<T> factors, const Columns& a, const T* values, Fit fit = Fit::own,
+      bool full_precision = true)
+      : factors_(std::move(factors)),
+        a_(a),
+        values_(values, values + a.entries()),
+        fit_(fit),
+        enough_(full_precision ? 8 * kEpsilon : kErrorToRefine) {}
 
   void solve(T* x, int count, bool transposed) const override {
     const int64_t n = a_.size();
@@ -71,7 +77,7 @@ class Refined : public Factors<T> {
     double error = 0;
     for (int32_t i = 0; i < n; ++i) error = std::max(error, magnitude(residual[i]));
     if (error > one.error) std::ranges::copy(one.best, one.x);
-    if (!(error < one.error / 2 && error > 8 * kEpsilon * size)) {
+    if (!(error < one.error / 2 && error > enough_ * size)) {
       if (fit_ == Fit::unstable && !(error <= kErrorToRefine * size)) std::fill_n(one.x, n, T(NAN));
       return false;
     }
@@ -84,6 +90,7 @@ class Refined : public Factors<T> {
   const Columns& a_;
   std::vector<T> values_;
   Fit fit_;
+  double enough_;  // the backward error to stop at
 };
 
 }  // namespace sparse::direct
