@@ -16,6 +16,10 @@ constexpr double kAsymmetryIgnored = 4 * kEpsilon;
 // part. The determinant is off by the square of this, so "auto" is as strict as the precision.
 constexpr double kContractionAsked = 0.25, kContractionSingle = 1e-3, kContractionDouble = 1e-7;
 
+// The widely scaled saddle points of interior-point methods exceed kErrorAllowed with any pivots,
+// and strict LU would fill them in. Refinement repairs this much.
+constexpr double kErrorAllowedForLdl = 1e-8;
+
 // NaN if any value is not finite.
 template <class T>
 double largest_magnitude(const T* values, int32_t count) {
@@ -202,7 +206,8 @@ struct Selector {
       FactorsPtr<T> factors =
           factor_with(conjugated ? Method::ldl : Method::symmetric_ldl, factored, reuse);
       const double error = diagnostics.backward_error(*factors);
-      if (!(stable = error <= kErrorAllowed)) return nullptr;
+      if (!(error <= kErrorAllowedForLdl)) return nullptr;
+      stable = error <= kErrorAllowed;
       diagnostics.require_nonsingular(*factors, largest);
       if (!part.empty()) return refine_nearby(std::move(factors), factored, optional);
       return refine_if_needed(std::move(factors), error);

@@ -38,7 +38,7 @@ bool solves(Form form, double diagonal) {
   const Rows by_row(a);
   const SupernodalFactors<double> factors(
       a, &by_row, values.data(), std::make_shared<AssemblyTree>(a, Indices()),
-      find_scaling(a, values.data(), form, false), form, 0.01);
+      find_scaling(a, values.data(), form, false), form, 0.1);
 
   constexpr int kCount = 3;
   std::vector<double> x(kCount * kSize), inverse(a.entries());

@@ -10,9 +10,6 @@ namespace {
 // candidate needs to be brought up to date, and a refused one loses nothing.
 constexpr int32_t kWindow = 128, kPanel = 16;
 
-// In a general form, a diagonal entry this near to the largest of its column is taken at once.
-constexpr double kGoodDiagonal = 0.1;
-
 template <class T>
 class Elimination {
  public:
@@ -68,7 +65,7 @@ class Elimination {
     load_column(k_, first_);
     const double largest = largest_of(first_, k_);
     if (largest == 0) throw Failure{Status::singular};
-    if (size_of(first_[k_]) < std::max(kGoodDiagonal, threshold_) * largest) {
+    if (size_of(first_[k_]) < threshold_ * largest) {
       const int32_t row = largest_in_window(first_, k_);
       if (!(size_of(first_[row]) >= threshold_ * largest)) return;
       swap_lines(0, k_, row);
@@ -86,15 +83,12 @@ class Elimination {
     load_column(k, first_);
     const double largest = largest_of(first_, k + 1);
     if (largest == 0 && first_[k] == T{}) throw Failure{Status::singular};
-    if (size_of(first_[k]) >= std::max(kGoodDiagonal, threshold_) * largest) {
-      return take_single(first_);
-    }
+    if (size_of(first_[k]) >= threshold_ * largest) return take_single(first_);
     const int32_t partner = k + 1 < end_ ? largest_in_window(first_, k + 1) : k;
-    if (partner > k && size_of(first_[partner]) > size_of(first_[k]) && try_pair(partner)) return;
-    if (size_of(first_[k]) >= threshold_ * largest) take_single(first_);
+    if (partner > k && size_of(first_[partner]) > size_of(first_[k])) try_pair(partner);
   }
 
-  bool try_pair(int32_t partner) {
+  void try_pair(int32_t partner) {
     const int32_t k = k_;
     const auto exchange = [&] {
       swap_both(k + 1, partner);
@@ -113,8 +107,7 @@ class Elimination {
                          size_of(inverse.top_right) * size_of(b) > 2;
     if (cancels || !bounded(inverse.top_left, inverse.bottom_left) ||
         !bounded(inverse.top_right, inverse.bottom_right)) {
-      exchange();
-      return false;
+      return exchange();
     }
     T *one = f_.sides[0].column(k), *two = f_.sides[0].column(k + 1);
     for (int32_t i = k + 2; i < f_.size; ++i) {
@@ -127,7 +120,6 @@ class Elimination {
     f_.diagonal[k] = a;
     f_.diagonal[k + 1] = c;
     k_ += 2;
-    return true;
   }
 
   void take_single(const T* column) {

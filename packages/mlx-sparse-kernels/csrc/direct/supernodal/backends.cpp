@@ -7,8 +7,9 @@
 namespace sparse::direct {
 namespace {
 
-// The least ratio of a pivot to the largest entry of its column.
-constexpr double kThreshold = 0.01;
+// The least ratio of a pivot to the largest entry of its column. A hundredth saves little fill, and
+// often makes factors that must be thrown away.
+constexpr double kThreshold = 0.1;
 
 // If this share of the entries have a mirror image, moving large ones to the diagonal costs more
 // fill than finding them by delayed pivots does.
