@@ -10,11 +10,11 @@ import scipy.sparse.linalg as reference
 import mlx_sparse as ms
 from mlx_sparse import linalg
 
-# What "auto" should pick for each, given SuiteSparse.
+# What "auto" should pick for each.
 SQUARE = {
-    "add20": "klu",
-    "adder_dcop_05": "klu",
-    "west0479": "klu",
+    "add20": "circuit-lu",
+    "adder_dcop_05": "circuit-lu",
+    "west0479": "circuit-lu",
     "bayer10": "supernodal-lu",
     "sherman5": "supernodal-lu",
     "young1c": "supernodal-lu",
@@ -51,11 +51,26 @@ def test_direct_solves_match_scipy_in_backward_error(data_folder, libraries, rng
     methods = ["auto", "lu"] + ["klu"] * bool(libraries) + ["cholesky"] * name.startswith("bcsstk")
     for method in methods + ["qr"] * (name == "young1c"):
         ours = linalg.factorized(A, method=method)
-        assert method != "auto" or not libraries or ours.backend == SQUARE[name]
+        assert method != "auto" or ours.backend == SQUARE[name]
         for trans, solved in [("N", matrix), ("T", matrix.T)]:
             expected = theirs.solve(right.astype(matrix.dtype), trans).astype(right.dtype)
             limit = 4 * max(backward_error(solved, expected, right), np.finfo(right.dtype).eps)
             assert backward_error(solved, np.array(ours.solve(b, trans)), right) < limit, method
+
+
+@pytest.mark.parametrize("name", ["add20", "adder_dcop_05", "west0479", "young1c"])
+def test_a_sweep_of_circuits_is_backward_stable(data_folder, rng, name):
+    matrix, _ = load(data_folder, name)
+    values = to_mlx(matrix.data * rng.uniform(0.9, 1.1, (19, matrix.nnz)))
+    A = ms.csc_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    b = rng.standard_normal(A.shape[0]).astype(np.float32)
+    factors = linalg.factorized(A)
+    assert "circuit-lu" in factors.backend
+    plain, transposed = (np.array(factors.solve(mx.array(b), trans)) for trans in "NT")
+    for data, x, y in zip(np.array(values).astype(matrix.dtype), plain, transposed, strict=True):
+        member = sp.csc_array((data, matrix.indices, matrix.indptr))
+        worst = max(backward_error(member, x, b), backward_error(member.T, y, b))
+        assert worst < 16 * np.finfo(x.dtype).eps
 
 
 @pytest.mark.parametrize("name", ["well1033", "illc1033"])

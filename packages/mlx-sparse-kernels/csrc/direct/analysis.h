@@ -32,6 +32,9 @@ class Analysis {
     for (size_t q = 0; q < order_.size(); ++q) values[slots_[q]] += T(stored[order_[q]]);
   }
 
+  // For each entry of `pattern`, its place among the stored values. Null if entries are repeated.
+  const int32_t* stored_places() const { return slots_.empty() ? order_.data() : nullptr; }
+
   // Gives each stored entry the value of its position in `pattern`.
   template <class T, class Stored>
   void spread(const std::vector<T>& values, Stored* stored) const {

@@ -3,7 +3,7 @@
 namespace sparse::direct {
 
 // Each is defined by its back end.
-Analyze analyze_triangular, analyze_eigen_qr;
+Analyze analyze_triangular, analyze_eigen_qr, analyze_circuit_lu;
 Analyze analyze_supernodal_lu, analyze_supernodal_cholesky, analyze_supernodal_ldl;
 Analyzer bind_klu(const Library&), bind_cholmod(const Library&), bind_umfpack(const Library&);
 
@@ -16,9 +16,10 @@ Backends::Backends() {
       {"supernodal-cholesky", {cholesky, own_cholesky}, analyze_supernodal_cholesky},
       {"supernodal-ldl", {ldl, symmetric_ldl}, analyze_supernodal_ldl},
       {"eigen-qr", {qr}, analyze_eigen_qr},
-      {"klu", {klu, automatic}, nullptr, bind_klu},
+      {"klu", {klu}, nullptr, bind_klu},
       {"cholmod", {cholesky}, nullptr, bind_cholmod},
       {"umfpack", {lu}, nullptr, bind_umfpack},
+      {"circuit-lu", {automatic, circuit_lu}, analyze_circuit_lu},
   };
 }
 

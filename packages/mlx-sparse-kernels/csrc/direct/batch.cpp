@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "backend/cpu/runtime/thread_pool.h"
+#include "direct/circuit/refactored.h"
 
 namespace sparse::direct {
 namespace {
@@ -19,6 +20,50 @@ template <class Stored>
 constexpr Stored kNaN = Stored(NAN);
 template <>
 constexpr Complex64 kNaN<Complex64>{NAN, NAN};
+
+int32_t number_at(const cpu::Operand& members, const cpu::Extents& batch, int64_t index) {
+  return *reinterpret_cast<const int32_t*>(members.member(batch, index));
+}
+
+// Calls body(i, j) row by row. A single column gets a loop of its own, which vectorizes.
+template <class Body>
+void each_element(int64_t rows, int64_t columns, Body body) {
+  if (columns == 1) {
+    for (int64_t i = 0; i < rows; ++i) body(i, 0);
+    return;
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) body(i, j);
+  }
+}
+
+// Arranges solves so that those with different members of one group take a single pass.
+class LaneSchedule {
+ public:
+  struct Pass {
+    int64_t group;
+    std::array<int64_t, kLanes> indices;  // negative for an idle lane
+  };
+  std::vector<Pass> passes;
+
+  void add(int32_t member, int64_t index) {
+    const int64_t group = member / kLanes, lane = member % kLanes;
+    auto& [own, used] = groups_[group];
+    if (used[lane] == own.size()) {
+      own.push_back(passes.size());
+      passes.push_back({group});
+      passes.back().indices.fill(-1);
+    }
+    passes[own[used[lane]++]].indices[lane] = index;
+  }
+
+ private:
+  struct Group {
+    std::vector<size_t> passes;
+    std::array<size_t, kLanes> used{};  // how many of them each lane takes part in
+  };
+  std::map<int64_t, Group> groups_;
+};
 
 bool is_odd(Indices order) {
   bool odd = false;
@@ -48,35 +93,52 @@ Batch::Batch(std::shared_ptr<const Analysis> analysis, int64_t count, bool compl
   complex ? std::get<1>(members_).resize(count) : std::get<0>(members_).resize(count);
 }
 
+Batch::~Batch() = default;
+
 template <class T>
 const Factored<T>& Batch::member(
     const cpu::Operand& members, const cpu::Extents& batch, int64_t index) const {
-  const auto* chosen = reinterpret_cast<const int32_t*>(members.member(batch, index));
-  return std::get<std::vector<Factored<T>>>(members_).at(*chosen);
+  return std::get<std::vector<Factored<T>>>(members_).at(number_at(members, batch, index));
 }
 
 template <class Stored>
 void Batch::factor(
     Method method, const cpu::Operand& values, const cpu::Extents& batch, int64_t* report) {
   using T = Wide<Stored>;
+  constexpr bool kFullPrecision = std::is_same_v<Stored, T>;
   auto& members = std::get<std::vector<Factored<T>>>(members_);
+  auto& refactored = std::get<std::unique_ptr<Refactored<T>>>(refactored_);
   const int64_t count = members.size();
+  const auto stored = [&](int64_t index) {
+    return reinterpret_cast<const Stored*>(values.member(batch, index));
+  };
   const auto arrange = [&](int64_t index, std::vector<T>& to) {
-    analysis_->arrange(reinterpret_cast<const Stored*>(values.member(batch, index)), to);
+    analysis_->arrange(stored(index), to);
+  };
+  const auto widen = [&](int64_t index, std::vector<T>& room) -> const T* {
+    if constexpr (kFullPrecision) return stored(index);
+    room.assign(stored(index), stored(index) + values.extent(-1));
+    return room.data();
   };
   try {
-    std::vector<T> first;
-    if (count > 1) arrange(0, first);
     const int threads = cpu::threads_for(kWorkPerEntry * count * values.extent(-1));
-    std::vector<PivotReuse<T>> reuses(threads, {count > 1 ? first.data() : nullptr});
+    refactored = Refactored<T>::factor(
+        *analysis_, method, {arrange, widen}, kFullPrecision, threads, members);
+    std::vector<int64_t> alone;
+    for (int64_t index = 0; index < count; ++index) {
+      if (!members[index].factors) alone.push_back(index);
+    }
+    std::vector<T> first;
+    if (count > 1 && !refactored) arrange(0, first);
+    std::vector<PivotReuse<T>> reuses(threads, {first.empty() ? nullptr : first.data()});
     std::vector<std::vector<T>> arranged(threads);
-    cpu::parallel_for(count, threads, [&](int64_t index, int worker) {
-      arrange(index, arranged[worker]);
-      members[index] = factor_matrix(
-          *analysis_, method, arranged[worker].data(), reuses[worker],
-          std::is_same_v<Stored, double>);
+    cpu::parallel_for(alone.size(), threads, [&](int64_t task, int worker) {
+      arrange(alone[task], arranged[worker]);
+      members[alone[task]] = factor_matrix(
+          *analysis_, method, arranged[worker].data(), reuses[worker], kFullPrecision);
     });
     analysis_->factorizations += count;
+    analysis_->pivot_reuses += count - alone.size();
     for (const auto& reuse : reuses) analysis_->pivot_reuses += reuse.count;
   } catch (...) {
     // The members that were not reached already say that memory ran out.
@@ -95,28 +157,54 @@ void Batch::solve(
   using T = Wide<Stored>;
   const int64_t count = cpu::count_of(batch), n = b.extent(-2), width = b.extent(-1);
   const int64_t blocks = cpu::ceil_div(width, kBlock), down = b.stride(-2), across = b.stride(-1);
+  const auto& refactored = std::get<std::unique_ptr<Refactored<T>>>(refactored_);
+  // Both copy the block of `used` columns that starts at `first`.
+  const auto load = [&](int64_t index, int64_t first, int64_t used, T* x) {
+    const Stored* from = reinterpret_cast<const Stored*>(b.member(batch, index)) + first * across;
+    each_element(
+        n, used, [=](int64_t i, int64_t j) { x[j * n + i] = from[i * down + j * across]; });
+  };
+  const auto store = [&](int64_t index, int64_t first, int64_t used, const T* x) {
+    Stored* to = out + index * n * width + first;
+    each_element(n, used, [=](int64_t i, int64_t j) { to[i * width + j] = Stored(x[j * n + i]); });
+  };
   try {
+    std::vector<int64_t> alone;
+    LaneSchedule schedule;
+    for (int64_t index = 0; index < count; ++index) {
+      const int32_t number = number_at(members, batch, index);
+      if (!member<T>(members, batch, index).factors || n != analysis_->size()) {
+        std::fill_n(out + index * n * width, n * width, kNaN<Stored>);
+      } else if (refactored && refactored->holds(number)) {
+        schedule.add(number, index);
+      } else {
+        alone.push_back(index);
+      }
+    }
     const int threads = cpu::threads_for(kWorkPerEntry * count * n * width);
     std::vector<std::vector<T>> columns(threads);
-    cpu::parallel_for(count * blocks, threads, [&](int64_t task, int worker) {
-      const int64_t index = task / blocks, first = task % blocks * kBlock;
-      const int64_t used = std::min(kBlock, width - first);
-      const Stored* from = reinterpret_cast<const Stored*>(b.member(batch, index)) + first * across;
+    cpu::parallel_for(schedule.passes.size() * blocks, threads, [&](int64_t task, int worker) {
+      const auto& [group, indices] = schedule.passes[task / blocks];
+      const int64_t first = task % blocks * kBlock, used = std::min(kBlock, width - first);
+      columns[worker].resize(kLanes * n * used);
+      std::array<T*, kLanes> x{};
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (indices[lane] < 0) continue;
+        load(indices[lane], first, used, x[lane] = &columns[worker][lane * n * used]);
+      }
+      refactored->solve(group, x, used, transposed);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (x[lane]) store(indices[lane], first, used, x[lane]);
+      }
+    });
+    cpu::parallel_for(alone.size() * blocks, threads, [&](int64_t task, int worker) {
+      const int64_t index = alone[task / blocks];
+      const int64_t first = task % blocks * kBlock, used = std::min(kBlock, width - first);
       std::vector<T>& x = columns[worker];
       x.resize(n * used);
-      if (const auto& factors = member<T>(members, batch, index).factors;
-          factors && n == analysis_->size()) {
-        for (int64_t i = 0; i < n; ++i) {
-          for (int64_t j = 0; j < used; ++j) x[j * n + i] = from[i * down + j * across];
-        }
-        factors->solve(x.data(), used, transposed);
-      } else {
-        std::ranges::fill(x, T(kNaN<Stored>));
-      }
-      Stored* to = out + index * n * width + first;
-      for (int64_t i = 0; i < n; ++i) {
-        for (int64_t j = 0; j < used; ++j) to[i * width + j] = Stored(x[j * n + i]);
-      }
+      load(index, first, used, x.data());
+      member<T>(members, batch, index).factors->solve(x.data(), used, transposed);
+      store(index, first, used, x.data());
     });
   } catch (const std::out_of_range&) {
     // The array that should own the factors is a copy.

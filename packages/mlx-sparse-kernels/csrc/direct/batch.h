@@ -6,6 +6,9 @@
 
 namespace sparse::direct {
 
+template <class T>
+class Refactored;
+
 // Status, back end, and the entries in the factors or else the bytes that they would need.
 constexpr int kReportFields = 3;
 
@@ -17,6 +20,7 @@ constexpr int64_t kBlock = 8;
 class Batch {
  public:
   Batch(std::shared_ptr<const Analysis> analysis, int64_t count, bool complex);
+  ~Batch();
 
   // `values` has a contiguous last axis and `batch` as its leading axes.
   template <class Stored>
@@ -44,6 +48,8 @@ class Batch {
   const Factored<T>& member(const cpu::Operand& members, const cpu::Extents&, int64_t index) const;
 
   std::shared_ptr<const Analysis> analysis_;
+  // Holds the factors of the members that share their pivots, if any do.
+  std::tuple<std::unique_ptr<Refactored<double>>, std::unique_ptr<Refactored<Complex>>> refactored_;
   std::tuple<std::vector<Factored<double>>, std::vector<Factored<Complex>>> members_;
 };
 

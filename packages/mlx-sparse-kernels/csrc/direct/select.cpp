@@ -61,11 +61,13 @@ struct Selector {
     if (automatic || method == Method::cholesky) {
       if (auto factors = cholesky(automatic, reuse)) return factors;
     }
-    if (method == Method::ldl ||
-        (automatic && analysis.choose(method) == analysis.choose(Method::own_lu))) {
+    if (automatic && analysis.choose(method) != analysis.choose(Method::own_lu)) {
+      if (auto factors = circuit_lu(reuse)) return factors;
+    }
+    if (automatic || method == Method::ldl) {
       if (auto factors = ldl(automatic, reuse)) return factors;
     }
-    return lu(method == Method::cholesky || method == Method::ldl ? Method::own_lu : method, reuse);
+    return lu(method == Method::lu || method == Method::klu ? method : Method::own_lu, reuse);
   }
 
   FactorsPtr<T> factor_with(Method method, const T* matrix, PivotReuse<T>& reuse) {
@@ -222,6 +224,25 @@ struct Selector {
     return std::make_unique<Refined<T>>(std::move(factors), a, values, Fit::own, full_precision);
   }
 
+  // Null if the factors leave any doubt. The supernodal solvers scale better, so they settle it.
+  FactorsPtr<T> circuit_lu(PivotReuse<T>& reuse) {
+    try {
+      const FactorDiagnostics diagnostics(a, values);
+      FactorsPtr<T> factors = factor_with(Method::circuit_lu, values, reuse);
+      const double error = backward_error(diagnostics, *factors);
+      if (error > kErrorAllowed) return nullptr;
+      diagnostics.require_nonsingular(*factors, largest);
+      return refine_if_needed(std::move(factors), error);
+    } catch (const Failure&) {
+      return nullptr;
+    }
+  }
+
+  static double backward_error(const FactorDiagnostics<T>& diagnostics, const Factors<T>& lu) {
+    return lu.growth(diagnostics.column_sizes()) <= kSafeGrowth ? 0
+                                                                : diagnostics.backward_error(lu);
+  }
+
   // The back ends accept small pivots to save fill, which can make the factors grow without bound.
   // Such factors say nothing about the matrix, not even that it is singular.
   FactorsPtr<T> lu(Method method, PivotReuse<T>& reuse) {
@@ -230,8 +251,7 @@ struct Selector {
     double error = INFINITY;
     try {
       factors = factor_with(method, values, reuse);
-      const bool safe = factors->growth(diagnostics.column_sizes()) <= kSafeGrowth;
-      error = safe ? 0 : diagnostics.backward_error(*factors);
+      error = backward_error(diagnostics, *factors);
       if (error <= kErrorAllowed) diagnostics.require_nonsingular(*factors, largest);
     } catch (const Failure& failure) {
       if (failure.bytes > 0 || (error <= kErrorAllowed && !reuse.reference)) throw;

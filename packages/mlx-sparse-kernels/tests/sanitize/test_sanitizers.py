@@ -39,6 +39,14 @@ def test_the_multifrontal_solver_has_no_race(tmp_path):
     assert (run.returncode, run.stderr) == (0, "")
 
 
+def test_a_batch_in_lanes_has_no_race(tmp_path):
+    patterns = ("analysis.cpp", "base/memory.cpp", "circuit/*.cpp", "ordering/[eg]*.cpp")
+    sources = [path for pattern in patterns for path in (CSRC / "direct").glob(pattern)]
+    sources.append(CSRC / "direct/ordering/matching.cpp")
+    run = build_watching_threads(tmp_path, HERE / "circuit_stress.cpp", *sources)()
+    assert (run.returncode, run.stderr) == (0, "")
+
+
 def test_the_pool_has_no_race(stress_the_pool):
     run = stress_the_pool()
     assert (run.returncode, run.stderr) == (0, "")

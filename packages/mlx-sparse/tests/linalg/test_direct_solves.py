@@ -134,7 +134,7 @@ def test_an_arrow_matrix_does_not_fill_in(libraries):
 def test_auto_picks_by_structure(libraries):
     ladder = sparse(3 * np.eye(200) - np.eye(200, k=1) - 0.5 * np.eye(200, k=-1))
     matrices = [ladder, ms.from_pattern(*grid(50)), ms.from_pattern(*grid(50, 0.3))]
-    expected = ["klu" if libraries else "supernodal-lu", "supernodal-cholesky", "supernodal-lu"]
+    expected = ["circuit-lu", "supernodal-cholesky", "supernodal-lu"]
     assert [linalg.factorized(A).backend for A in matrices] == expected
     saddle = linalg.factorized(sparse([[2, 1], [1, 0]]), method="ldl")
     assert (saddle.method, saddle.backend) == ("ldl", "supernodal-ldl")

@@ -30,6 +30,7 @@ enum class Method {
   own_lu,         // never by SuiteSparse
   own_cholesky,   // likewise
   symmetric_ldl,  // for a complex matrix that equals its transpose
+  circuit_lu,     // whatever the pattern
   strict_lu,      // for unstable factors: pivots on the largest entry, whatever the fill
 };
 

@@ -11,10 +11,8 @@ namespace {
 // KLU's own threshold lets no multiplier exceed this. Reused pivots are held to the same.
 constexpr double kLargestMultiplier = 1000;
 
-// The leading fields of klu_symbolic and klu_numeric, which every release has kept.
-struct SymbolicHead {
-  double symmetry, flops, lower_entries, upper_entries;
-};
+// klu_symbolic, and the leading fields of klu_numeric, which every release has kept.
+struct SymbolicHead;
 struct NumericHead {
   int32_t size, blocks, lower_entries, upper_entries;
 };
@@ -244,11 +242,6 @@ class Klu : public SymbolicOf<Klu> {
     if (symbolic_ == nullptr) throw std::bad_alloc();
   }
   ~Klu() override { api_.free_symbolic(&symbolic_, Common(api_).bytes); }
-
-  // With so few operations for each entry of the factors, dense fronts cannot pay for themselves.
-  bool suits_pattern() const override {
-    return symbolic_->flops / (symbolic_->lower_entries + symbolic_->upper_entries) < 16;
-  }
 
   template <class T>
   FactorsPtr<T> numeric(const T* values, PivotReuse<T>& reuse) const {

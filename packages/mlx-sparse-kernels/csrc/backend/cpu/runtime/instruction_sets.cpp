@@ -50,6 +50,10 @@ const DenseKernels& dense_kernels() {
   return *kernels(ValueType{}).dense;
 }
 
+const CircuitKernels& circuit_kernels(bool complex) {
+  return kernels(ValueType{}).circuit[complex];
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const InstructionSet& set : available) names.emplace_back(set.name);

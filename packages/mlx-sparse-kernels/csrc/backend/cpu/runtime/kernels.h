@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/cpu/runtime/circuit_kernels.h"
 #include "backend/cpu/runtime/dense_kernels.h"
 #include "backend/cpu/runtime/types.h"
 
@@ -119,7 +120,8 @@ struct Kernels {
   void (*channel_affine)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
   void (*channel_sums)(const ChannelOperands&, int64_t begin, int64_t end, void* out);
 
-  const DenseKernels* dense;  // the same for every type
+  const DenseKernels* dense;      // the same for every type
+  const CircuitKernels* circuit;  // likewise; real, then complex
 };
 
 // The kernels of the instruction set in use.

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with KERNELS_FOR naming the function to define.
 #include "backend/cpu/simd/argmax.h"
 #include "backend/cpu/simd/channels.h"
+#include "backend/cpu/simd/circuit.h"
 #include "backend/cpu/simd/dense.h"
 #include "backend/cpu/simd/relation.h"
 #include "backend/cpu/simd/sddmm.h"
@@ -29,6 +30,7 @@ constexpr Kernels kernels_of() {
       .relation_outer = relation_outer<T>,
       .finish_outer = finish_outer<T>,
       .dense = &dense::kKernels,
+      .circuit = circuit::kKernels,
   };
   if constexpr (!kIsComplex<T>) {
     table.channel_affine = channel_affine<T>;
