@@ -1,10 +1,12 @@
-"""Tune a chain of coupled optical rings into a band-pass filter, through complex KLU.
+"""Tune a chain of coupled optical rings into a band-pass filter.
 
 The waves in the circuit obey a sparse linear system whose pattern is the wiring and whose values
-depend on the wavelength. So a spectrum is one batched solve, and its gradient is one more.
+depend on the wavelength. So a spectrum is one batched solve, and its gradient is one more. Near
+a sharp resonance that system is ill-conditioned, so it is solved in double precision.
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -21,7 +23,8 @@ SPACING = 8.0  # nm between a ring's resonances
 HALF_WIDTH = 0.5  # nm, of the band to pass
 SURVIVAL = 0.999  # of the amplitude, over half a ring
 
-detunings = mx.linspace(-2.5, 2.5, 201)
+mx.set_default_device(mx.cpu)  # a GPU has no float64
+detunings = mx.linspace(-2.5, 2.5, 201, dtype=mx.float64)
 passband, stopband = mx.abs(detunings) <= HALF_WIDTH, mx.abs(detunings) >= 2 * HALF_WIDTH
 
 # Coupler c lies between ring c - 1 above it and ring c below it; the first and the last touch a bus
@@ -37,19 +40,31 @@ wiring = ms.coo_array((mx.ones(rows.size), (rows, columns)), shape=(WAVES, WAVES
 
 def transmission(parameters: dict[str, mx.array], method: str) -> mx.array:
     """The share of the power that reaches the far bus, at each wavelength."""
-    through, across = mx.cos(parameters["coupling"]), 1j * mx.sin(parameters["coupling"])
-    phase = 2 * np.pi * detunings[:, None] / SPACING + parameters["heater"]
-    half_ring = SURVIVAL * mx.exp(0.5j * phase)
-    links = [-half_ring * part for part in (through[1:], across[1:], through[:-1], across[:-1])]
-    A = wiring.with_data(mx.concatenate([mx.ones((detunings.size, WAVES)), *links], axis=1))
-    light = mx.concatenate([through[:1], across[:1], mx.zeros(WAVES - 2)])
-    return mx.square(mx.abs(ms.linalg.spsolve(A, light, method=method)[:, -1]))
+    # A coupler passes `through` of a wave straight on, and sends i `across` to the other side.
+    through, across = mx.cos(parameters["coupling"]), mx.sin(parameters["coupling"])
+    angle = np.pi * detunings[:, None] / SPACING + parameters["heater"] / 2
+
+    def values(diagonal: float, part: Callable[[mx.array], mx.array]) -> mx.array:
+        """The real part of the matrix for cos, and the imaginary part for sin."""
+        straight, crossed = -SURVIVAL * part(angle), -SURVIVAL * part(angle + np.pi / 2)
+        links = [straight * through[1:], crossed * across[1:]]
+        links += [straight * through[:-1], crossed * across[:-1]]
+        return mx.concatenate([mx.full((detunings.size, WAVES), diagonal), *links], axis=1)
+
+    real, imag = ms.linalg.spsolve_complex(
+        wiring.with_data(values(1.0, mx.cos)),
+        wiring.with_data(values(0.0, mx.sin)),
+        mx.pad(through[:1], (0, WAVES - 1)),
+        mx.pad(across[:1], (1, WAVES - 2)),
+        method=method,
+    )
+    return mx.square(real[:, -1]) + mx.square(imag[:, -1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--method", choices=["klu", "lu"], default="klu")
+    parser.add_argument("--method", choices=["auto", "klu", "lu"], default="auto")
     parser.add_argument("--output", type=Path, default=Path("ring_resonator.png"))
     arguments = parser.parse_args()
 
@@ -59,11 +74,14 @@ def main() -> None:
         return lost + mx.sum(stopband * power) / stopband.sum()
 
     # Equal couplers, and rings that fabrication has left out of tune.
-    parameters = {"coupling": mx.full(RINGS + 1, 0.5), "heater": mx.array([0.5, -0.3, 0.6, -0.4])}
+    parameters = {
+        "coupling": mx.full(RINGS + 1, 0.5, mx.float64),
+        "heater": mx.array([0.5, -0.3, 0.6, -0.4], mx.float64),
+    }
     try:
         before = transmission(parameters, arguments.method)
     except ImportError as error:
-        parser.error(f"{error} Or pass --method lu.")
+        parser.error(f"{error} Or leave out --method.")
     optimizer = optimizers.Adam(optimizers.cosine_decay(0.02, max(arguments.steps, 1)))
     for _ in (progress := trange(arguments.steps, desc="Tuning")):
         value, gradients = mx.value_and_grad(loss)(parameters)

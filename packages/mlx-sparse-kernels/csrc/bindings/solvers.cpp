@@ -29,8 +29,10 @@ struct System {
         backends);
   }
 
-  Arrays factor(direct::Method method, const array& values, mx::StreamOrDevice stream) const {
-    return apply(Factor{analysis, method, direct::kReportFields}, {pattern}, {values}, stream);
+  Arrays factor(
+      direct::Method method, const array& values, bool paired, mx::StreamOrDevice stream) const {
+    return apply(
+        Factor{analysis, method, direct::kReportFields, paired}, {pattern}, {values}, stream);
   }
 
   PatternView pattern;
@@ -81,13 +83,20 @@ void bind_solvers(nb::module_& m) {
         return std::array<int64_t, 3>{a.analyses, a.factorizations, a.pivot_reuses};
       });
 
-  m.def("factor", &System::factor, "system"_a, "method"_a, "values"_a, stream);
+  m.def("factor", &System::factor, "system"_a, "method"_a, "values"_a, "paired"_a, stream);
   m.def(
       "solve", &solve, "pattern"_a, "owner"_a, "members"_a, "values"_a, "b"_a, "transposed"_a,
       stream);
   m.def(
       "determinant", &determinant, "pattern"_a, "owner"_a, "members"_a, "values"_a, "give_sign"_a,
       stream);
+  m.def(
+      "rounding_error",
+      [](const PatternView& a, array owner, array members, array values, array x, bool transposed,
+         std::array<int32_t, 2> wanted, mx::StreamOrDevice s) {
+        return apply(RoundingError{{}, transposed, wanted}, {a}, {owner, members, values, x}, s)[0];
+      },
+      "pattern"_a, "owner"_a, "members"_a, "values"_a, "x"_a, "transposed"_a, "wanted"_a, stream);
   m.def("incomplete_lu", &incomplete_lu, "pattern"_a, "values"_a, stream);
 }
 

@@ -10,9 +10,6 @@ namespace {
 
 using Complex64 = std::complex<float>;
 
-template <class Stored>
-using Wide = std::conditional_t<std::is_same_v<Stored, Complex64>, Complex, double>;
-
 // Factoring takes at least about this many multiply-adds for each stored entry.
 constexpr double kWorkPerEntry = 16;
 
@@ -20,6 +17,8 @@ template <class Stored>
 constexpr Stored kNaN = Stored(NAN);
 template <>
 constexpr Complex64 kNaN<Complex64>{NAN, NAN};
+template <>
+constexpr Complex kNaN<Complex>{NAN, NAN};
 
 int32_t number_at(const cpu::Operand& members, const cpu::Extents& batch, int64_t index) {
   return *reinterpret_cast<const int32_t*>(members.member(batch, index));
@@ -94,12 +93,6 @@ Batch::Batch(std::shared_ptr<const Analysis> analysis, int64_t count, bool compl
 }
 
 Batch::~Batch() = default;
-
-template <class T>
-const Factored<T>& Batch::member(
-    const cpu::Operand& members, const cpu::Extents& batch, int64_t index) const {
-  return std::get<std::vector<Factored<T>>>(members_).at(number_at(members, batch, index));
-}
 
 template <class Stored>
 void Batch::factor(
@@ -267,5 +260,6 @@ void Batch::sampled_inverse(
 INSTANTIATE(float)
 INSTANTIATE(double)
 INSTANTIATE(Complex64)
+INSTANTIATE(Complex)
 
 }  // namespace sparse::direct

@@ -41,7 +41,8 @@ array inverse_change(const Call& call, const array& change) {
 }  // namespace
 
 Outputs Factor::outputs(const Call& call) const {
-  call.expect(0, -1, call.patterns[0].size(), "entries");
+  const int64_t size = call.patterns[0].size();
+  call.expect(0, -1, axis_length("factor", "the values", paired ? 2 * size : size), "entries");
   // The owner has two words, or mx.compile would take it for a scalar and merge it with its equals.
   return {{{2}, mx::uint32, false}, {{}, mx::int32}, {{report_fields}, mx::int64}};
 }

@@ -1,4 +1,4 @@
-// factor, and the operations that use its result: solve, determinant and sampled_inverse.
+// factor, and the operations that use its result.
 #pragma once
 
 #include "core/primitive.h"
@@ -20,6 +20,9 @@ struct Factor {
   std::shared_ptr<const direct::Analysis> analysis;
   direct::Method method;
   int report_fields;
+  // The values are float64 pairs of a real and an imaginary part. `solve` then takes the pattern
+  // and values of the real system [[Re A, -Im A], [Im A, Re A]], so its derivatives need no change.
+  bool paired;
 
   bool operator==(const Factor&) const = default;
   Outputs outputs(const Call&) const;
@@ -66,6 +69,25 @@ struct SampledInverse : FactorOperands {
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;
+};
+
+// How much rounding the system to single precision may have changed its solutions x.
+struct RoundingError : FactorOperands {
+  static constexpr OperandRule kOperands[] = {
+      {"owner", 1, Cast::keep, Role::constant},
+      {"members", 0, Cast::keep, Role::constant},
+      {"values", 1, Cast::promote, Role::constant},
+      {"x", 2, Cast::promote, Role::constant}};
+  static constexpr Signature kSignature{"rounding_error", kOperands, ValueTypes::at_least_float32};
+
+  bool transposed;
+  std::array<int32_t, 2> wanted;  // the range of rows that the caller keeps; the others are zero
+
+  bool operator==(const RoundingError&) const = default;
+  Outputs outputs(const Call& call) const {
+    call.expect(kRight, -2, call.patterns[0].rows(), "rows");
+    return {{{}, mx::float32}};
+  }
 };
 
 array solve(

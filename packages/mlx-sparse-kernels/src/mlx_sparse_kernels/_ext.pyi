@@ -112,7 +112,7 @@ class System:
 def load_metis(path: str, /) -> None: ...
 def load_blas(path: str, /) -> None: ...
 def factor(
-    system: System, method: Method, values: array, stream: StreamOrDevice = None
+    system: System, method: Method, values: array, paired: bool, stream: StreamOrDevice = None
 ) -> list[array]: ...
 def solve(
     pattern: PatternView,
@@ -121,6 +121,16 @@ def solve(
     values: array,
     b: array,
     transposed: bool,
+    stream: StreamOrDevice = None,
+) -> array: ...
+def rounding_error(
+    pattern: PatternView,
+    owner: array,
+    members: array,
+    values: array,
+    x: array,
+    transposed: bool,
+    wanted: Sequence[int],
     stream: StreamOrDevice = None,
 ) -> array: ...
 def determinant(

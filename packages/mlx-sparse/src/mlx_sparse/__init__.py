@@ -6,6 +6,7 @@ from mlx_sparse_kernels import compile, jvp, vjp
 
 from . import distributed, linalg, nn, random
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
+from ._base.precision import PrecisionWarning, get_default_dtype, set_default_dtype
 from ._base.stored import from_pattern, issparse
 from ._creation.blocks import (
     block_array,
@@ -59,6 +60,7 @@ __all__ = [  # noqa: RUF022
     "COOArray",
     "CSCArray",
     "CSRArray",
+    "PrecisionWarning",
     "SparseArray",
     "add",
     "asarray",
@@ -80,6 +82,7 @@ __all__ = [  # noqa: RUF022
     "from_pattern",
     "from_scipy",
     "fromdense",
+    "get_default_dtype",
     "hstack",
     "identity",
     "is_available",
@@ -99,6 +102,7 @@ __all__ = [  # noqa: RUF022
     "random_array",
     "sampled_matmul",
     "save_npz",
+    "set_default_dtype",
     "softmax",
     "spy",
     "subtract",

@@ -9,7 +9,8 @@ import mlx.core as mx
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
-from ._base.dtypes import as_floating, name_of, to_numpy
+from ._base.dtypes import as_floating, to_numpy
+from ._base.precision import name_of
 from ._base.stored import CLASSES, SparseBase, assemble, from_pattern, shallow_copy
 from ._ops import complex_math, convert, elementwise, filter, index, matmul, reduce, scipy
 

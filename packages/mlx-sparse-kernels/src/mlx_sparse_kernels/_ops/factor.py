@@ -159,6 +159,8 @@ class Factorization:
     _members: mx.array
     _report: mx.array
     _stream: StreamOrDevice
+    # The factors are complex, and `_square` and `_values` are the real form of their matrix.
+    _paired: bool = False
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -241,6 +243,41 @@ class Factorization:
         with mx.stream(stream or mx.default_device()):
             return both[..., rows:, :] if on_top else both[..., :columns, :]
 
+    def rounding_error(self, x: mx.array, *, transpose: bool = False) -> mx.array:
+        """Estimate how much rounding A and b to single precision may have changed a solution.
+
+        It costs one or two solves of one column, and has no derivative.
+
+        Args:
+            x: (..., columns, k), from `solve` with the same `transpose`.
+
+        Returns:
+            (...), the largest change relative to the largest element, to first order. It is zero
+            for factors of float64 values, and where x is zero or not finite.
+
+        Example:
+            >>> factors = kernels.factor(kernels.Pattern.coo([0], [0], (1, 1)), mx.array([3.0]))
+            >>> factors.rounding_error(factors.solve(mx.ones((1, 1)))).item() < 1e-6
+            True
+        """
+        require_arrays("rounding_error", x=x)
+        size, padding = self.shape[not transpose], self._square.shape[0] - self.shape[not transpose]
+        if x.shape[-2:-1] != (size,):
+            raise ValueError(f"[rounding_error] x must have {size} rows but has shape {x.shape}.")
+        with mx.stream(self._stream or mx.default_device()):
+            if self.dtype == mx.float64:
+                return mx.zeros(mx.broadcast_shapes(self.batch_shape, x.shape[:-2]))
+            if x.dtype == mx.complex64 != self.dtype:
+                x = mx.concatenate([x.real, x.imag], axis=-1)
+            # The system for "qr" holds x below the residual, or above the multipliers.
+            first = padding if (self.shape[0] >= self.shape[1]) != bool(transpose) else 0
+            if padding:
+                x = mx.pad(x, [*[(0, 0)] * (x.ndim - 2), (first, padding - first), (0, 0)])
+            wanted = first, first + size
+            return _ext.rounding_error(
+                *self._parts(), x.astype(self.dtype), bool(transpose), wanted
+            )
+
     def slogdet(self) -> tuple[mx.array, mx.array]:
         """The sign and the logarithm of the modulus of the determinant: 0 and -inf if singular.
 
@@ -248,6 +285,8 @@ class Factorization:
         """
         if self._method is Method.qr:
             raise ValueError('[slogdet] needs a factorization by another method than "qr".')
+        if self._paired:
+            raise ValueError("[slogdet] is not offered for a factorization of two real parts.")
         parts, stream = self._parts(), self._stream
         sign, log = (_ext.determinant(*parts, give_sign, stream) for give_sign in (True, False))
         if self.dtype != mx.complex64:
@@ -299,6 +338,7 @@ def factor(
     method: str = "auto",
     *,
     unit_diagonal: bool = False,
+    imag: mx.array | None = None,
     stream: StreamOrDevice = None,
 ) -> Factorization:
     """Factor a batch of matrices in double precision, lazily and on the CPU.
@@ -313,6 +353,9 @@ def factor(
             "ldl" for a symmetric or Hermitian one, of which one triangle is enough; "qr" for least
             squares or the shortest solution; "lower" or "upper" to use that triangle alone.
         unit_diagonal: For a triangle, ignore the diagonal too and take it to be ones.
+        imag: (..., nnz). The imaginary parts of a complex matrix in double precision, for which
+            MLX has no type. The method is "auto", "klu" or "lu". The result solves with the real
+            matrix [[Re A, -Im A], [Im A, Re A]], and so takes and gives real above imaginary parts.
     """
     _require_readable("factor", pattern, values)
     require_choice(method, Method.__members__, "factor", "method")
@@ -327,11 +370,38 @@ def factor(
     if chosen is Method.klu and "klu" not in libraries().paths:
         raise ImportError(f'[factor] method "klu" needs SuiteSparse. {INSTALL_ADVICE}')
 
+    if imag is not None:
+        return _factor_parts(pattern, values, imag, chosen)
     wide = _ext.alias(values.astype(mx.result_type(values.dtype, mx.float32), stream=stream))
     square, wide = _square_system(pattern, wide, chosen, bool(unit_diagonal), stream)
     system = _analysis(square, max(pattern.shape) if chosen is Method.qr else 0)
-    owner, members, info = _ext.factor(system, chosen, wide, stream)
+    owner, members, info = _ext.factor(system, chosen, wide, False, stream)
     return Factorization(pattern.shape, method, chosen, square, wide, owner, members, info, stream)
+
+
+def _factor_parts(
+    pattern: Pattern, real: mx.array, imag: mx.array, method: Method
+) -> Factorization:
+    def real_form() -> Pattern:
+        row, col = np.array(pattern.row, np.int64), np.array(pattern.col, np.int64)
+        rows, columns = np.r_[row, row, row + n, row + n], np.r_[col, col + n, col, col + n]
+        return Pattern.coo(rows, columns, (2 * n, 2 * n))
+
+    _require_readable("factor", pattern, imag)
+    require_choice(method.name, ("auto", "klu", "lu"), "factor", "with imag, method")
+    if mx.complex64 in (real.dtype, imag.dtype):
+        raise TypeError("[factor] with imag, both parts must be real.")
+    n = pattern.shape[0]
+    # A GPU has no float64.
+    with mx.stream(mx.cpu):
+        real, imag = mx.broadcast_arrays(real.astype(mx.float64), imag.astype(mx.float64))
+        pairs = mx.stack([real, imag], axis=-1).flatten(-2)
+        values = mx.concatenate([real, -imag, imag, real], axis=-1)
+    square = pattern.derived("real form", real_form)
+    owner, members, info = _ext.factor(_analysis(pattern), method, pairs, True, mx.cpu)
+    return Factorization(
+        square.shape, method.name, method, square, values, owner, members, info, mx.cpu, True
+    )
 
 
 def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:

@@ -6,7 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels.arguments import INT32_MAX, as_integer, as_values
-from mlx_sparse_kernels.tracing import evaluate
+from mlx_sparse_kernels.tracing import evaluate, is_traced
+
+from .precision import get_default_dtype, name_of, warn_of_complex64, warn_of_rounded_integers
 
 Format = Literal["coo", "csr", "csc"]
 FORMATS = ("coo", "csr", "csc")
@@ -14,21 +16,16 @@ FORMATS = ("coo", "csr", "csc")
 VALUE_TYPES: dict[str, mx.Dtype] = {
     name: getattr(mx, name) for name in ("float32", "float16", "bfloat16", "float64", "complex64")
 }
-
-
-def name_of(dtype: Any) -> str:
-    """The name of an MLX or NumPy type."""
-    if isinstance(dtype, mx.Dtype) or (isinstance(dtype, str) and dtype in VALUE_TYPES):
-        return str(dtype).removeprefix("mlx.core.")
-    try:
-        return str(np.dtype(dtype).name)
-    except TypeError:
-        return repr(dtype)
+_WIDE_INTEGERS = mx.int32, mx.int64, mx.uint32, mx.uint64
+_SINGLE = mx.float32, mx.complex64
 
 
 def as_dtype(dtype: Any, operation: str) -> mx.Dtype:
     """A value type, from MLX's name for it or NumPy's. complex128 narrows, as MLX lacks it."""
-    if (name := name_of(dtype).replace("complex128", "complex64")) not in VALUE_TYPES:
+    if (name := name_of(dtype)) == "complex128":
+        warn_of_complex64(operation)
+        return mx.complex64
+    if name not in VALUE_TYPES:
         raise TypeError(
             f"[{operation}] dtype must be one of {', '.join(VALUE_TYPES)} but is {name}."
         )
@@ -65,26 +62,35 @@ def require_count_fits(count: int, operation: str, what: str = "stored entries")
 
 
 def as_floating(values: Any, operation: str, name: str, dtype: Any = None) -> mx.array:
-    """Convert to `dtype`, or by default keep the type, with float32 for integers.
+    """Convert to `dtype`, or by default keep the type, with the default type for integers.
 
     The result is a new handle on the values, so an in-place edit of either leaves the other alone.
     """
     if dtype is None:
-        array = values if isinstance(values, mx.array) else as_values(values, operation, name)
-        inexact = mx.issubdtype(array.dtype, mx.inexact)
-        return array.__copy__() if inexact else array.astype(mx.float32)
-    wanted = as_dtype(dtype, operation)
-    array = as_values(values, operation, name, double=wanted == mx.float64)
+        array, wanted = as_operand(values, mx.float32, operation, name), get_default_dtype()
+        if mx.issubdtype(array.dtype, mx.inexact):
+            return array.__copy__()
+    else:
+        wanted = as_dtype(dtype, operation)
+        array = as_values(values, operation, name, double=wanted == mx.float64)
     if array.dtype == mx.complex64 and wanted != mx.complex64:
         raise TypeError(
             f"[{operation}] {name} is complex and cannot become {name_of(wanted)}; take .real."
         )
+    if array.dtype in _WIDE_INTEGERS and wanted in _SINGLE and not is_traced(array):
+        warn_of_rounded_integers(to_numpy(array), operation)
     return array.astype(wanted)
 
 
 def as_operand(values: Any, other: mx.Dtype, operation: str, name: str) -> mx.array:
-    """Convert a dense operand. NumPy's float64 is kept if the other operand is float64."""
-    return as_values(values, operation, name, double=other == mx.float64)
+    """Convert a dense operand. NumPy's float64 is kept if it is the default, or `other`."""
+    if isinstance(values, mx.array):
+        return values
+    double = get_default_dtype() == mx.float64
+    array = as_values(values, operation, name, double=double or other == mx.float64)
+    if double and array.dtype == mx.complex64 and getattr(values, "dtype", None) != np.complex64:
+        warn_of_complex64(operation)
+    return array
 
 
 def as_stored_values(values: Any, nnz: int, operation: str) -> mx.array:

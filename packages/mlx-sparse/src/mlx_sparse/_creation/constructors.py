@@ -9,11 +9,18 @@ import numpy as np
 from mlx.utils import tree_flatten
 
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.arguments import as_indices, as_values, require_choice, widen
+from mlx_sparse_kernels.arguments import as_indices, require_choice, widen
 from mlx_sparse_kernels.tracing import is_traced
 
 from .._array import COOArray, CSCArray, CSRArray, SparseArray
-from .._base.dtypes import Format, as_dtype, as_floating, as_index_dtype, require_count_fits
+from .._base.dtypes import (
+    Format,
+    as_dtype,
+    as_floating,
+    as_index_dtype,
+    as_operand,
+    require_count_fits,
+)
 from .._base.plans import apply_plan, coo_pattern, flatten_matrix, gather_plan
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
@@ -75,8 +82,10 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
     if is_scipy(x):
         return wrap_scipy(x, dtype, operation, double=double)
     if issparse(x):
-        return x if dtype is None or as_dtype(dtype, operation) == x.dtype else x.astype(dtype)
-    values = x if dtype is not None else as_values(x, operation, "a block", double=double)
+        wanted = x.dtype if dtype is None else as_dtype(dtype, operation)
+        return x if wanted == x.dtype else x.astype(wanted)
+    other = mx.float64 if double else mx.float32
+    values = x if dtype is not None else as_operand(x, other, operation, "a block")
     dense = cast(mx.array, mx.atleast_2d(as_floating(values, operation, "a block", dtype)))
     if not any(isinstance(leaf, mx.array) for _, leaf in list[Any](tree_flatten(x))):
         return fromdense(dense)
@@ -152,7 +161,8 @@ def coo_array(
 
     Args:
         shape: By default the smallest that holds the indices.
-        dtype: By default that of the data, with float32 for integers and for NumPy's float64.
+        dtype: By default that of the data, with `get_default_dtype()` for integers and for
+            NumPy's float64.
     """
     return cast(COOArray, _construct("coo", arg, shape, dtype, copy, validate))
 

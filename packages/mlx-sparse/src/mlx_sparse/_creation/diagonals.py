@@ -9,7 +9,7 @@ import numpy as np
 from mlx_sparse_kernels.arguments import as_indices, as_integer, as_shape
 
 from .._array import SparseArray
-from .._base.dtypes import as_floating, as_format, as_index_dtype, require_count_fits
+from .._base.dtypes import as_dtype, as_floating, as_format, as_index_dtype, require_count_fits
 from .._base.plans import broadcast_values, coo_pattern
 from .._base.stored import from_pattern
 
@@ -46,6 +46,7 @@ def diags(
     listed = np.atleast_1d(as_indices(offsets, "diags", "offsets"))
     ks = [as_integer(offset, "diags", "an offset") for offset in listed]
     given = _split_diagonals(diagonals, len(ks) == 1)
+    dtype = None if dtype is None else as_dtype(dtype, "diags")
     parts = [as_floating(d, "diags", "a diagonal", dtype) for d in given]
     if len(parts) != len(ks) or not parts:
         raise ValueError(f"[diags] there are {len(parts)} diagonals for {len(ks)} offsets.")
@@ -89,7 +90,7 @@ def eye(
     n: int,
     m: int | None = None,
     k: int = 0,
-    dtype: Any = mx.float32,
+    dtype: Any = None,
     format: str | None = None,
     *,
     index_dtype: mx.Dtype = mx.int32,

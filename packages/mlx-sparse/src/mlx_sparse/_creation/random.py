@@ -18,6 +18,7 @@ from .._base.dtypes import (
     to_numpy,
 )
 from .._base.plans import coo_pattern
+from .._base.precision import get_default_dtype
 from .._base.stored import from_pattern
 from .._ops.convert import canonical as make_canonical
 
@@ -88,7 +89,7 @@ def _draw(
     cells = np.sort(generator.choice(rows * columns, count, replace=False, shuffle=False))
     row, col = np.divmod(cells, max(columns, 1))
     if sampler is None:
-        dtype = as_dtype(mx.float32 if dtype is None else dtype, "random")
+        dtype = as_dtype(get_default_dtype() if dtype is None else dtype, "random")
         data = _uniform(generator, count, dtype)
     else:
         data = sampler(size=count)

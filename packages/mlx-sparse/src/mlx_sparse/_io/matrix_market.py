@@ -15,6 +15,7 @@ from mlx_sparse_kernels import files
 from mlx_sparse_kernels.arguments import INT32_MAX, as_values, require_choice
 from mlx_sparse_kernels.files import FilePath
 
+from .._base.precision import get_default_dtype, name_of, warn_of_rounded_integers
 from .._base.stored import issparse, require_single
 from .._creation.constructors import coo_array
 from .streams import contents_of, file_name, narrowed, writing
@@ -115,7 +116,7 @@ def mmread(source: FilePath | IO[Any], *, dtype: mx.Dtype | None = None) -> Any:
     """Read a Matrix Market file, plain or compressed with gzip or bzip2.
 
     Args:
-        dtype: By default complex64 for complex files and otherwise float32.
+        dtype: By default complex64 for complex files and otherwise `get_default_dtype()`.
 
     Returns:
         A COOArray for a coordinate file and an `mx.array` for an array file. A stored triangle is
@@ -135,6 +136,8 @@ def mmread(source: FilePath | IO[Any], *, dtype: mx.Dtype | None = None) -> Any:
             header.lines + 1,
         )
         values: NDArray[Any] = np.ones(len(table)) if width == 0 else table[:, -1]
+        if header.field == "integer" and name_of(dtype or get_default_dtype()) == "float32":
+            warn_of_rounded_integers(values, "mmread")
         if width == 2:
             values = np.ascontiguousarray(table[:, -2:]).view(np.complex128)[:, 0]
         if header.dense and header.symmetry == "general":

@@ -7,6 +7,7 @@ import zlib
 from typing import IO
 
 import mlx.core as mx
+import numpy as np
 
 from mlx_sparse_kernels import files
 from mlx_sparse_kernels.arguments import INT32_MAX
@@ -42,7 +43,7 @@ def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> Sp
     """Read a file that `save_npz` wrote, here or in SciPy. BSR and DIA matrices become CSR.
 
     Args:
-        dtype: By default complex64 for complex files and otherwise float32.
+        dtype: By default complex64 for complex files and otherwise `get_default_dtype()`.
     """
     scipy_sparse = files.import_extra("scipy.sparse", "load_npz")
     data = contents_of(file)
@@ -64,4 +65,6 @@ def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> Sp
         if host.format not in ("coo", "csr", "csc"):
             host = host.tocsr()
         values = narrowed(host.data, dtype, "load_npz")
+        # Converted again below, which must not warn a second time.
+        host.data = np.array(values) if values.dtype in (mx.float32, mx.complex64) else host.data
         return from_scipy(host, format=host.format, dtype=values.dtype, canonical=False)

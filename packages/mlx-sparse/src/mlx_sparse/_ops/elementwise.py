@@ -27,6 +27,7 @@ from .._base.plans import (
     sum_rows,
     widest_index,
 )
+from .._base.precision import get_default_dtype, warn_of_complex64
 from .._base.stored import (
     SparseArray,
     from_pattern,
@@ -151,6 +152,8 @@ def _scale(
         other = other.item()
     if isinstance(other, int):
         return a.with_data(combine(widen(a.data), float(other)).astype(a.dtype))
+    if isinstance(other, complex) and a.dtype == get_default_dtype() == mx.float64:
+        warn_of_complex64(operation)
     if isinstance(other, float | complex):
         return a.with_data(combine(widen(a.data), other))
     dense = as_operand(other, a.dtype, operation, "the other operand")

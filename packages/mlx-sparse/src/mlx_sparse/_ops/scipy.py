@@ -51,7 +51,7 @@ def from_scipy(
     """Copy a SciPy sparse array or matrix.
 
     Args:
-        dtype: By default complex64 for complex data and otherwise float32.
+        dtype: By default complex64 for complex data and otherwise `get_default_dtype()`.
         canonical: Sort the entries and sum duplicates.
     """
     if not is_scipy(matrix):

@@ -9,6 +9,8 @@ from mlx_sparse_kernels import (
 )
 
 from . import preconditioners
+from ._complex import spsolve_complex
+from ._condition import condest
 from ._direct import (
     FactorizedSolve,
     SparseCholesky,
@@ -44,6 +46,7 @@ __all__ = [
     "bicgstab",
     "cg",
     "cholesky",
+    "condest",
     "dot",
     "eigs",
     "eigsh",
@@ -60,6 +63,7 @@ __all__ = [
     "sparse_lu",
     "splu",
     "spsolve",
+    "spsolve_complex",
     "spsolve_triangular",
     "svds",
     "vdot",

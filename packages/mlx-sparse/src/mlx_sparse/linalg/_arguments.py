@@ -11,6 +11,17 @@ import numpy as np
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._base.dtypes import as_operand
+from .._base.stored import SparseArray, require_sparse
+from .._ops.scipy import is_scipy, wrap_scipy
+
+
+def as_matrix(A: Any, operation: str, b: Any = None) -> SparseArray:
+    """Convert a SciPy matrix. It stays float64 beside a right-hand side of MLX's float64."""
+    if not is_scipy(A):
+        return require_sparse(A, operation)
+    dtype = getattr(b, "dtype", None)
+    double = isinstance(dtype, mx.Dtype) and dtype == mx.float64
+    return wrap_scipy(A, None, operation, double=double)
 
 
 def require_square(shape: tuple[int, int], operation: str) -> int:

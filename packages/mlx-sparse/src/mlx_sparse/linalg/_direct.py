@@ -8,10 +8,15 @@ import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import require_choice
+from mlx_sparse_kernels.tracing import in_transform
 
 from .._array import SparseArray
-from .._base.stored import issparse, require_sparse
-from ._arguments import as_columns, require_square
+from .._base.stored import issparse
+from .._creation.blocks import hstack
+from .._creation.constructors import as_block, fromdense
+from .._ops.scipy import sparse_or_none
+from ._arguments import as_columns, as_matrix, require_square
+from ._condition import rounding_error, warn_if_inaccurate
 
 _METHODS = ("auto", "klu", "lu", "cholesky", "ldl", "qr")
 _ALIASES = {
@@ -25,6 +30,7 @@ _METHOD_OF_BACKEND = {
     "supernodal-cholesky": "cholesky",
     "supernodal-ldl": "ldl",
 }
+_BLOCK_ELEMENTS = 2**21
 
 
 def solve_columns(factors: kernels.Factorization, b: mx.array, trans: str = "N") -> mx.array:
@@ -42,6 +48,7 @@ class FactorizedSolve:
 
     def __init__(self, factors: kernels.Factorization) -> None:
         self._factors = factors
+        self._estimated = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -90,10 +97,18 @@ class FactorizedSolve:
         return self._factors.nnz
 
     def solve(self, b: Any, trans: str = "N") -> mx.array:
-        """x with A x = b; or with the transpose of A for trans="T", and its adjoint for "H"."""
+        """x with A x = b; or with the transpose of A for trans="T", and its adjoint for "H".
+
+        The first solution that is not zero is checked for a `PrecisionWarning`.
+        """
         require_choice(trans, ("N", "T", "H"), "solve", "trans")
         columns, restore = as_columns(b, self.shape[trans != "N"], self.dtype, "solve")
-        return restore(solve_columns(self._factors, columns, trans))
+        x = solve_columns(self._factors, columns, trans)
+        if not self._estimated:
+            error = rounding_error(self._factors, mx.conj(x) if trans == "H" else x, trans != "N")
+            self._estimated = error > 0
+            warn_if_inaccurate(error, self.dtype, "solve")
+        return restore(x)
 
     __call__ = solve
 
@@ -114,8 +129,8 @@ class SparseCholesky(FactorizedSolve):
     """The result of `cholesky`."""
 
 
-def _factor(A: object, method: Any, operation: str) -> kernels.Factorization:
-    matrix = require_sparse(A, operation)
+def _factor(A: object, method: Any, operation: str, b: Any = None) -> kernels.Factorization:
+    matrix = as_matrix(A, operation, b)
     if isinstance(method, str):
         method = _ALIASES.get(method.lower(), method.lower())
     require_choice(method, _METHODS, operation, "method")
@@ -131,11 +146,46 @@ def _checked(factors: kernels.Factorization, operation: str) -> kernels.Factoriz
     return factors
 
 
-def _solve(factors: kernels.Factorization, b: Any, operation: str, *position: int) -> mx.array:
+def _solve_dense(
+    factors: kernels.Factorization,
+    b: Any,
+    operation: str,
+    position: tuple[int, ...],
+    estimate: bool,
+) -> tuple[mx.array, float]:
     columns, restore = as_columns(b, factors.shape[0], factors.dtype, operation)
     x = factors.solve(columns)
+    # Before the check, so that one evaluation serves both.
+    error = rounding_error(factors, x) if estimate else 0
     factors.check(operation, position)
-    return restore(x)
+    return restore(x), error
+
+
+def _solve(
+    factors: kernels.Factorization, b: Any, operation: str, *position: int, estimate: bool = True
+) -> tuple[Any, float]:
+    """The solution, and the estimate of what single precision did to it."""
+    if (sparse := sparse_or_none(b, factors.dtype)) is None:
+        return _solve_dense(factors, b, operation, position, estimate)
+    if sparse.shape[0] != factors.shape[0]:
+        raise ValueError(
+            f"[{operation}] b must have {factors.shape[0]} rows but has shape {sparse.shape}."
+        )
+    if (width := sparse.shape[1]) == 1:
+        x, error = _solve_dense(factors, sparse.todense(), operation, position, estimate)
+        return x.squeeze(-1), error
+    # A few columns at a time, so that the solution is never dense as a whole.
+    columns, blocks, error = sparse.tocsc(), [], 0.0
+    step = max(8, _BLOCK_ELEMENTS // max(*factors.shape, 1))
+    for first in range(0, max(width, 1), step):
+        part = columns if width <= step else columns[:, first : first + step]
+        x, found = _solve_dense(factors, part.todense(), operation, position, estimate)
+        # A zero that is dropped would have no derivative.
+        blocks.append(as_block(x, operation) if in_transform() else fromdense(x))
+        error = max(error, found)
+        if not in_transform():
+            mx.eval(blocks[-1])
+    return hstack(blocks, format="csc"), error
 
 
 def factorized(A: SparseArray, *, method: str = "auto") -> FactorizedSolve:
@@ -164,30 +214,43 @@ def spsolve(A: Any, b: Any, *, method: str = "auto") -> Any:
     """Solve A x = b by factoring A in double precision.
 
     Args:
-        A: A sparse array of shape (m, n), whose values may be a batch; or a list of sparse arrays.
-        b: (m,) or (..., m, k), broadcast as by `numpy.linalg.solve`. For a list of matrices, a list
-            with one right-hand side for each, or one array for all.
+        A: A sparse array of shape (m, n), whose values may be a batch; a SciPy matrix; or a list
+            of these.
+        b: (m,) or (..., m, k), broadcast as by `numpy.linalg.solve`; or a sparse array. For a list
+            of matrices, a list with one right-hand side for each, or one array for all.
         method: "auto" chooses by the matrix. "klu" suits circuits and needs SuiteSparse. "lu" suits
             any square matrix. "cholesky" is for a positive definite one, and "ldl" for any
             symmetric or Hermitian one; a lone triangle stands for the Hermitian matrix. "qr" gives
             the least-squares solution, or the shortest one if m < n.
 
     Returns:
-        (..., n) or (..., n, k); a list for a list of matrices.
+        (..., n) or (..., n, k); a list for a list of matrices. As in SciPy, a sparse b with one
+        column gives a vector, and any other gives a CSC array. Under a transform that array stores
+        its zeros too, as they may have derivatives.
+
+    Warns:
+        PrecisionWarning: If A is in single precision, and rounding it may have changed the solution
+            by more than 1%. Not under `mx.compile` or `mx.vmap`.
 
     Raises:
         FactorizationError: For the first matrix of the batch that is singular, is not finite or
             does not suit the method. Under `mx.compile` or `mx.vmap`, its solution is NaN instead.
     """
     if issparse(A) or not isinstance(A, Sequence):
-        return _solve(_factor(A, method, "spsolve"), b, "spsolve")
-    sides = b if isinstance(b, list | tuple) else [b] * len(A)
+        factors = _factor(A, method, "spsolve", b)
+        x, error = _solve(factors, b, "spsolve")
+        warn_if_inaccurate(error, factors.dtype, "spsolve")
+        return x
+    sides = b if isinstance(b, list | tuple) and not issparse(b) else [b] * len(A)
     if len(sides) != len(A):
         raise ValueError(f"[spsolve] got {len(A)} matrices but {len(sides)} right-hand sides.")
-    return [
-        _solve(_factor(matrix, method, "spsolve"), side, "spsolve", index)
+    solved = [
+        _solve(_factor(matrix, method, "spsolve", side), side, "spsolve", index)
         for index, (matrix, side) in enumerate(zip(A, sides, strict=True))
     ]
+    for x, error in sorted(solved, key=lambda pair: pair[1])[-1:]:
+        warn_if_inaccurate(error, x.dtype, "spsolve")
+    return [x for x, _ in solved]
 
 
 def spsolve_triangular(
@@ -198,10 +261,13 @@ def spsolve_triangular(
     `unit_diagonal` ignores the stored diagonal and takes ones. `analyzed` is ignored, as the
     pattern caches its own analysis.
     """
-    require_square(require_sparse(A, "spsolve_triangular").shape, "spsolve_triangular")
+    A = as_matrix(A, "spsolve_triangular", b)
+    require_square(A.shape, "spsolve_triangular")
     triangle = "lower" if lower else "upper"
     factors = kernels.factor(A.pattern, A.data, triangle, unit_diagonal=unit_diagonal)
-    return _solve(factors, b, "spsolve_triangular")
+    # An estimate would cost as much as the solve.
+    x: mx.array = _solve(factors, b, "spsolve_triangular", estimate=False)[0]
+    return x
 
 
 def slogdet(A: SparseArray, *, method: str = "auto") -> tuple[mx.array, mx.array]:
@@ -210,7 +276,8 @@ def slogdet(A: SparseArray, *, method: str = "auto") -> tuple[mx.array, mx.array
     The derivative is the inverse at the stored positions, which selected inversion finds for about
     two factorizations. A second derivative costs two solves for each row.
     """
-    require_square(require_sparse(A, "slogdet").shape, "slogdet")
+    A = as_matrix(A, "slogdet")
+    require_square(A.shape, "slogdet")
     factors = _factor(A, method, "slogdet")
     result = factors.slogdet()
     with suppress(kernels.SingularMatrixError):

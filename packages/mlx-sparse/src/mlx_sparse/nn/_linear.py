@@ -27,7 +27,7 @@ class SparseLinear(Module):
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         shape = (as_integer(output_dims, "SparseLinear", "output_dims"), input_dims)
-        uniform = random_array(shape, density=density, format="csr")
+        uniform = random_array(shape, density=density, format="csr", dtype=mx.float32)
         pattern = uniform.pattern
         fan_in = broadcast_rows(pattern, sum_rows(pattern, mx.ones(pattern.nnz)))
         self.weight = SparseParameter(uniform.with_data((2 * uniform.data - 1) * mx.rsqrt(fan_in)))

@@ -28,8 +28,8 @@ CG = Method("cg", _iterate, hermitian=True, hermitian_preconditioner=True)
 def cg(
     A: Operator,
     b: Any,
-    *,
     x0: Any = None,
+    *,
     rtol: float = 1e-5,
     atol: float = 0.0,
     maxiter: int | None = None,

@@ -65,8 +65,8 @@ def _iterate(run: Run, A: LinearMap, r: mx.array, restart: int) -> mx.array:
 def gmres(
     A: Operator,
     b: Any,
-    *,
     x0: Any = None,
+    *,
     rtol: float = 1e-5,
     atol: float = 0.0,
     restart: int | None = None,

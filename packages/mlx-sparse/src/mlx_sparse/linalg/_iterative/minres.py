@@ -53,8 +53,8 @@ MINRES = Method("minres", _iterate, hermitian=True, hermitian_preconditioner=Tru
 def minres(
     A: Operator,
     b: Any,
-    *,
     x0: Any = None,
+    *,
     rtol: float = 1e-5,
     atol: float = 0.0,
     shift: float | mx.array = 0.0,

@@ -8,8 +8,7 @@ import mlx.core as mx
 from mlx_sparse_kernels.arguments import as_integer, as_shape
 
 from ..._array import SparseArray
-from ..._base.stored import require_sparse
-from .._arguments import as_columns, is_known_false, require_square, working_type
+from .._arguments import as_columns, as_matrix, is_known_false, require_square, working_type
 from .._linear_map import LinearMap
 
 
@@ -62,5 +61,6 @@ def size_of(A_or_shape: Any, operation: str) -> int:
 
 
 def square_matrix(A: SparseArray, operation: str) -> SparseArray:
-    require_square(require_sparse(A, operation).shape, operation)
+    A = as_matrix(A, operation)
+    require_square(A.shape, operation)
     return A.astype(working_type(A.dtype))
