@@ -72,3 +72,12 @@ def test_solvers_take_scipy_matrices(kind, tolerance, tmp_path):
         (linalg.condest(A), np.linalg.cond(dense, 1)),
     ]:
         np.testing.assert_allclose(np.array(found), wanted, rtol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["qc324_converted", "young1c"])
+def test_complex_backward_error_in_double_precision(name, data_folder, rng):
+    A = sp.csr_array(scipy.io.mmread(data_folder / "matrices" / f"{name}.mtx.gz"))
+    b = rng.standard_normal(A.shape[0]) + 1j * rng.standard_normal(A.shape[0])
+    real, imag = linalg.spsolve_complex(A.real, A.imag, b.real, b.imag)
+    x = np.array(real) + 1j * np.array(imag)
+    assert np.abs(A @ x - b).max() < 1e-14 * (abs(A) @ np.abs(x) + np.abs(b)).max()
