@@ -68,6 +68,7 @@ def random_step(rng, shape, complex_values):
 
 
 @pytest.mark.parametrize("seed", range(300))
+@pytest.mark.filterwarnings("ignore:.*MLX has no complex128")
 def test_random_chains(seed):
     rng = np.random.default_rng(seed)
     complex_values = seed % 3 == 0
