@@ -159,6 +159,19 @@ def test_a_mesh_has_the_same_bits_on_any_threads(
     np.testing.assert_allclose(products, 1, atol=1e-10 if dtype == mx.float64 else 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("stencil", "dtype"),
+    [((0.4, -1, -1), mx.float64), ((0.4, 1j, -1j), mx.complex64), ((0.4j, 1j, 1j), mx.complex64)],
+    ids=["real", "hermitian", "complex-symmetric"],
+)
+def test_selected_inversion_is_stable_deep_in_an_indefinite_mesh(stencil, dtype):
+    pattern, values = cube(20, *stencil, dtype)
+    gradient = mx.grad(lambda v: kernels.factor(pattern, v, "ldl").slogdet()[1])(values)
+    products = np.zeros(20**3, complex)
+    np.add.at(products, np.array(pattern.row), to_numpy(values) * to_numpy(gradient).conj())
+    np.testing.assert_allclose(products, 1, atol=1e-9 if dtype == mx.float64 else 1e-5)
+
+
 def test_dissection_beats_minimum_degree_on_a_cube(assert_same_bits_on_any_threads):
     def compute():
         factors = kernels.factor(*cube(24, 6, -1, -1, mx.float64))

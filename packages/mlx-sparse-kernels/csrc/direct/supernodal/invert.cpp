@@ -168,6 +168,15 @@ class SupernodalFactors<T>::Inverting {
     worker.multiplier.subtract(
         Product<T>{z, rows[1], right, count, count, height, {}, false, true});
     if (sides_ == 2) transpose(z, count, count, side_of(index, 1).from(begin, begin), false);
+    // Z_JR is taken as the mirror image of Z_RJ. Any asymmetry that rounding leaves in Z_RR breaks
+    // that, and in an indefinite matrix it grows from block to block until no digit is right.
+    for (int32_t j = 0; sides_ == 1 && j < count; ++j) {
+      for (int32_t i = j; i < count; ++i) {
+        const T mean = (z.column(j)[i] + d.mirror(z.column(i)[j])) / 2.0;
+        z.column(j)[i] = mean;
+        z.column(i)[j] = d.mirror(mean);
+      }
+    }
   }
 
   static void transpose(
