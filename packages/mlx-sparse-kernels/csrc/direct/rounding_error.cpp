@@ -39,15 +39,19 @@ double largest_of(const Stored* x, int64_t count, int64_t step) {
   return finite ? std::ranges::max(largest) : 0;
 }
 
-// One vector of about unit size that stands for the columns that are finite and not zero.
+// One vector, of about unit size in the wanted rows, that stands for the columns that are finite
+// and not zero there.
 template <class T, class Stored>
-void combine_columns(const Stored* x, int64_t n, int64_t width, T* combined) {
+void combine_columns(
+    const Stored* x, int64_t n, int64_t width, std::array<int32_t, 2> wanted, T* combined) {
+  const int64_t first = wanted[0], count = wanted[1] - first;
   std::fill_n(combined, n, T{});
   for (int64_t j = 0; j < width; ++j) {
-    const double largest = largest_of(x + j, n, width), weight = irregular(j) / largest;
+    const double largest = largest_of(x + first * width + j, count, width);
+    const double weight = irregular(j) / largest;
     for (int64_t i = 0; largest > 0 && i < n; ++i) combined[i] += weight * T(x[i * width + j]);
   }
-  const double largest = width > 1 ? largest_of(combined, n, 1) : 0;
+  const double largest = width > 1 ? largest_of(combined + first, count, 1) : 0;
   for (int64_t i = 0; largest > 0 && i < n; ++i) combined[i] /= largest;
 }
 
@@ -89,7 +93,7 @@ void Batch::rounding_error(
   cpu::parallel_for(count, threads, [&](int64_t index, int) {
     T* const combined = &changes[index * n];
     const auto* solution = reinterpret_cast<const Stored*>(x.member(batch, index));
-    combine_columns(solution, n, x.extent(-1), combined);
+    combine_columns(solution, n, x.extent(-1), wanted, combined);
     const auto* stored = reinterpret_cast<const Stored*>(values.member(batch, index));
     std::vector<T> summed;
     if (!places) analysis_->arrange(stored, summed);

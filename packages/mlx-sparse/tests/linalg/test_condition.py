@@ -87,6 +87,23 @@ def test_units_do_not_make_a_matrix_ill_conditioned(rng, dtype):
     np.testing.assert_allclose(np.array(x) * columns, np.linalg.solve(dense, b), rtol=1e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6, 1j])
+def test_least_squares_counts_its_residual(rng, unit):
+    dtype = mx.complex64 if unit == 1j else mx.float32
+    dense = unit * with_condition(rng, (80, 6), 1e4, dtype)
+    fitted, residual = dense @ np.ones(6), unit * np.linalg.svd(dense)[0][:, -1]
+    A = sparse(dense, dtype)
+    np.testing.assert_allclose(np.array(linalg.spsolve(A, fitted)), 1, rtol=1e-2)
+    warnings_of(lambda: linalg.spsolve(A, fitted + residual))
+    warnings_of(lambda: linalg.factorized(A.conj().T).solve(fitted + residual, "H"))
+
+
+def test_a_well_conditioned_fit_of_nothing_stays_quiet(rng):
+    dense = with_condition(rng, (80, 6), 10, mx.float32)
+    x = linalg.spsolve(sparse(dense), np.linalg.svd(dense)[0][:, -1])
+    assert mx.abs(x).max() < 1e-5
+
+
 def test_a_mesh_stays_quiet():
     A = ms.from_pattern(*grid(100)).astype(mx.float32)
     x = linalg.spsolve(A, mx.ones(10_000))

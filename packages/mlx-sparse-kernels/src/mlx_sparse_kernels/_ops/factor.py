@@ -243,13 +243,17 @@ class Factorization:
         with mx.stream(stream or mx.default_device()):
             return both[..., rows:, :] if on_top else both[..., :columns, :]
 
-    def rounding_error(self, x: mx.array, *, transpose: bool = False) -> mx.array:
+    def rounding_error(
+        self, x: mx.array, *, transpose: bool = False, b: mx.array | None = None
+    ) -> mx.array:
         """Estimate how much rounding A and b to single precision may have changed a solution.
 
         It costs one or two solves of one column, and has no derivative.
 
         Args:
             x: (..., columns, k), from `solve` with the same `transpose`.
+            b: What `solve` was given. Least squares needs it, and one more solve, for the effect of
+                the residual, which grows with the square of the condition number.
 
         Returns:
             (...), the largest change relative to the largest element, to first order. It is zero
@@ -260,23 +264,36 @@ class Factorization:
             >>> factors.rounding_error(factors.solve(mx.ones((1, 1)))).item() < 1e-6
             True
         """
-        require_arrays("rounding_error", x=x)
+        require_arrays("rounding_error", x=x, b=x if b is None else b)
         size, padding = self.shape[not transpose], self._square.shape[0] - self.shape[not transpose]
         if x.shape[-2:-1] != (size,):
             raise ValueError(f"[rounding_error] x must have {size} rows but has shape {x.shape}.")
         with mx.stream(self._stream or mx.default_device()):
             if self.dtype == mx.float64:
                 return mx.zeros(mx.broadcast_shapes(self.batch_shape, x.shape[:-2]))
-            if x.dtype == mx.complex64 != self.dtype:
-                x = mx.concatenate([x.real, x.imag], axis=-1)
             # The system for "qr" holds x below the residual, or above the multipliers.
             first = padding if (self.shape[0] >= self.shape[1]) != bool(transpose) else 0
-            if padding:
+            if b is not None and first > size and x.size and self._values.shape[-1] > first:
+                x = mx.concatenate([self._residual(b, x, bool(transpose)), x], axis=-2)
+            elif padding:
                 x = mx.pad(x, [*[(0, 0)] * (x.ndim - 2), (first, padding - first), (0, 0)])
+            if x.dtype == mx.complex64 != self.dtype:
+                x = mx.concatenate([x.real, x.imag], axis=-1)
             wanted = first, first + size
             return _ext.rounding_error(
                 *self._parts(), x.astype(self.dtype), bool(transpose), wanted
             )
+
+    def _residual(self, b: mx.array, x: mx.array, transpose: bool) -> mx.array:
+        """b - A x, cut to the size of A x: an x that is rightly near zero has no digits to lose."""
+        rows = b.shape[-2]
+        padded = mx.pad(b, [*[(0, 0)] * (b.ndim - 2), (0, x.shape[-2]), (0, 0)])
+        residual = _ext.solve(*self._parts(), padded, transpose, self._stream)[..., :rows, :]
+        # The system's values start with those of the identity.
+        largest = mx.abs(self._values[..., rows:]).max(axis=-1)[..., None, None]
+        allowed = largest * mx.abs(x).max(axis=-2, keepdims=True)
+        found = mx.abs(residual).max(axis=-2, keepdims=True)
+        return residual * mx.where(found > allowed, allowed / found, 1)
 
     def slogdet(self) -> tuple[mx.array, mx.array]:
         """The sign and the logarithm of the modulus of the determinant: 0 and -inf if singular.

@@ -19,13 +19,14 @@ _ERROR_ALLOWED = 0.01
 _ROUNDS = 3
 
 
-def rounding_error(factors: kernels.Factorization, x: mx.array, transpose: bool = False) -> float:
+def rounding_error(
+    factors: kernels.Factorization, b: mx.array, x: mx.array, transpose: bool = False
+) -> float:
     """The batch's largest estimate. Zero for float64, and for an x that is traced or zero."""
     if factors.dtype == mx.float64 or is_traced(x):
         return 0
-    return float(
-        np.fmax.reduce(to_numpy(factors.rounding_error(x, transpose=transpose)), None, initial=0)
-    )
+    errors = factors.rounding_error(x, transpose=transpose, b=b)
+    return float(np.fmax.reduce(to_numpy(errors), None, initial=0))
 
 
 def warn_if_inaccurate(error: float, dtype: mx.Dtype, operation: str) -> None:

@@ -105,7 +105,8 @@ class FactorizedSolve:
         columns, restore = as_columns(b, self.shape[trans != "N"], self.dtype, "solve")
         x = solve_columns(self._factors, columns, trans)
         if not self._estimated:
-            error = rounding_error(self._factors, mx.conj(x) if trans == "H" else x, trans != "N")
+            side, solution = (mx.conj(columns), mx.conj(x)) if trans == "H" else (columns, x)
+            error = rounding_error(self._factors, side, solution, trans != "N")
             self._estimated = error > 0
             warn_if_inaccurate(error, self.dtype, "solve")
         return restore(x)
@@ -156,7 +157,7 @@ def _solve_dense(
     columns, restore = as_columns(b, factors.shape[0], factors.dtype, operation)
     x = factors.solve(columns)
     # Before the check, so that one evaluation serves both.
-    error = rounding_error(factors, x) if estimate else 0
+    error = rounding_error(factors, columns, x) if estimate else 0
     factors.check(operation, position)
     return restore(x), error
 
