@@ -138,3 +138,9 @@ def test_a_loop_warns_once():
         for n in (1, 3, 5):
             ms.csr_array([[2**24 + n]])
     assert len(caught) == 1
+
+
+def test_complex_eigenvalues_warn_under_a_double_default(double):
+    A = ms.diags(np.arange(1.0, 9.0))
+    values, _ = assert_warns_here(lambda: linalg.eigs(A, 1), "complex64")
+    assert values.item() == pytest.approx(8)

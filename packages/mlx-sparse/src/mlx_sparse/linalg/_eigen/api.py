@@ -7,6 +7,7 @@ import numpy as np
 
 from mlx_sparse_kernels.arguments import require_choice
 
+from ..._base.precision import get_default_dtype, warn
 from .._operator import Operator
 from .driver import SCORES, EigenProblem
 
@@ -73,6 +74,8 @@ def eigs(
     require_choice(which, tuple(SCORES), "eigs", "which")
     problem = EigenProblem("eigs", A, k, v0, ncv, maxiter, tol)
     found = problem.eigenpairs(which, sigma, hermitian=False)
+    if get_default_dtype() == problem.dtype == mx.float64:
+        warn("eigs", "MLX has no complex128, so the results are complex64. eigsh keeps float64.")
     values = problem.constant(found.values, mx.complex64, "eigenvalues")
     if not return_eigenvectors:
         return values
