@@ -13,14 +13,17 @@ import os
 import re
 import subprocess
 import tempfile
+from importlib.metadata import distribution
 from pathlib import Path
 
-import mlx.core as mx
 from toolchain import find_clang
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build" / "simulator"
-MLX_INCLUDE = Path(mx.__file__).parent / "include"
+# Found without importing MLX, which gpu_default.py must precede.
+MLX = distribution("mlx")
+MLX_FOLDER = Path(MLX.locate_file("mlx"))
+MLX_INCLUDE = MLX_FOLDER / "include"
 MAX_BUFFERS = 31
 
 _LANGUAGE = [
@@ -102,7 +105,7 @@ def _preprocess(source: str, folder: Path) -> list[str]:
 def build_folder() -> Path:
     """A folder for this version of the tools, with MLX's preamble compiled in it."""
     tools = [path.read_text() for path in (HERE / "metal_stdlib.h", Path(__file__))]
-    folder = BUILD / digest(*tools, mx.__version__, _clang("--version"))
+    folder = BUILD / digest(*tools, MLX.version, _clang("--version"))
     folder.mkdir(parents=True, exist_ok=True)
     # Clang refuses a precompiled header whose source another process has since written again.
     with (folder / "lock").open("w") as lock:
