@@ -1,5 +1,5 @@
 // Helpers of all kernels. Calls name the namespace, since Metal's library is in scope as well.
-// The launcher defines THREADS, SEGMENT, LONG_ROW and QUEUE.
+// The launcher defines THREADS, SEGMENT, LONG_ROW, TILE_ROWS and TILE_DEPTH.
 namespace sparse {
 
 // What sums of a value type are kept in.
@@ -119,29 +119,6 @@ FUNCTION Prefix group_prefix(int value, SHARED int* totals, int simd_id, int lan
     prefix.total += totals[i];
   }
   return prefix;
-}
-
-// Lists the entries with this tap among the QUEUE from `first`, short of `end`, and counts them.
-// All threads must call it. It has a barrier before and after it writes the queue.
-FUNCTION int queue_entries(
-    const GLOBAL int* taps, int tap, long first, long end, SHARED int* queue, SHARED int* totals,
-    int simd_id, int lane) {
-  const long mine = first + simd_id * 32 + lane;
-  uint found = 0u;
-  int count = 0;
-  UNROLLED
-  for (int i = 0; i < QUEUE / THREADS; ++i) {
-    if (mine + i * THREADS < end && taps[mine + i * THREADS] == tap) {
-      found |= 1u << i;
-      ++count;
-    }
-  }
-  const Prefix prefix = sparse::group_prefix(count, totals, simd_id, lane);
-  for (int at = prefix.before; found != 0u; found &= found - 1u) {
-    queue[at++] = int(mine + LOWEST_BIT(found) * THREADS);
-  }
-  BARRIER();
-  return prefix.total;
 }
 
 }  // namespace sparse

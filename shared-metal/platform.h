@@ -9,6 +9,7 @@
 // Where a pointer points.
 #define GLOBAL device
 #define SHARED threadgroup
+#define PRIVATE thread
 // Declares memory that a threadgroup shares.
 #define SHARED_ARRAY threadgroup
 #define BARRIER() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
@@ -17,11 +18,11 @@
 #define LANE_READ(value, lane) metal::simd_shuffle(value, ushort(lane))
 #define LANE_SWAP(value, mask) metal::simd_shuffle_xor(value, ushort(mask))
 #define LANES_SUM_BEFORE(value) metal::simd_prefix_exclusive_sum(value)
-#define LANES_MIN(value) metal::simd_min(value)
-#define LANES_OR(value) metal::simd_or(value)
 
 // An 8 x 8 matrix of floats that a SIMD group holds between its lanes.
 #define FRAGMENT metal::simdgroup_float8x8
+// One of another type, which may be a factor of a product that is added in floats.
+#define FRAGMENT_OF(Type) metal::simdgroup_matrix<Type, 8, 8>
 #define FRAGMENT_ZERO() metal::make_filled_simdgroup_matrix<float, 8>(0.0f)
 #define FRAGMENT_LOAD(to, from, stride) metal::simdgroup_load(to, from, stride)
 #define FRAGMENT_LOAD_TRANSPOSED(to, from, stride) \
@@ -37,6 +38,6 @@
   metal::atomic_fetch_max_explicit(at, value, metal::memory_order_relaxed)
 #define ATOMIC_OR(at, value) metal::atomic_fetch_or_explicit(at, value, metal::memory_order_relaxed)
 
-#define LOWEST_BIT(bits) int(metal::ctz(bits))
+#define COUNT_BITS(bits) int(metal::popcount(bits))
 #define IS_NAN(value) metal::isnan(value)
 #define MAKE_COMPLEX(real, imaginary) float2(real, imaginary)

@@ -13,11 +13,12 @@ sparse::LongSum<Sum> terms = {};
 const int end = indptr[row + 1];
 for (int p = indptr[row]; p < end; ++p) {
   const long from = long(indices[p]) * groups * depth + first_input;
-  const long weight = long(taps[sparse::position(order, has_order, p)]) * depth * width + channel;
+  const long tap = taps[sparse::position(order, has_order, p)];
+  const long weight = tap * tap_stride + long(channel) * output_stride;
   Sum term = 0.0f;
   for (int k = 0; k < depth; ++k) {
-    term +=
-        sparse::times(sparse::read(x, from + k), sparse::read(weights, weight + long(k) * width));
+    term += sparse::times(
+        sparse::read(x, from + k), sparse::read(weights, weight + long(k) * input_stride));
   }
   terms = sparse::plus(terms, term);
 }

@@ -1,122 +1,115 @@
-// relation_matmul for real values, as a matrix product for each tap. A threadgroup makes 32 rows by
-// COLUMNS channels of one group, and each of its four SIMD groups a quarter of that.
+// relation_matmul for real values, as a matrix product for each tap. A threadgroup makes TILE_ROWS
+// rows by COLUMNS channels of one group, in the order of the plan of tile_rows.
 //
-// It first tabulates the input of each row for a window of 32 taps. Taps that none of the rows has
-// cost nothing, and a fragment of 8 rows is multiplied only for the taps that it has.
-const int absent = -1, several = -2;
-// Four floats of padding spread a fragment's rows over the memory banks.
-SHARED_ARRAY float left[32 * 36];
-SHARED_ARRAY float right[32 * (COLUMNS + 4)];
-SHARED_ARRAY int sources[32 * 32];
-SHARED_ARRAY uint taps_of_row[32];
-SHARED_ARRAY int next_tap_of_row[32];
+// That order puts rows with like taps together. Taps that none of a tile's rows has cost nothing,
+// and a fragment of 8 rows is multiplied only for the taps that it has.
+SHARED_ARRAY float left_floats[TILE_ROWS * LEFT_FLOATS(T)];
+SHARED_ARRAY T right[TILE_DEPTH * PADDED(T, COLUMNS)];
+SHARED T* left = (SHARED T*)left_floats;
 
 const int width = groups * breadth, tiles_in_group = (breadth + COLUMNS - 1) / COLUMNS;
 const int group = tile / tiles_in_group, skipped = tile % tiles_in_group * COLUMNS;
 const int first_channel = group * breadth + skipped, channels = min(COLUMNS, breadth - skipped);
-const long first_row = block * 32, input_width = long(groups) * depth;
-const int top = simd_id / 2 * 16, side = simd_id % 2 * (COLUMNS / 2);
+const long input_width = long(groups) * depth;
+const GLOBAL int* sources = plan + sources_at;
+const GLOBAL int* places = plan + places_at;
+// Weights are read along whichever of their axes is contiguous.
+const bool along_inputs = input_stride == 1 && output_stride != 1;
 
-FRAGMENT upper[COLUMNS / 16], lower[COLUMNS / 16];
+FRAGMENT upper[COLUMNS / 8], lower[COLUMNS / 8];
 UNROLLED
-for (int c = 0; c < COLUMNS / 16; ++c) {
+for (int c = 0; c < COLUMNS / 8; ++c) {
   upper[c] = FRAGMENT_ZERO();
   lower[c] = FRAGMENT_ZERO();
 }
 
-for (int window = 0; window < tap_count;) {
-  if (simd_id == 0) {
-    uint seen = 0u;
-    int next_tap = tap_count;
-    for (int t = 0; t < 32; ++t) sources[t * 32 + lane] = absent;
-    if (first_row + lane < rows) {
-      const int end = indptr[first_row + lane + 1];
-      for (int p = indptr[first_row + lane]; p < end; ++p) {
-        const int t = taps[sparse::position(order, has_order, p)] - window;
-        if (t >= 32) {
-          next_tap = min(next_tap, window + t);
-        } else if (t >= 0) {
-          sources[t * 32 + lane] = ((seen >> t) & 1u) != 0u ? several : indices[p];
-          seen |= 1u << t;
-        }
-      }
-    }
-    taps_of_row[lane] = seen;
-    next_tap_of_row[lane] = next_tap;
-  }
-  BARRIER();
-  const uint row_taps = taps_of_row[lane];
-  const uint upper_taps = LANES_OR(lane / 8 == top / 8 ? row_taps : 0u);
-  const uint lower_taps = LANES_OR(lane / 8 == top / 8 + 1 ? row_taps : 0u);
-  const int row_next = next_tap_of_row[lane];
-  const int next_window = LANES_MIN(row_next);
+const int last_step = plan[first_steps_at + block + 1];
+for (int step = plan[first_steps_at + block]; step < last_step; ++step) {
+  const GLOBAL int* words = plan + steps_at + 4 * step;
+  const int first_pair = words[0], tap = words[1], end_pair = words[4];
+  const uint upper_rows = uint(words[2]), lower_rows = uint(words[3]);
+  const bool upper_has = ((upper_rows >> (simd_id * 8)) & 255u) != 0u;
+  const bool lower_has = ((lower_rows >> (simd_id * 8)) & 255u) != 0u;
+  const bool repeats = end_pair - first_pair > COUNT_BITS(upper_rows) + COUNT_BITS(lower_rows);
 
-  for (uint pending = LANES_OR(row_taps); pending != 0u; pending &= pending - 1u) {
-    const int t = LOWEST_BIT(pending), tap = window + t;
-    const bool upper_has = ((upper_taps >> t) & 1u) != 0u;
-    const bool lower_has = ((lower_taps >> t) & 1u) != 0u;
-    for (int done = 0; done < depth; done += 32) {
-      // Each SIMD group fetches eight rows of each tile, with its lanes along the row.
-      const int steps = min(32, depth - done), input = group * depth + done + lane;
-      UNROLLED
-      for (int i = 0; i < 8; ++i) {
-        const int r = simd_id * 8 + i, source = sources[t * 32 + r];
-        float value =
-            source >= 0 && lane < steps ? sparse::read(x, source * input_width + input) : 0.0f;
-        if (source == several) {
-          // They share their weights, so they can be added first. The lanes look for them together.
-          const long end = indptr[first_row + r + 1];
-          sparse::LongSum<float> terms = {};
-          for (long first = indptr[first_row + r]; first < end; first += 32) {
-            const long p = first + lane;
-            const bool match = p < end && taps[sparse::position(order, has_order, p)] == tap;
-            for (uint found = LANES_OR(match ? 1u << lane : 0u); found != 0u; found &= found - 1u) {
-              const long from = indices[first + LOWEST_BIT(found)] * input_width + input;
-              if (lane < steps) terms = sparse::plus(terms, sparse::read(x, from));
-            }
-          }
-          value = sparse::value_of(terms);
-        }
-        left[r * 36 + lane] = value;
-        const long weight = (long(tap) * depth + done + r) * width + first_channel;
+  // Eight threads side by side fetch each of 16 rows at a time.
+  int source[TILE_ROWS / 16];
+  UNROLLED
+  for (int i = 0; i < TILE_ROWS / 16; ++i) {
+    const uint mask = i < 2 ? upper_rows : lower_rows, bit = 1u << (i % 2 * 16 + thread_id / 8);
+    const int before = (i < 2 ? 0 : COUNT_BITS(upper_rows)) + COUNT_BITS(mask & (bit - 1u));
+    source[i] = (mask & bit) != 0u ? sources[first_pair + before] : -1;
+  }
+
+  for (int done = 0; done < depth; done += TILE_DEPTH) {
+    const int terms = min(TILE_DEPTH, depth - done), first_input = group * depth + done;
+    const long corner =
+        long(tap) * tap_stride + long(done) * input_stride + long(first_channel) * output_stride;
+    UNROLLED
+    for (int i = 0; i < TILE_DEPTH * COLUMNS / 4 / THREADS; ++i) {
+      const int at = 4 * (i * THREADS + thread_id);
+      const int k = along_inputs ? at % TILE_DEPTH : at / COLUMNS;
+      const int c = along_inputs ? at / TILE_DEPTH : at % COLUMNS;
+      const long from = corner + long(k) * input_stride + long(c) * output_stride;
+      SHARED T* to = right + k * PADDED(T, COLUMNS) + c;
+      if (along_inputs) {
+        const sparse::Four<T> four =
+            sparse::read_four(weights, from, 1, c < channels ? terms - k : 0);
         UNROLLED
-        for (int run = 0; run < COLUMNS / 32; ++run) {
-          const int c = run * 32 + lane;
-          right[r * (COLUMNS + 4) + c] =
-              r < steps && c < channels ? sparse::read(weights, weight + c) : 0.0f;
-        }
+        for (int j = 0; j < 4; ++j) to[j * PADDED(T, COLUMNS)] = four.values[j];
+      } else {
+        sparse::stage_four(
+            to, sparse::read_four(weights, from, output_stride, k < terms ? channels - c : 0));
+      }
+    }
+
+    if (!repeats) {
+      UNROLLED
+      for (int i = 0; i < TILE_ROWS / 16; ++i) {
+        const int r = i * 16 + thread_id / 8, k = thread_id % 8 * 4;
+        const long from = source[i] * input_width + first_input + k;
+        sparse::stage_four(
+            left + r * PADDED(T, TILE_DEPTH) + k,
+            sparse::read_four(x, from, 1, source[i] >= 0 ? terms - k : 0));
       }
       BARRIER();
-      if ((upper_has || lower_has) && side < channels) {
-        for (int k = 0; k < steps; k += 8) {
-          FRAGMENT a_upper, a_lower, b;
-          FRAGMENT_LOAD(a_upper, left + top * 36 + k, 36);
-          FRAGMENT_LOAD(a_lower, left + (top + 8) * 36 + k, 36);
-          UNROLLED
-          for (int c = 0; c < COLUMNS / 16; ++c) {
-            FRAGMENT_LOAD(b, right + k * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-            if (upper_has) FRAGMENT_ADD_PRODUCT(upper[c], a_upper, b);
-            if (lower_has) FRAGMENT_ADD_PRODUCT(lower[c], a_lower, b);
+      sparse::add_products<COLUMNS, false, T, T>(
+          upper, lower, upper_has, lower_has, left, PADDED(T, TILE_DEPTH), right, terms, channels,
+          simd_id);
+      BARRIER();
+    } else {
+      // The inputs of a row share their weights, so they are added first. Their sums are floats,
+      // of which fewer may fit.
+      const int room = LEFT_FLOATS(T) - 4;
+      for (int part = 0; part < terms; part += room) {
+        const int k = thread_id % room;
+        for (int r = thread_id / room; r < TILE_ROWS; r += THREADS / room) {
+          sparse::LongSum<float> inputs = {};
+          int p = part + k < terms ? sparse::search(places, first_pair, end_pair, r) : end_pair;
+          for (; p < end_pair && places[p] == r; ++p) {
+            const long from = sources[p] * input_width + first_input + part + k;
+            inputs = sparse::plus(inputs, sparse::read(x, from));
           }
+          left_floats[r * LEFT_FLOATS(T) + k] = sparse::value_of(inputs);
         }
+        BARRIER();
+        sparse::add_products<COLUMNS, false, float, T>(
+            upper, lower, upper_has, lower_has, left_floats, LEFT_FLOATS(T),
+            right + part * PADDED(T, COLUMNS), min(room, terms - part), channels, simd_id);
+        BARRIER();
       }
-      BARRIER();
     }
   }
-  window = next_window;
-  BARRIER();
 }
 
+const long first_row = block * TILE_ROWS;
 UNROLLED
-for (int c = 0; c < COLUMNS / 16; ++c) {
-  FRAGMENT_STORE(upper[c], right + top * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-  FRAGMENT_STORE(lower[c], right + (top + 8) * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-}
-BARRIER();
-for (int r = simd_id; r < 32 && first_row + r < rows; r += 4) {
-  for (int c = lane; c < channels; c += 32) {
-    float sum = right[r * (COLUMNS + 4) + c];
+for (int part = 0; part < COLUMNS / 16; ++part) {
+  sparse::store_sums(upper + 2 * part, lower + 2 * part, left_floats, simd_id);
+  const int c = part * 16 + thread_id % 16;
+  for (int r = thread_id / 16; r < TILE_ROWS && first_row + r < rows && c < channels; r += 8) {
+    float sum = left_floats[r * 20 + thread_id % 16];
     if (has_bias != 0) sum += sparse::read(bias, first_channel + c);
-    sparse::write(out, (member * rows + first_row + r) * width + first_channel + c, sum);
+    sparse::write(out, (member * rows + plan[first_row + r]) * width + first_channel + c, sum);
   }
 }

@@ -1,74 +1,59 @@
-// relation_outer for real values. A threadgroup makes 32 by COLUMNS weights of one group for one
-// tap and one chunk of `span` entries. It queues the entries that have its tap, and multiplies
-// their rows 32 entries at a time. sum_partials follows.
-SHARED_ARRAY float left[32 * 36];
-SHARED_ARRAY float right[32 * (COLUMNS + 4)];
-SHARED_ARRAY int queue[QUEUE];
-SHARED_ARRAY int totals[THREADS / 32];
+// relation_outer for real values. A threadgroup makes TILE_ROWS by COLUMNS weights of one group
+// from one chunk of a tap's pairs, TILE_DEPTH pairs at a time. relation_outer_sum follows.
+SHARED_ARRAY float left_floats[TILE_ROWS * LEFT_FLOATS(T)];
+SHARED_ARRAY T right[TILE_DEPTH * PADDED(T, COLUMNS)];
+SHARED T* left = (SHARED T*)left_floats;
 
-const int width = groups * breadth, tap = int(block % tap_count);
-const int tiles_in_group = (breadth + COLUMNS - 1) / COLUMNS,
-          tiles_across = groups * tiles_in_group;
+const int width = groups * breadth, tiles_in_group = (breadth + COLUMNS - 1) / COLUMNS;
+const int tiles_across = groups * tiles_in_group;
 const int group = tile % tiles_across / tiles_in_group, skipped = tile % tiles_in_group * COLUMNS;
 const int first_channel = group * breadth + skipped, channels = min(COLUMNS, breadth - skipped);
-const int first_input = tile / tiles_across * 32, inputs = min(32, depth - first_input);
-const int top = simd_id / 2 * 16, side = simd_id % 2 * (COLUMNS / 2);
-const long begin = block / tap_count * span;
-const long end = min(begin + span, long(compressed != 0 ? outer[rows] : size));
+const int first_input = tile / tiles_across * TILE_ROWS;
+const int inputs = min(TILE_ROWS, depth - first_input);
+const sparse::Chunk chunk = sparse::find_chunk(plan, tap_count, span, int(block));
 
-FRAGMENT upper[COLUMNS / 16], lower[COLUMNS / 16];
+FRAGMENT upper[COLUMNS / 8], lower[COLUMNS / 8];
 UNROLLED
-for (int c = 0; c < COLUMNS / 16; ++c) {
+for (int c = 0; c < COLUMNS / 8; ++c) {
   upper[c] = FRAGMENT_ZERO();
   lower[c] = FRAGMENT_ZERO();
 }
 
-for (long first = begin; first < end; first += QUEUE) {
-  const int count = sparse::queue_entries(taps, tap, first, end, queue, totals, simd_id, lane);
-  for (int done = 0; done < count; done += 32) {
-    // Each SIMD group fetches the rows of eight entries, with its lanes along the row.
-    const int steps = min(32, count - done);
-    UNROLLED
-    for (int i = 0; i < 8; ++i) {
-      const int e = simd_id * 8 + i;
-      const bool present = e < steps;
-      const int p = present ? queue[done + e] : 0;
-      const long from_a = (long(a_rows[p]) * groups + group) * depth + first_input;
-      const long from_b = long(b_rows[p]) * width + first_channel;
-      left[e * 36 + lane] = present && lane < inputs ? sparse::read(a, from_a + lane) : 0.0f;
-      UNROLLED
-      for (int run = 0; run < COLUMNS / 32; ++run) {
-        const int c = run * 32 + lane;
-        right[e * (COLUMNS + 4) + c] = present && c < channels ? sparse::read(b, from_b + c) : 0.0f;
-      }
-    }
-    BARRIER();
-    if (top < inputs && side < channels) {
-      for (int k = 0; k < steps; k += 8) {
-        FRAGMENT a_upper, a_lower, b_part;
-        FRAGMENT_LOAD_TRANSPOSED(a_upper, left + k * 36 + top, 36);
-        FRAGMENT_LOAD_TRANSPOSED(a_lower, left + k * 36 + top + 8, 36);
-        UNROLLED
-        for (int c = 0; c < COLUMNS / 16; ++c) {
-          FRAGMENT_LOAD(b_part, right + k * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-          FRAGMENT_ADD_PRODUCT(upper[c], a_upper, b_part);
-          FRAGMENT_ADD_PRODUCT(lower[c], a_lower, b_part);
-        }
-      }
-    }
-    BARRIER();
+for (int done = 0; done < chunk.size; done += TILE_DEPTH) {
+  // Four threads side by side fetch both rows of a pair.
+  const int terms = min(TILE_DEPTH, chunk.size - done), e = thread_id / 4;
+  const bool present = e < terms;
+  const long a_row = present ? chunk.pairs[2 * (done + e)] : 0;
+  const long b_row = present ? chunk.pairs[2 * (done + e) + 1] : 0;
+  const long from_a = (a_row * groups + group) * depth + first_input;
+  const long from_b = b_row * width + first_channel;
+  UNROLLED
+  for (int i = 0; i < TILE_ROWS / 16; ++i) {
+    const int c = i * 16 + thread_id % 4 * 4;
+    sparse::stage_four(
+        left + e * PADDED(T, TILE_ROWS) + c,
+        sparse::read_four(a, from_a + c, 1, present ? inputs - c : 0));
   }
+  UNROLLED
+  for (int i = 0; i < COLUMNS / 16; ++i) {
+    const int c = i * 16 + thread_id % 4 * 4;
+    sparse::stage_four(
+        right + e * PADDED(T, COLUMNS) + c,
+        sparse::read_four(b, from_b + c, 1, present ? channels - c : 0));
+  }
+  BARRIER();
+  sparse::add_products<COLUMNS, true, T, T>(
+      upper, lower, simd_id * 8 < inputs, simd_id * 8 + TILE_ROWS / 2 < inputs, left,
+      PADDED(T, TILE_ROWS), right, terms, channels, simd_id);
+  BARRIER();
 }
 
+const long first_row = (member * chunks + block) * depth + first_input;
 UNROLLED
-for (int c = 0; c < COLUMNS / 16; ++c) {
-  FRAGMENT_STORE(upper[c], right + top * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-  FRAGMENT_STORE(lower[c], right + (top + 8) * (COLUMNS + 4) + side + c * 8, COLUMNS + 4);
-}
-BARRIER();
-for (int r = simd_id; r < inputs; r += 4) {
-  const long to = ((member * chunks * tap_count + block) * depth + first_input + r) * width;
-  for (int c = lane; c < channels; c += 32) {
-    partials[to + first_channel + c] = right[r * (COLUMNS + 4) + c];
+for (int part = 0; part < COLUMNS / 16; ++part) {
+  sparse::store_sums(upper + 2 * part, lower + 2 * part, left_floats, simd_id);
+  const int c = part * 16 + thread_id % 16;
+  for (int r = thread_id / 16; r < inputs && c < channels; r += 8) {
+    partials[(first_row + r) * width + first_channel + c] = left_floats[r * 20 + thread_id % 16];
   }
 }

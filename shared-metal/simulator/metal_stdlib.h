@@ -106,6 +106,9 @@ inline bool isnan(float x) {
 inline uint ctz(uint x) {
   return x == 0 ? 32 : __builtin_ctz(x);
 }
+inline uint popcount(uint x) {
+  return __builtin_popcount(x);
+}
 
 enum class mem_flags { mem_none, mem_device, mem_threadgroup };
 // The simulator cannot tell what a barrier fences, so it admits only one that fences threadgroup
@@ -151,7 +154,7 @@ DEFINE(simd_or, uint, 32, 0, a | b);
 // Which lane holds which element is not specified, so here one lane holds them all.
 template <class T, int Rows, int Columns = Rows>
 struct simdgroup_matrix {
-  vec<T, Columns> hidden_rows[Rows];
+  vec<float, Columns> hidden_rows[Rows];
 };
 using simdgroup_float8x8 = simdgroup_matrix<float, 8, 8>;
 
@@ -162,14 +165,15 @@ simdgroup_matrix<T, Rows, Columns> make_filled_simdgroup_matrix(T value) {
   return matrix;
 }
 
-inline void simdgroup_load(
-    __private simdgroup_float8x8& to, const __local float* from, ulong stride, ulong2 origin = 0,
+template <class T>
+void simdgroup_load(
+    __private simdgroup_matrix<T, 8, 8>& to, const __local T* from, ulong stride, ulong2 origin = 0,
     bool transpose = false, int line = __builtin_LINE()) {
   if (origin.x != 0 || origin.y != 0) __builtin_trap();
   if (!simulator_in_step(ulong(from) + (stride << 48), line)) return;
   for (int i = 0; i < 8; ++i) {
     for (int j = 0; j < 8; ++j) {
-      to.hidden_rows[i][j] = from[transpose ? j * stride + i : i * stride + j];
+      to.hidden_rows[i][j] = float(from[transpose ? j * stride + i : i * stride + j]);
     }
   }
 }
@@ -181,9 +185,11 @@ inline void simdgroup_store(
   for (int i = 0; i < 8; ++i) __builtin_memcpy(to + i * stride, &from.hidden_rows[i], 32);
 }
 
-inline void simdgroup_multiply_accumulate(
-    __private simdgroup_float8x8& d, const __private simdgroup_float8x8& a,
-    const __private simdgroup_float8x8& b, const __private simdgroup_float8x8& c,
+// The factors have one type, or the first is of floats.
+template <class A, class B>
+enable_if_t<__is_same(A, B) || __is_same(A, float)> simdgroup_multiply_accumulate(
+    __private simdgroup_float8x8& d, const __private simdgroup_matrix<A, 8, 8>& a,
+    const __private simdgroup_matrix<B, 8, 8>& b, const __private simdgroup_float8x8& c,
     int line = __builtin_LINE()) {
   if (!simulator_in_step(0, line)) return;
   simdgroup_float8x8 sum = c;

@@ -2,13 +2,16 @@
 // or a builder; operands are checked here. Arguments are positional, and _ext.pyi names them.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "backend/cpu/runtime/kernels.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/metal/relation_tiling.h"
 #include "backend/metal/self_check.h"
 #include "backend/simulator/dispatch.h"
 #include "core/group_entries.h"
@@ -135,6 +138,9 @@ void bind_gpu(nb::module_& m) {
       return nb::cast<bool>(verify(operation, dtype));
     };
   });
+  // For counting the work of a launch: its sizes by name, and the plan that it reads.
+  m.def("describe_relation_matmul", &metal::describe_relation_matmul);
+  m.def("describe_relation_outer", &metal::describe_relation_outer);
   m.def("passes_check", &metal::passes_check);
   m.def("disable_fusion", [] { mx::set_compile_mode(mx::CompileMode::no_fuse); });
   m.def("prefer_gpu", &metal::prefer_gpu);

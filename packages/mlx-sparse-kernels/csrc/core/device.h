@@ -24,12 +24,16 @@ Layout always(const Call&, int) {
   return Fixed;
 }
 
+// Indices that a kernel derives from the call's structure, if it needs any.
+using ChoosePlan = std::optional<array> (*)(const Call&);
+
 struct Kernel {
   // Allocates the outputs and schedules the work. Null if the device has no kernel.
   std::function<void(const Evaluation&)> launch;
   ChooseLayout layout = always<Layout::stored>;
   // If set, whether the kernel can be trusted with this type on this machine.
   std::function<bool(mx::Dtype)> usable;
+  ChoosePlan plan = nullptr;
 };
 
 // What each stream stands for. Tests replace it, to run the GPU's kernels under a CPU default.

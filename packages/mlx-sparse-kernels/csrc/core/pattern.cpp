@@ -2,6 +2,7 @@
 
 #include "core/group_entries.h"
 #include "core/tracing.h"
+#include "mlx/transforms.h"
 
 namespace sparse {
 
@@ -16,6 +17,31 @@ const Arrays& PatternView::grouped_by_row(bool sorted) const {
     grouping = built;
   }
   return grouping;
+}
+
+array PatternView::plan(BuildPlan build, const array& taps, int32_t tap_count) const {
+  // mx.compile merges the equal plans of a traced structure.
+  if (!is_constant(pattern->outer) || !is_constant(pattern->inner) || !is_constant(taps)) {
+    return build(*this, taps, tap_count);
+  }
+  // Any number of relations may share a pattern, and it outlives them.
+  constexpr size_t kMostPlans = 16;
+  std::lock_guard lock(pattern->mutex_);
+  auto& plans = pattern->plans_;
+  const auto kept = std::ranges::find_if(plans, [&](const Pattern::KeptPlan& other) {
+    return other.build == build && other.transposed == transposed && other.tap_count == tap_count &&
+           other.taps.id() == taps.id();
+  });
+  if (kept != plans.end()) {
+    plans.splice(plans.begin(), plans, kept);
+  } else {
+    // A compiled function would rebuild a lazy plan on every call.
+    const array built = build(*this, taps, tap_count);
+    mx::async_eval({built});
+    plans.push_front({build, transposed, tap_count, taps, built});
+    if (plans.size() > kMostPlans) plans.pop_back();
+  }
+  return plans.front().plan;
 }
 
 PatternView PatternView::with_arrays(const array& outer, const array& inner) const {

@@ -1,6 +1,7 @@
 // Checked structure, as the operations take it.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -19,6 +20,11 @@ struct Storage {
   bool operator==(const Storage&) const = default;
 };
 
+struct PatternView;
+
+// Lazily derives indices from a pattern that has a tap for each entry.
+using BuildPlan = array (*)(const PatternView&, const array& taps, int32_t tap_count);
+
 // Stored positions, in int32 arrays that are contiguous and known to be in range.
 class Pattern {
  public:
@@ -30,9 +36,17 @@ class Pattern {
 
  private:
   friend struct PatternView;
+  struct KeptPlan {
+    BuildPlan build;
+    bool transposed;
+    int32_t tap_count;
+    array taps, plan;
+  };
+
   mutable std::mutex mutex_;
   mutable Arrays groupings_[2][2];
   mutable std::map<std::pair<void*, bool>, std::shared_ptr<const void>> summaries_;
+  mutable std::list<KeptPlan> plans_;  // the most recently used first
 };
 
 // A pattern or its transpose.
@@ -50,6 +64,10 @@ struct PatternView {
   // Offsets, indices and order of the entries grouped by row. Built on first use, and evaluated
   // then if it can be: a compiled function would rebuild a lazy one on every call.
   const Arrays& grouped_by_row(bool sorted) const;
+
+  // The result of `build`, which is started at once and kept unless the structure is traced.
+  // Nothing waits for it.
+  array plan(BuildPlan build, const array& taps, int32_t tap_count) const;
 
   // What a back end has learned from the offsets and indices of the rows. `summarize` runs once for
   // each pattern. The result is null while the indices are traced.

@@ -3,6 +3,7 @@
 #include "core/batching.h"
 #include "core/fixed_broadcast.h"
 #include "core/memory.h"
+#include "core/tracing.h"
 #include "mlx/primitives.h"
 
 namespace sparse {
@@ -73,8 +74,7 @@ std::pair<std::vector<mx::Shape>, std::vector<mx::Dtype>> shapes_and_types(const
 
 array prepare(array operand, const OperandRule& rule, mx::Dtype dtype, mx::Stream stream) {
   if (rule.role == Role::structure) {
-    const bool ready = operand.status() == array::Status::available && !operand.has_primitive() &&
-                       !operand.is_tracer() && operand.flags().row_contiguous;
+    const bool ready = is_constant(operand) && operand.flags().row_contiguous;
     return ready ? operand : mx::contiguous(mx::stop_gradient(operand, stream), false, stream);
   }
   if (rule.role == Role::constant) operand = mx::stop_gradient(operand, stream);
@@ -107,14 +107,16 @@ struct PatternUse {
 };
 
 // Its inputs are each pattern's two arrays, with the three of a grouping if the kernel reads one,
-// and then the operands that were given.
+// then the kernel's plan if it has one, and then the operands that were given.
 class Primitive final : public mx::Primitive {
  public:
-  Primitive(const Call& call, const Kernel& kernel, bool one_output)
+  Primitive(const Call& call, const Kernel& kernel, bool one_output, bool has_plan)
       : mx::Primitive(call.stream),
         operation_(call.operation),
         kernel_(kernel),
-        one_output_(one_output) {
+        one_output_(one_output),
+        has_plan_(has_plan),
+        first_operand_(has_plan) {
     for (int i = 0; i < std::ssize(call.patterns); ++i) {
       first_operand_ +=
           uses_.emplace_back(PatternUse{call.patterns[i], kernel.layout(call, i)}).input_count();
@@ -126,7 +128,7 @@ class Primitive final : public mx::Primitive {
     }
   }
 
-  Arrays inputs_of(const Call& call) const {
+  Arrays inputs_of(const Call& call, const std::optional<array>& plan) const {
     Arrays inputs;
     inputs.reserve(first_operand_ + slots_.size());
     for (const PatternUse& use : uses_) {
@@ -134,6 +136,7 @@ class Primitive final : public mx::Primitive {
       if (!use.needs_grouping()) continue;
       std::ranges::copy(use.as_read().grouped_by_row(use.sorted()), std::back_inserter(inputs));
     }
+    if (plan) inputs.push_back(*plan);
     for (int slot : slots_) inputs.push_back(call[slot]);
     return inputs;
   }
@@ -155,6 +158,7 @@ class Primitive final : public mx::Primitive {
                                : PatternArrays{use.as_read(), use.layout, at[0], at[1]});
       at += use.input_count();
     }
+    if (has_plan_) evaluation.plan = inputs[first_operand_ - 1];
     evaluation.batch = batch_shape(evaluation);
     kernel_.launch(evaluation);
   }
@@ -257,9 +261,9 @@ class Primitive final : public mx::Primitive {
 
   std::shared_ptr<const Operation> operation_;
   const Kernel& kernel_;
-  bool one_output_;
+  bool one_output_, has_plan_;
+  int first_operand_;
   std::vector<PatternUse> uses_;
-  int first_operand_ = 0;
   std::vector<int> slots_;  // of the operands that were given
   std::vector<mx::Shape> structure_shapes_;
 };
@@ -327,8 +331,10 @@ Arrays apply_operation(
   }
   const Call call{std::move(operation), std::move(patterns), std::move(operands), stream};
   auto [shapes, dtypes] = shapes_and_types(call);
-  const auto primitive = std::make_shared<Primitive>(call, kernel, shapes.size() == 1);
-  Arrays inputs = primitive->inputs_of(call);
+  const std::optional<array> plan = kernel.plan ? kernel.plan(call) : std::nullopt;
+  const auto primitive =
+      std::make_shared<Primitive>(call, kernel, shapes.size() == 1, plan.has_value());
+  Arrays inputs = primitive->inputs_of(call, plan);
   if (shapes.size() > 1) return array::make_arrays(std::move(shapes), dtypes, primitive, inputs);
   return {array(std::move(shapes[0]), dtypes[0], primitive, std::move(inputs))};
 }

@@ -133,6 +133,7 @@ struct Evaluation : Call {
   std::vector<PatternArrays> indices;
   mx::Shape batch;
   Arrays& outputs;
+  std::optional<array> plan;
 };
 
 // Never destroyed, as kernels may still run at exit.

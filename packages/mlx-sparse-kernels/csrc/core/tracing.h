@@ -9,6 +9,11 @@ namespace sparse {
 // cannot be evaluated.
 bool is_traced(const Arrays& arrays);
 
+// Whether the array is computed or being computed, and belongs to no graph.
+inline bool is_constant(const array& a) {
+  return a.status() != array::Status::unscheduled && !a.has_primitive() && !a.is_tracer();
+}
+
 // Whether this thread is inside a function that MLX is tracing.
 bool in_transform();
 

@@ -52,11 +52,12 @@ def test_ties_and_nan_in_rows_that_threads_share(length, width, rng):
         (1000, 1, 1, 9, 60),
         (2, 1, 33, 65, 4500),
         (3, 3, 35, 9, 300),
+        (64, 1, 70, 36, 150),
         (3, 2, 4, 70, 300),
         (3, 140, 1, 1, 4500),
     ],
 )
-def test_windows_of_taps_queues_and_groups(format, taps, groups, depth, breadth, nnz, rng):
+def test_many_taps_chunks_and_groups(format, taps, groups, depth, breadth, nnz, rng):
     e = random_entries(rng, (70, 45), nnz, format)
     labels = rng.integers(0, taps, nnz)
     relation = Relation(e.pattern, labels, taps)
@@ -77,6 +78,71 @@ def test_windows_of_taps_queues_and_groups(format, taps, groups, depth, breadth,
     assert_close(
         kernels.relation_outer(relation, x, g, groups=groups), outer.reshape(weights.shape)
     )
+
+
+def convolved(e, labels, x, weights):
+    x, weights = to_numpy(x), to_numpy(weights)
+    terms = np.einsum("pi,...pio->p...o", x[e.col], weights[..., labels, :, :])
+    sums = np.zeros((e.pattern.shape[0], *terms.shape[1:]))
+    np.add.at(sums, e.row, terms)
+    return np.moveaxis(sums, 0, -2)
+
+
+WEIGHT_VIEWS = {
+    "as a layer stores them": lambda w: w.reshape(24, 12, 18).transpose(1, 2, 0),
+    "every other": lambda w: w[:, :, ::2],
+    "from an offset": lambda w: w[:, :, 1:14],
+    "reversed": lambda w: w[::-1, :, ::-1],
+    "one column repeated": lambda w: mx.broadcast_to(w[:, :, 3:4], w.shape),
+    "a batch on the last axis": lambda w: w.reshape(12, 18, 12, 2).transpose(3, 0, 1, 2),
+    "narrow": lambda w: w[:, :, 2::5],
+}
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=name_of)
+@pytest.mark.parametrize("view", WEIGHT_VIEWS)
+def test_weights_with_any_strides(view, dtype, rng):
+    e = random_entries(rng, (70, 45), 150)
+    labels = rng.integers(0, 12, 150)
+    x, weights = exact_array(rng, (45, 18), dtype), exact_array(rng, (12, 18, 24), dtype)
+    weights = WEIGHT_VIEWS[view](weights)
+    result = kernels.relation_matmul(Relation(e.pattern, labels, 12), x, weights)
+    assert_close(result, convolved(e, labels, x, weights))
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16], ids=name_of)
+def test_inputs_that_repeat_a_tap_are_not_rounded_when_added(dtype):
+    relation = Relation(kernels.Pattern.coo([0, 0, 0], [0, 1, 2], (1, 3)), [0, 0, 1], 2)
+    x = mx.array([[4096.0], [1.0], [-4096.0]], dtype)
+    assert kernels.relation_matmul(relation, x, mx.ones((2, 1, 8), dtype)).tolist() == [[1] * 8]
+
+
+@pytest.mark.parametrize("transform", ["eager", "compile", "vmap"])
+def test_relations_that_share_a_pattern_have_plans_of_their_own(transform, rng):
+    e = random_entries(rng, (70, 45), 150)
+    labels = rng.integers(0, 5, (3, 150))
+    x, weights, g = (exact_array(rng, shape) for shape in [(45, 9), (5, 9, 9), (70, 9)])
+
+    def run(taps):
+        relation = Relation(e.pattern, taps, 5)
+        out, (d_x, d_weights) = mx.vjp(
+            lambda x, w: kernels.relation_matmul(relation, x, w), [x, weights], [g]
+        )
+        return out[0], d_x, d_weights
+
+    stacked = mx.array(labels, mx.int32)
+    if transform == "vmap":
+        results = zip(*mx.vmap(run)(stacked), strict=True)
+    else:
+        results = map(mx.compile(run) if transform == "compile" else run, stacked)
+    for taps, (out, d_x, d_weights) in zip(labels, results, strict=True):
+        expected_x, expected_weights = np.zeros(x.shape), np.zeros(weights.shape)
+        rows, inputs = to_numpy(g)[e.row], to_numpy(x)[e.col]
+        np.add.at(expected_x, e.col, np.einsum("pio,po->pi", to_numpy(weights)[taps], rows))
+        np.add.at(expected_weights, taps, inputs[:, :, None] * rows[:, None])
+        assert_close(out, convolved(e, taps, x, weights))
+        assert_close(d_x, expected_x)
+        assert_close(d_weights, expected_weights)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,9 @@ def on_patterns(format):
         "relation_outer": lambda: kernels.relation_outer(
             one_tap(column(format)), ones(1, 1), tenths(TERMS, 1)
         ),
+        "relation_outer, in tiles": lambda: kernels.relation_outer(
+            one_tap(column(format)), ones(1, 1), tenths(TERMS, 8)
+        ),
         "a bias's gradient": lambda: gradient(
             lambda bias: kernels.relation_matmul(
                 one_tap(column(format)), ones(1, 1), ones(1, 1, 2), bias=bias

@@ -7,6 +7,7 @@
 #include "backend/simulator/dispatch.h"
 #include "core/memory.h"
 #include "mlx/primitives.h"
+#include "ops/relation_plans.h"
 
 #ifdef __APPLE__
 // From mlx/backend/metal/device.h, which would bring in Apple's headers for these two functions.
@@ -38,10 +39,12 @@ std::string header() {
        {std::pair{"THREADS", kThreads},
         {"SEGMENT", kSegment},
         {"LONG_ROW", kLongRow},
-        {"QUEUE", kQueue}}) {
+        {"TILE_ROWS", kTileRows},
+        {"TILE_DEPTH", kTileDepth}}) {
     text += std::string("#define ") + name + " " + std::to_string(value) + "\n";
   }
-  return text + text_of("platform.h") + text_of("common.h") + text_of("table.h");
+  return text + text_of("platform.h") + text_of("common.h") + text_of("table.h") +
+         text_of("tiles.h");
 }
 
 // Metal does not retain the buffers of a command, and MLX does so only for those of the graph.
@@ -51,14 +54,22 @@ void keep_until_run([[maybe_unused]] const array& a, [[maybe_unused]] mx::Stream
 #endif
 }
 
-// Where an operand's data for one member of the batch starts, once it is row-major.
-int64_t start_of(const array& a, int core_rank, const mx::Shape& batch, int64_t member) {
-  int axis = static_cast<int>(a.ndim()) - core_rank;
-  int64_t start = 0, stride = 1;
-  for (int core = axis; core < std::ssize(a.shape()); ++core) stride *= a.shape(core);
+mx::Strides row_major_strides(const mx::Shape& shape) {
+  mx::Strides strides(shape.size(), 1);
+  for (int axis = std::ssize(shape) - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * shape[axis];
+  }
+  return strides;
+}
+
+// Where an operand's data for one member of the batch starts.
+int64_t start_of(
+    const mx::Shape& shape, const mx::Strides& strides, int core_rank, const mx::Shape& batch,
+    int64_t member) {
+  int axis = static_cast<int>(shape.size()) - core_rank;
+  int64_t start = 0;
   for (auto extent = batch.rbegin(); axis-- > 0; member /= *extent++) {
-    if (a.shape(axis) > 1) start += member % *extent * stride;
-    stride *= a.shape(axis);
+    if (shape[axis] > 1) start += member % *extent * strides[axis];
   }
   return start;
 }
@@ -98,6 +109,24 @@ Launch& Launch::matrix(const char* name, const array& a) {
   return operand(name, one_row, 2);
 }
 
+Launch& Launch::strided(
+    const char* name, const array& a, std::initializer_list<const char*> stride_names) {
+  int64_t span = 1;
+  for (size_t axis = 0; axis < a.ndim(); ++axis) span += (a.shape(axis) - 1) * a.strides()[axis];
+  const bool in_place = a.size() > 0 && span <= INT32_MAX && std::ranges::min(a.strides()) >= 0;
+  const mx::Strides strides = in_place ? a.strides() : row_major_strides(a.shape());
+  const int core_rank = static_cast<int>(stride_names.size());
+  for (int axis = a.ndim() - core_rank; const char* stride_name : stride_names) {
+    size(stride_name, a.shape(axis) > 1 ? strides[axis] : 0);
+    ++axis;
+  }
+  if (!in_place) return operand(name, a, core_rank);
+  array memory = unallocated({static_cast<int>(span)}, a.dtype());
+  memory.copy_shared_buffer(a, {1}, {true, true, true}, span);
+  operand(name, memory, core_rank).inputs_.back().view = a;
+  return *this;
+}
+
 Launch& Launch::size(const char* name, int64_t value) {
   if (value > INT32_MAX) {
     fail<std::overflow_error>(kernel_, name, " is ", value, ", which is too large for the GPU.");
@@ -133,8 +162,12 @@ array Launch::parameters() const {
   std::vector<int64_t> words{members};
   for (const auto& [_, value] : sizes_) words.push_back(value);
   for (const Input& input : inputs_) {
-    for (int64_t member = 0; input.core_rank >= 0 && member < members; ++member) {
-      words.push_back(input.data ? start_of(*input.data, input.core_rank, batch_, member) : 0);
+    if (input.core_rank < 0) continue;
+    const Optional& a = input.view ? input.view : input.data;
+    const mx::Shape shape = a ? a->shape() : mx::Shape{};
+    const mx::Strides strides = input.view ? a->strides() : row_major_strides(shape);
+    for (int64_t member = 0; member < members; ++member) {
+      words.push_back(start_of(shape, strides, input.core_rank, batch_, member));
     }
   }
   return array(words.data(), {static_cast<int>(words.size())}, mx::int64);

@@ -13,11 +13,11 @@
 
 namespace sparse::metal {
 
-// The kernels see these as THREADS, SEGMENT, LONG_ROW and QUEUE.
+// The kernels see these as THREADS, SEGMENT, LONG_ROW, TILE_ROWS and TILE_DEPTH.
 constexpr int kThreads = 128;  // in every threadgroup; the tiled kernels assume four SIMD groups
 constexpr int kSegment = 256;
 constexpr int kLongRow = 1024;
-constexpr int kQueue = 2048;
+constexpr int kTileDepth = 32;  // the terms of each sum that a tile stages at once
 
 constexpr int kLaneBits = 5, kThreadBits = std::countr_zero<unsigned>(kThreads);
 
@@ -40,6 +40,8 @@ class Launch {
   // A matrix operand whose rows are <name>_step apart. That is zero for one row repeated, which is
   // never copied out: it may stand for far more memory than there is.
   Launch& matrix(const char* name, const array&);
+  // An operand that is read where it lies. Declares the stride of each core axis under these names.
+  Launch& strided(const char* name, const array&, std::initializer_list<const char*> strides);
   Launch& size(const char* name, int64_t value);
   // Each value is compiled on its own.
   Launch& constant(const char* name, mx::fast::TemplateArg value);
@@ -63,6 +65,7 @@ class Launch {
     Optional data;  // none if it was left out or is empty
     mx::Dtype dtype;
     int core_rank = -1;  // unless it is batched
+    Optional view;       // the strided array whose memory `data` spans
   };
 
   std::string declarations() const;
@@ -109,10 +112,10 @@ template <class Op>
 struct KernelFor {
   KernelFor(
       void (*launch)(const Op&, const Evaluation&), ChooseLayout layout = always<Layout::stored>,
-      const char* check = Op::kSignature.name) {
+      const char* check = Op::kSignature.name, ChoosePlan plan = nullptr) {
     add_kernel<Op>(
         Device::gpu, {[launch](const Evaluation& in) { launch(in.arguments<Op>(), in); }, layout,
-                      std::bind_front(passes_check, check)});
+                      std::bind_front(passes_check, check), plan});
   }
 };
 

@@ -1,7 +1,9 @@
 #include "ops/relation_matmul.h"
 
 #include "backend/metal/launch.h"
+#include "backend/metal/relation_tiling.h"
 #include "core/batching.h"
+#include "ops/relation_plans.h"
 
 namespace sparse::metal {
 namespace {
@@ -12,14 +14,30 @@ struct Channels {
   bool tiled;
   int columns;  // of a tile
 
-  Channels(const array& x, const array& out, int groups)
+  Channels(int c_in, int c_out, int groups, mx::Dtype dtype)
       : groups(groups),
-        depth(x.shape(-1) / groups),
-        breadth(out.shape(-1) / groups),
-        tiled(out.dtype() != mx::complex64 && breadth >= 8),
+        depth(c_in / groups),
+        breadth(c_out / groups),
+        tiled(dtype != mx::complex64 && breadth >= 8),
         columns(breadth > 32 ? 64 : 32) {}
+  Channels(const array& x, const array& out, int groups)
+      : Channels(x.shape(-1), out.shape(-1), groups, out.dtype()) {}
 
   int64_t tiles_across() const { return groups * ceil_div(breadth, columns); }
+  int64_t weights() const { return int64_t{depth} * groups * breadth; }  // of one tap
+  int64_t weight_tiles() const {
+    return tiled ? tiles_across() * ceil_div(depth, kTileRows) : ceil_div(weights(), kThreads);
+  }
+
+  // The pairs in a chunk of relation_outer. Each chunk has its own sums, so there are as few as
+  // fill the largest GPU several times over and keep a float32 sum from drifting.
+  int64_t span(int64_t pairs) const {
+    constexpr int64_t kBusyGroups = 2048;
+    const int64_t wanted = ceil_div(kBusyGroups, weight_tiles());
+    const int64_t least = weights() >= 128 * 128 ? 1024 : 256;
+    return std::clamp<int64_t>(
+        cpu::round_up(ceil_div(pairs, wanted), kTileDepth), least, cpu::kLongSum);
+  }
 
   void describe_to(Launch& launch) const {
     launch.size("groups", groups).size("depth", depth).size("breadth", breadth);
@@ -27,70 +45,114 @@ struct Channels {
   }
 };
 
+bool suits_tiles(const Call& call) {
+  const auto& op = call.arguments<RelationMatmul>();
+  return Channels(call[op.kX], call[op.kWeights], op.groups).tiled;
+}
+
+Layout matmul_layout(const Call& call, int) {
+  return suits_tiles(call) ? Layout::stored : Layout::by_row;
+}
+
+Optional matmul_plan(const Call& call) {
+  if (!suits_tiles(call)) return std::nullopt;
+  const auto& op = call.arguments<RelationMatmul>();
+  return plan_of<TileRows>(call.patterns[0], call[op.kTaps], op.tap_count);
+}
+
+Launch on_row_tiles(const TileRows::Sections& at, const Evaluation& in) {
+  return Launch("relation_matmul_tiled", in.stream, in.batch)
+      .constant("T", in.outputs[0].dtype())
+      .input("plan", *in.plan)
+      .size("first_steps_at", at.first_steps)
+      .size("steps_at", at.steps)
+      .size("sources_at", at.sources)
+      .size("places_at", at.places)
+      .size("rows", in.patterns[0].rows());
+}
+
 void launch_matmul(const RelationMatmul& op, const Evaluation& in) {
   const array& out = in.outputs[0];
-  const Channels channels(in[op.kX], out, op.groups);
-  const int rows = in.patterns[0].rows(), width = out.shape(-1);
-  Launch launch =
-      on_rows(channels.tiled ? "relation_matmul_tiled" : "relation_matmul", in, out.dtype());
-  launch.input("taps", in[op.kTaps])
-      .operand("x", in[op.kX], 2)
-      .operand("weights", in[op.kWeights], 3)
+  Channels channels(in[op.kX], out, op.groups);
+  // Under shapeless compilation the channels may have changed since the plan was chosen.
+  channels.tiled = in.plan.has_value();
+  const TileRows::Sections sections = TileRows{op.tap_count}.sections(in.patterns[0]);
+  Launch launch = channels.tiled
+                      ? on_row_tiles(sections, in)
+                      : on_rows("relation_matmul", in, out.dtype()).input("taps", in[op.kTaps]);
+  launch.operand("x", in[op.kX], 2)
+      .strided("weights", in[op.kWeights], {"tap_stride", "input_stride", "output_stride"})
       .operand("bias", in.operands[op.kBias], out.dtype(), 1)
-      .size("tap_count", op.tap_count)
       .output("out", out);
   channels.describe_to(launch);
-  if (channels.tiled) return launch.run(channels.tiles_across(), ceil_div(rows, 32));
-  launch.run_rows(rows, width, bits_for(width, kLaneBits));
+  if (channels.tiled) return launch.run(channels.tiles_across(), sections.tiles);
+  launch.run_rows(out.shape(-2), out.shape(-1), bits_for(out.shape(-1), kLaneBits));
+}
+
+Optional outer_plan(const Call& call) {
+  const auto& op = call.arguments<RelationOuter>();
+  return plan_of<SortByTap>(call.patterns[0], call[op.kTaps], op.tap_count);
 }
 
 void launch_outer(const RelationOuter& op, const Evaluation& in) {
-  const PatternArrays& pairs = in.indices[0];
-  const Storage& storage = pairs.view.storage();
-  array entry_rows = pairs.outer;
-  if (storage.compressed) {
-    entry_rows = unallocated({storage.size}, mx::int32);
-    Launch("expand_rows", in.stream)
-        .input("indptr", pairs.outer)
-        .size("rows", storage.rows)
-        .size("size", storage.size)
-        .temporary("out", entry_rows)
-        .run_items(storage.size);
-  }
-
-  // Each chunk of entries has its own sums, so there are as few as fill the largest GPU several
-  // times over and keep a float32 sum from drifting.
-  constexpr int64_t kBusyGroups = 2048, kMostTerms = 32768;
   const array& out = in.outputs[0];
   const Channels channels(in[op.kA], out, op.groups);
-  const int64_t taps = op.tap_count, width = out.shape(-1);
-  const int64_t tiles = channels.tiled ? channels.tiles_across() * ceil_div(channels.depth, 32)
-                                       : ceil_div(channels.depth * width, kThreads);
-  const int64_t size = std::max(storage.size, 1), wanted = ceil_div(kBusyGroups, tiles * taps);
-  const int64_t span =
-      std::min({cpu::round_up(ceil_div(size, wanted), kQueue), kMostTerms * taps, size});
-  const int64_t chunks = ceil_div(size, span);
+  const int64_t pairs = in.patterns[0].size(), span = channels.span(pairs);
+  // Enough wherever the taps start; see first_chunk in tiles.h.
+  const int64_t chunks = pairs / span + op.tap_count;
   const array partials =
-      batch_of(in.batch, {chunks, taps * channels.depth, width}, widened(out.dtype()));
+      batch_of(in.batch, {chunks, channels.depth, out.shape(-1)}, widened(out.dtype()));
+  const auto on_chunks = [&](const char* kernel) {
+    return Launch(kernel, in.stream, in.batch)
+        .constant("T", out.dtype())
+        .input("plan", *in.plan)
+        .size("tap_count", op.tap_count)
+        .size("span", span)
+        .size("chunks", chunks);
+  };
 
-  Launch launch =
-      on_entries(channels.tiled ? "relation_outer_tiled" : "relation_outer", in, out.dtype());
-  launch.input("taps", in[op.kTaps])
-      .input("a_rows", pairs.view.transposed ? entry_rows : pairs.inner)
-      .input("b_rows", pairs.view.transposed ? pairs.inner : entry_rows)
-      .operand("a", in[op.kA], 2)
-      .operand("b", in[op.kB], 2)
-      .size("tap_count", taps)
-      .size("span", span)
-      .size("chunks", chunks)
-      .temporary("partials", partials);
+  Launch launch = on_chunks(channels.tiled ? "relation_outer_tiled" : "relation_outer");
+  launch.operand("a", in[op.kA], 2).operand("b", in[op.kB], 2).temporary("partials", partials);
   channels.describe_to(launch);
-  launch.run(tiles, chunks * taps);
-  sum_partials(partials, out, in.stream);
+  launch.run(channels.weight_tiles(), chunks);
+  on_chunks("relation_outer_sum")
+      .input("partials", partials)
+      .size("weights", channels.weights())
+      .output("out", out)
+      .run(ceil_div(channels.weights(), kThreads), op.tap_count);
 }
 
-const KernelFor<RelationMatmul> matmul_kernel(launch_matmul, always<Layout::by_row>);
-const KernelFor<RelationOuter> outer_kernel(launch_outer);
+const KernelFor<RelationMatmul> matmul_kernel(
+    launch_matmul, matmul_layout, RelationMatmul::kSignature.name, matmul_plan);
+const KernelFor<RelationOuter> outer_kernel(
+    launch_outer, always<Layout::stored>, RelationOuter::kSignature.name, outer_plan);
+
+Channels real_channels(int c_in, int c_out, int groups) {
+  if (groups < 1 || c_in < groups || c_out < groups) fail("metal", "a group needs channels.");
+  return {c_in, c_out, groups, mx::float32};
+}
 
 }  // namespace
+
+Description describe_relation_matmul(const RelationView& r, int c_in, int c_out, int groups) {
+  const TileRows::Sections at = TileRows{r.tap_count}.sections(r.pattern);
+  return {
+      {{"tiled", real_channels(c_in, c_out, groups).tiled},
+       {"tiles", at.tiles},
+       {"first_steps_at", at.first_steps},
+       {"steps_at", at.steps}},
+      plan_of<TileRows>(r.pattern, r.taps, r.tap_count)};
+}
+
+Description describe_relation_outer(const RelationView& r, int c_in, int c_out, int groups) {
+  const Channels channels = real_channels(c_in, c_out, groups);
+  return {
+      {{"tiled", channels.tiled},
+       {"rows", kTileRows},
+       {"columns", channels.columns},
+       {"tiles", channels.weight_tiles()},
+       {"span", channels.span(r.pattern.size())}},
+      plan_of<SortByTap>(r.pattern, r.taps, r.tap_count)};
+}
+
 }  // namespace sparse::metal

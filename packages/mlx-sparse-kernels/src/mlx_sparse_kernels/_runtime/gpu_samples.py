@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from .. import _ext
 from .._arguments import StreamOrDevice
 
-# More than the 32 that one pass of the tiled kernel covers.
-_TAPS = 35
+_TAPS = 27
 _REALS = (mx.float32, mx.float16, mx.bfloat16)
 _VALUES = (*_REALS, mx.complex64)
 
@@ -35,12 +34,15 @@ class Graph:
         self.row = np.repeat(np.arange(size), lengths)
         self.col = self.rng.integers(0, size, self.row.size)
         self.taps = self.rng.integers(0, _TAPS, self.row.size)
+        # The hub repeats two taps, over several chunks. Most others occur once in a row.
+        self.taps[self.row == 2] %= 2
+        self.transposed = False
         indptr = np.concatenate([[0], np.cumsum(lengths)])
         plain = _ext.PatternView(_int32(indptr), _int32(self.col), True, size, size)
         self.pattern, self.relation = plain, plain.with_taps(_int32(self.taps), _TAPS)
 
     def transpose(self) -> None:
-        self.row, self.col = self.col, self.row
+        self.row, self.col, self.transposed = self.col, self.row, not self.transposed
         self.pattern, self.relation = self.pattern.transpose(), self.relation.transpose()
 
     def operand(self, *shape: int, dtype: mx.Dtype | None = None) -> tuple[mx.array, NDArray[Any]]:
@@ -110,9 +112,10 @@ def _segment_argmax(g: Graph, width: int) -> Problem:
 
 def _relation_matmul(g: Graph, width: int) -> Problem:
     (xs, x), (bias, b) = g.operand(g.size, width), g.operand(width)
-    stored, w = g.operand(_TAPS, width, width)
-    # A strided view, as in a gradient.
-    weights, w = mx.swapaxes(stored, 1, 2, stream=mx.cpu), w.swapaxes(1, 2)
+    weights, w = g.operand(_TAPS, width, width)
+    if g.transposed:
+        # A strided view, as in a gradient, which is read along its other axis.
+        weights, w = mx.swapaxes(weights, 1, 2, stream=mx.cpu), w.swapaxes(1, 2)
 
     def answer() -> list[NDArray[Any]]:
         terms = (x @ w)[g.taps, g.col]
@@ -204,7 +207,7 @@ OPERATIONS = {
 
 def _tiny_problems(operation: str, dtype: mx.Dtype) -> Iterator[Problem]:
     pose, _, widths = OPERATIONS[operation]
-    graph = Graph(dtype, size=40, degree=4, hub=1100)
+    graph = Graph(dtype, size=70, degree=4, hub=1100)
     for _ in range(2):
         yield from (pose(graph, width) for width in widths)
         graph.transpose()

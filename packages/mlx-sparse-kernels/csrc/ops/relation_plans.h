@@ -1,0 +1,68 @@
+// The orders in which a GPU reads a relation. Each plan is one array of several sections, because
+// mx.compile merges equal calls only if they have one output. What follows the used part of a
+// section is left unwritten.
+#pragma once
+
+#include "core/primitive.h"
+
+namespace sparse {
+
+constexpr int kTileRows = 64;  // one for each bit of a step's mask
+
+// The rows sorted by their sets of taps and cut into tiles, with a step for each tap of a tile.
+// The sections are:
+//
+//   the rows in that order;
+//   first_steps: for each tile, and one past the last;
+//   steps: four words each, which are its first pair, its tap, and the mask of rows that have it;
+//   sources: the input row of each pair, sorted by tile, tap and place;
+//   places: the place of each pair's row within its tile.
+//
+// One more step gives the end of the pairs.
+struct TileRows {
+  static constexpr OperandRule kOperands[] = {index_operand("taps")};
+  static constexpr Signature kSignature{"tile_rows", kOperands};
+
+  struct Sections {
+    int64_t tiles, first_steps, steps, sources, places, end;
+  };
+
+  int32_t tap_count;
+
+  bool operator==(const TileRows&) const = default;
+  Sections sections(const PatternView& view) const {
+    const int64_t rows = view.rows(), size = view.size();
+    const int64_t tiles = (rows + kTileRows - 1) / kTileRows, steps = rows + tiles + 1;
+    const int64_t sources = steps + 4 * (std::min(size, tiles * tap_count) + 1);
+    return {tiles, rows, steps, sources, sources + size, sources + 2 * size};
+  }
+  Outputs outputs(const Call& call) const {
+    const int64_t words = sections(call.patterns[0]).end;
+    return index_outputs({{axis_length("relation_matmul", "the GPU's plan", words)}});
+  }
+};
+
+// Where each tap's pairs start, and one past the last; then each pair's input row and output row.
+struct SortByTap {
+  static constexpr OperandRule kOperands[] = {index_operand("taps")};
+  static constexpr Signature kSignature{"sort_by_tap", kOperands};
+
+  int32_t tap_count;
+
+  bool operator==(const SortByTap&) const = default;
+  Outputs outputs(const Call& call) const {
+    const int64_t words = 2 * int64_t{call.patterns[0].size()} + tap_count + 1;
+    return index_outputs({{axis_length("relation_outer", "the GPU's plan", words)}});
+  }
+};
+
+// The plan of one of these operations, which the pattern keeps.
+template <class Op>
+array plan_of(const PatternView& view, const array& taps, int32_t tap_count) {
+  const BuildPlan build = [](const PatternView& view, const array& taps, int32_t tap_count) {
+    return apply(Op{tap_count}, {view}, {taps}, {})[0];
+  };
+  return view.plan(build, taps, tap_count);
+}
+
+}  // namespace sparse

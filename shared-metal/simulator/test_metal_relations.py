@@ -1,0 +1,90 @@
+"""Planted faults in the convolution kernels, and the plans that those kernels read."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from checker import HERE
+from relation_counts import Layer, forward_counts, recorded_layers, weight_gradient_reads
+
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import _ext
+
+PROGRAM = """
+import mlx.core as mx
+import virtual_gpu
+from mlx_sparse_kernels import _ext
+
+virtual_gpu.install(lambda source: source.replace({old!r}, {new!r}))
+_ext.passes_check({operation!r}, mx.float16)
+print(virtual_gpu.take_faults())
+"""
+WRONG, RACE = "are wrong", "unwritten|order of threads"
+FAULTS = {
+    "rows left in sorted order": ("relation_matmul_tiled", "plan[first_row + r]", "first_row + r"),
+    "wrong source": ("relation_matmul_tiled", "[first_pair + before]", "[first_pair]"),
+    "repeats dropped": ("relation_matmul_tiled", "if (!repeats)", "if (true)"),
+    "wrong weights for repeats": ("relation_matmul_tiled", "right + part *", "right + 0 *"),
+    "weights not transposed": ("relation_matmul_tiled", "to[j * PADDED(T, COLUMNS)]", "to[j]"),
+    "no barrier after staging": (
+        "relation_matmul_tiled",
+        "BARRIER();\n      sparse::add_products<COLUMNS, false, T, T>",
+        "sparse::add_products<COLUMNS, false, T, T>",
+    ),
+    "strides ignored": ("relation_matmul", "long(channel) * output_stride", "channel"),
+    "no barrier before reuse": ("relation_outer_tiled", "simd_id);\n  BARRIER();", "simd_id);"),
+    "last pair dropped": ("relation_outer", "p < chunk.size", "p < chunk.size - 1"),
+    "first chunk alone": ("relation_outer_sum", "chunk < count", "chunk < min(count, 1)"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_first_use_check_catches(name, run_python):
+    kernel, old, new = FAULTS[name]
+    assert (HERE.parent / f"{kernel}.metal").read_text().count(old) == 1
+    operation = "_".join(kernel.split("_")[:2])
+    done = run_python(PROGRAM.format(old=old, new=new, operation=operation), PYTHONPATH=str(HERE))
+    assert done.returncode == 0, done.stderr
+    if "barrier" in name:
+        assert any(part in done.stdout for part in RACE.split("|"))
+    else:
+        assert WRONG in done.stderr
+
+
+def random_relation(rng, rows=1000, taps=27):
+    present = rng.random((rows, taps)) < 0.2
+    row, tap = np.nonzero(present)
+    pattern = kernels.Pattern.coo(row, rng.integers(0, rows, row.size), (rows, rows))
+    return kernels.Relation(pattern, tap, taps), present
+
+
+def test_the_forward_counts_are_those_of_rows_sorted_by_mask(rng):
+    relation, present = random_relation(rng)
+    ordered = present[np.argsort(present @ 2 ** np.arange(27), kind="stable")]
+    padded = np.pad(ordered, ((0, 24), (0, 0)))
+    fragments, steps = (padded.reshape(-1, height, 27).any(1).sum() for height in (8, 64))
+    with recorded_layers() as layers:
+        kernels.relation_matmul(
+            relation, mx.ones((1000, 5), mx.float16), mx.ones((27, 5, 20), mx.float16)
+        )
+    assert layers == [Layer(relation, 5, 20, 1, 2)]
+    assert forward_counts(layers) == (present.sum() * 100, fragments * 8 * 8 * 24, steps * 200)
+
+
+def test_a_wide_weight_gradient_reads_each_row_four_times(rng):
+    relation, _ = random_relation(rng, rows=10_000)
+    assert 4 < weight_gradient_reads(Layer(relation, 256, 256)) < 4.3
+
+
+@pytest.mark.parametrize("describe", [_ext.describe_relation_matmul, _ext.describe_relation_outer])
+def test_a_relation_keeps_its_plan_and_a_pattern_keeps_few(describe, rng):
+    relation, _ = random_relation(rng, rows=20)
+
+    def plan(relation, channels=8):
+        return describe(relation._sparsity, channels, channels, 1)[1]
+
+    first = plan(relation)
+    assert _ext.array_id(plan(relation, 64)) == _ext.array_id(first)
+    assert _ext.array_id(plan(relation.T)) != _ext.array_id(first)
+    for _ in range(20):
+        plan(kernels.Relation(relation.pattern, relation.taps, 27))
+    assert _ext.array_id(plan(relation)) != _ext.array_id(first)
