@@ -17,6 +17,7 @@
 #include "core/group_entries.h"
 #include "core/tracing.h"
 #include "mlx/compile.h"
+#include "ops/batch_norm.h"
 #include "ops/channels.h"
 #include "ops/coordinate_builders.h"
 #include "ops/join_channels.h"
@@ -115,6 +116,12 @@ void bind_operations(nb::module_& m) {
   m.def("channel_affine", &channel_affine);
   m.def("join_channels", &join_channels);
   m.def("channel_sums", &channel_sums);
+  m.def("batch_norm", &batch_norm);
+  m.def("batch_norm_vectors", [](const Operands& in, Where s) {
+    return std::vector{
+        apply(BatchNormStatistics{}, {}, in, s), apply(BatchNormFactors{}, {}, in, s),
+        apply(BatchNormSlopes{}, {}, in, s)};
+  });
   m.def("column_inner", &column_inner);
   m.def("column_combine", &column_combine);
 }

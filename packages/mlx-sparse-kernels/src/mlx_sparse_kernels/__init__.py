@@ -9,7 +9,7 @@ from . import (
     files,
     tracing,
 )
-from ._ops.channels import channel_affine, channel_sums, join_channels
+from ._ops.channels import batch_norm, channel_affine, channel_sums, join_channels
 from ._ops.factor import (
     Factorization,
     FactorizationError,
@@ -37,7 +37,13 @@ from ._runtime.cpu_settings import (
     set_num_threads,
 )
 from ._structure.base import Parts, Structure
-from ._structure.coordinates import CoordinateTable, hash_coordinates, map_kernel, map_neighbors
+from ._structure.coordinates import (
+    CoordinateTable,
+    hash_coordinates,
+    map_kernel,
+    map_kernels,
+    map_neighbors,
+)
 from ._structure.pattern import Pattern
 from ._structure.pattern_algebra import product_pattern, union_pattern
 from ._structure.relation import Relation
@@ -60,6 +66,7 @@ __all__ = [
     "Structure",
     "arguments",
     "available_instruction_sets",
+    "batch_norm",
     "channel_affine",
     "channel_sums",
     "column_combine",
@@ -75,6 +82,7 @@ __all__ = [
     "join_channels",
     "jvp",
     "map_kernel",
+    "map_kernels",
     "map_neighbors",
     "masked_spgemm",
     "pack",

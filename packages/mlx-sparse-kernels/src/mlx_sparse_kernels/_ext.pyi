@@ -78,6 +78,22 @@ def relation_outer(
 def channel_affine(
     slots: Sequence[array | None], rectify: bool, stream: StreamOrDevice
 ) -> array: ...
+def batch_norm(
+    x: array,
+    weight: array | None,
+    bias: array | None,
+    residual: array | None,
+    running_mean: array | None,
+    running_var: array | None,
+    active_rows: array | None,
+    eps: float,
+    momentum: float,
+    rectify: bool,
+    stream: StreamOrDevice,
+) -> list[array]: ...
+def batch_norm_vectors(
+    slots: Sequence[array | None], stream: StreamOrDevice
+) -> list[list[array]]: ...
 def channel_sums(slots: Sequence[array | None], stream: StreamOrDevice) -> array: ...
 def join_channels(parts: Sequence[array], stream: StreamOrDevice) -> array: ...
 def thread_count() -> int: ...

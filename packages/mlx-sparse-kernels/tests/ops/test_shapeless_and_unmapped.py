@@ -56,6 +56,7 @@ BATCHED = {problem.__name__: functools.partial(product, problem) for problem in 
 }
 CHANNELS = {
     "channel_affine": on(affine, (5, 3), (3,), (3,), (3,), (5, 3)),
+    "batch_norm": on(lambda x, w, b: kernels.batch_norm(x, w, b, relu=True)[0], (5, 3), (3,), (3,)),
     "channel_sums": on(lambda x, w, c: kernels.channel_sums(x, w, center=c), (5, 3), (5, 3), (3,)),
     "join_channels": on(lambda *parts: kernels.join_channels(parts), (5, 3), (5, 2)),
 }

@@ -145,3 +145,24 @@ TABLE = kernels.hash_coordinates([[0, 0, 0, 0]])
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_map_kernels_takes_readable_and_traced_tables_together():
+    coords = mx.array([[0, 0, 0, 0], [0, 1, 0, 0], [0, 3, 0, 0]])
+    fine, coarse = (kernels.hash_coordinates(coords, stride=step) for step in (1, 2))
+    offsets, x = np.array([[0, 0, 0], [1, 0, 0]]), mx.array([1.0, 10.0, 100.0])
+
+    def sums(coords):
+        own = kernels.hash_coordinates(coords)
+        requests = [(fine, coarse, offsets, 2), (own, own, offsets, 1), (fine, fine, -offsets, 1)]
+        relations = kernels.map_kernels(requests)
+        assert [relations[i].pattern.nnz for i in (0, 2)] == [3, 4]
+        return [kernels.spmm(relation.pattern, None, x) for relation in relations]
+
+    for f in (sums, mx.compile(sums)):
+        assert [y.tolist() for y in f(coords)] == [[11, 100], [11, 10, 100], [1, 11, 100]]
+    assert kernels.map_kernels([]) == []
+    with pytest.raises(TypeError, match="each request"):
+        kernels.map_kernels([(fine, fine, offsets)])
+    with pytest.raises(ValueError, match="offsets must lie in"):
+        kernels.map_kernel(fine, fine, offsets << 32)

@@ -280,6 +280,26 @@ def _(rng):
     return arguments | {"weights": maybe(rng, real(rng, *x.shape))}, kernels.channel_sums, reference
 
 
+@case("batch_norm")
+def _(rng):
+    def reference(x, weight, bias, running_mean, residual, active_rows):
+        line, active = x.shape[1:], _active(x, active_rows)
+        count = active.sum()
+        mean = (active * operand(x)).sum(0) / max(count, 1)
+        squares = (active * (operand(x) - mean) ** 2).sum(0)
+        y = (operand(x) - mean) / np.sqrt(squares / max(count, 1) + 1) * _exactly(weight, line, 1)
+        y = y + _exactly(bias, line, 0) + _exactly(residual, x.shape, 0)
+        step, before = 0.5 * (count > 1), _exactly(running_mean, line, 0)
+        return active * y, before + step * (mean - before), step * squares / max(count - 1, 1)
+
+    x, arguments = _rows(rng)
+    del arguments["centre"]
+    for name in ("weight", "bias", "running_mean"):
+        arguments[name] = maybe(rng, real(rng, x.shape[1]))
+    arguments["residual"] = maybe(rng, real(rng, *x.shape))
+    return arguments, lambda **given: kernels.batch_norm(**given, eps=1, momentum=0.5), reference
+
+
 @case("join_channels")
 def _(rng):
     def reference(parts):
@@ -536,7 +556,7 @@ def _(rng):
     return {"queries": mx.array(queries)}, table.lookup, reference
 
 
-@case("map_kernel")
+@case("map_kernel", "map_kernels")
 def _(rng):
     def reference(inputs, outputs, offsets, stride):
         offsets = np.pad(indices(offsets, None, 3), [(0, 0), (1, 0)])

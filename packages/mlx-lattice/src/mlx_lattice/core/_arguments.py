@@ -62,5 +62,9 @@ def as_counts(value: Any, operation: str, name: str = "batch_counts") -> tuple[i
     return tuple(counts.tolist())
 
 
+def on_gpu() -> bool:
+    return mx.default_device() == mx.Device(mx.gpu)
+
+
 def as_floating(feats: mx.array) -> mx.array:
     return feats if mx.issubdtype(feats.dtype, mx.inexact) else feats.astype(mx.float32)

@@ -76,7 +76,7 @@ class CoordinateMap(kernels.Structure):
         self.manager, self.table, self.stride = manager, table, stride
         self.capacity = table.capacity
         #: The number of active rows, or None if it cannot be read.
-        self.count = None if self.traced else int(table.active_rows.reshape(()))
+        self.count = None if self.traced else int(np.asarray(table.active_rows)[0])
         self._coords = FrozenArray(table.coords if coords is None else coords)
         self._sources: list[FrozenArray] = []
         self._ancestors: list[ref[CoordinateMap]] = []
@@ -311,6 +311,15 @@ class CoordinateMap(kernels.Structure):
     ) -> "CoordinateMap":
         table = kernels.hash_coordinates(coords, active_rows=count, clip_active=True, **options)
         return CoordinateMap(self.manager, table, stride, parents=[self, *others])
+
+
+def build_relations(requests: Sequence[tuple[CoordinateMap, CoordinateMap, Window]]) -> None:
+    """Cache each `fine.relation_to(coarse, window)`, at the cost in waits of one."""
+    relations = kernels.map_kernels(
+        [(fine.table, coarse.table, w.offsets, w.stride) for fine, coarse, w in requests]
+    )
+    for (fine, coarse, window), relation in zip(requests, relations, strict=True):
+        fine.derived(window, lambda built=relation: built, coarse)  # type: ignore[misc]
 
 
 def find_map(

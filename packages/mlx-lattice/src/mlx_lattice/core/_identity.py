@@ -3,6 +3,7 @@
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
@@ -18,12 +19,11 @@ def _check_rows(
     table: kernels.CoordinateTable, active_rows: mx.array | None, operation: str
 ) -> mx.array | None:
     """Raise for duplicates or a negative batch index. If traced, return whether there are none."""
-    given = table.capacity if active_rows is None else active_rows.reshape(1)
-    distinct = mx.all(table.active_rows == given)
     in_batches = check_batches(table, operation)
     if in_batches is not None:
-        return all_of(distinct, in_batches)
-    if not distinct:
+        given = table.capacity if active_rows is None else active_rows.reshape(1)
+        return all_of(mx.all(table.active_rows == given), in_batches)
+    if table.active_rows.item() != (table.capacity if active_rows is None else active_rows.item()):
         repeat = int(mx.argmax(table.inverse != mx.arange(table.capacity)))
         first = int(table.inverse[repeat])
         raise ValueError(
@@ -36,13 +36,12 @@ def _check_rows(
 
 def check_batches(table: kernels.CoordinateTable, operation: str) -> mx.array | None:
     """Raise for a negative batch index. If traced, return whether there is none."""
-    in_batches = mx.all(table.coords[:, 0] >= 0)
     if table.traced:
-        return in_batches
-    if not in_batches:
+        return mx.all(table.coords[:, 0] >= 0)
+    # In NumPy, since the table is settled and MLX would wait for the device again.
+    if (least := np.asarray(table.coords)[:, 0].min(initial=0)) < 0:
         raise ValueError(
-            f"[{operation}] the batch column must be from 0 to {INT32_MAX} but holds "
-            f"{table.coords[:, 0].min().item()}."
+            f"[{operation}] the batch column must be from 0 to {INT32_MAX} but holds {least}."
         )
     return None
 

@@ -1,11 +1,26 @@
 """MinkUNet, for a prediction at every voxel."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from .. import nn, ops
-from ..core._tensor import SparseTensor
+from ..core._arguments import on_gpu
+from ..core._coordinate_map import CoordinateMap, build_relations
+from ..core._geometry import KernelSpec, Window
+from ..core._tensor import SparseTensor, layout_of
 from ..nn._base import Layer
 from ._blocks import ConvUnit, DownStage, blocks, stage_sizes, stem
+
+_BLOCK, _HALVE = Window.centered(KernelSpec(3)), Window.centered(KernelSpec(2, stride=2))
+
+
+def _build_levels(finest: CoordinateMap, halvings: int) -> None:
+    """Build the relations of all levels together, as each on its own would stall the GPU twice."""
+    maps = [finest]
+    for _ in range(halvings):
+        maps.append(maps[-1].downsampled(_HALVE.stride, "conv3d"))
+    within = [(map, map, _BLOCK) for map in maps]
+    build_relations([*within, *((fine, coarse, _HALVE) for fine, coarse in pairwise(maps))])
 
 
 class UpStage(Layer):
@@ -59,6 +74,9 @@ class MinkUNet(Layer):
         self.head = nn.Linear(widths[-1], out_channels)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        finest, halvings = layout_of(x, "MinkUNet").map, len(self.encoder)
+        if on_gpu() and not finest.traced:
+            finest.derived(("levels", halvings), lambda: _build_levels(finest, halvings))
         x, skips = self.stem(x), []
         for down in self.encoder:
             skips.append(x)

@@ -3,6 +3,7 @@
 They take plain arrays too, so that one `Sequential` can go on after a global pool.
 """
 
+from numbers import Real
 from typing import Any, NoReturn
 
 import mlx.core as mx
@@ -10,7 +11,13 @@ from mlx.nn.layers import activations, dropout, linear, normalization
 
 from .. import ops
 from ..core._tensor import SparseTensor
-from ..ops._normalization import Statistics, batch_statistics, normalize, normalize_rows
+from ..ops._normalization import (
+    Statistics,
+    batch_statistics,
+    normalize,
+    normalize_batch,
+    normalize_rows,
+)
 
 
 class _OnRows:
@@ -63,6 +70,8 @@ class BatchNorm(normalization.BatchNorm):
             raise ValueError(f"[BatchNorm] x must have {channels} channels but has {x.channels}.")
         if self.track_running_stats and not self.training:
             statistics = Statistics(self.running_mean, None, self.running_var)
+        elif self._is_local() and all(isinstance(v, Real) for v in (self.eps, self.momentum)):
+            return self._fused(x, residual, relu)
         else:
             statistics, count = batch_statistics(x, self._total)
             if self.track_running_stats:
@@ -70,6 +79,20 @@ class BatchNorm(normalization.BatchNorm):
         return normalize(
             x, statistics, self.get("weight"), self.get("bias"), self.eps, residual, relu
         )
+
+    def _is_local(self) -> bool:
+        """Whether `_total` adds nothing, so that the statistics are those of one tensor."""
+        return type(self)._total is BatchNorm._total
+
+    def _fused(self, x: SparseTensor, residual: SparseTensor | None, relu: bool) -> SparseTensor:
+        names = ("running_mean", "running_var") if self.track_running_stats else ()
+        y, *updated = normalize_batch(
+            x, self.get("weight"), self.get("bias"), self.eps, residual, relu=relu,
+            momentum=self.momentum, **{name: self[name] for name in names},
+        )  # fmt: skip
+        for name, value in zip(names, updated, strict=False):
+            self[name] = value.astype(self[name].dtype)
+        return y
 
     def _total(self, sums: mx.array) -> mx.array:
         """Turn this tensor's sums and row count into those of the whole batch."""

@@ -48,8 +48,14 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats)
         self._group = group
 
+    def _ranks(self) -> mx.distributed.Group:
+        return mx.distributed.init() if self._group is None else self._group
+
+    def _is_local(self) -> bool:
+        return self._ranks().size() == 1
+
     def _total(self, sums: mx.array) -> mx.array:
-        group = mx.distributed.init() if self._group is None else self._group
+        group = self._ranks()
         return sums if group.size() == 1 else _sum_over_ranks(sums, group)
 
     def __call__(self, x: Any, **options: Any) -> Any:

@@ -7,7 +7,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_size, as_values, widen
 
-from ..core._arguments import as_array, as_floating, require_positive
+from ..core._arguments import as_array, as_floating, on_gpu, require_positive
 from ..core._gather import scale_and_shift
 from ..core._geometry import IntOrTriple, KernelSpec, kernel_spec, submanifold_spec
 from ..core._tensor import SparseTensor, features_of
@@ -205,12 +205,31 @@ def as_bias(operation: str, bias: Any, feats: mx.array, weights: mx.array) -> mx
     return array if array.dtype == mx.complex64 else array.astype(dtype)
 
 
+def suits_matmul(*operands: mx.array | None) -> bool:
+    """Whether MLX's own product is the one to use for a single tap."""
+    reals = mx.float32, mx.float16, mx.bfloat16
+    return on_gpu() and all(a is None or a.dtype in reals for a in operands)
+
+
+def multiply_rows(
+    feats: mx.array, weights: mx.array, bias: mx.array | None, active_rows: mx.array | None = None
+) -> mx.array:
+    product = feats @ weights.squeeze(0)
+    if bias is None and active_rows is None:
+        return product
+    # Not addmm, whose gradient sums a half type in its own precision.
+    return kernels.channel_affine(product, None, bias, active_rows=active_rows)
+
+
 def convolve(
     plan: LayerPlan, x: SparseTensor, weight: Any, bias: Any, groups: int, eps: float | None = None
 ) -> SparseTensor:
     operation, feats = plan.operation, features_of(x, plan.operation)
     weights = as_tap_weights(operation, weight, plan.spec, feats.shape[1], groups)
     bias = as_bias(operation, bias, feats, weights)
+    if eps is None and groups == 1 and suits_matmul(feats, weights, bias) and plan.is_identity:
+        map = plan.source.map
+        return plan.result(multiply_rows(map.zero_padding(feats), weights, bias, map.padding_start))
     if eps is None:
         out = kernels.relation_matmul(plan.relation, feats, weights, bias, groups=groups)
     else:

@@ -7,7 +7,7 @@ import mlx_sparse_kernels as kernels
 from ..core._arguments import as_array
 from ..core._geometry import KernelSpec
 from ..core._tensor import SparseTensor
-from ._convolution import as_bias, as_tap_weights, convolve
+from ._convolution import as_bias, as_tap_weights, convolve, multiply_rows, suits_matmul
 from ._output_rows import forward_plan
 
 _ONE_TAP = KernelSpec(1)
@@ -23,5 +23,8 @@ def linear_features(x: mx.array, weight: mx.array, bias: mx.array | None = None)
     operation = "linear_features"
     x = as_array(x, ("N", "C"), operation, "x")
     weights = as_tap_weights(operation, weight, _ONE_TAP, x.shape[1], 1)
+    bias = as_bias(operation, bias, x, weights)
+    if suits_matmul(x, weights, bias):
+        return multiply_rows(x, weights, bias)
     identity = kernels.map_neighbors(mx.arange(len(x))[:, None], len(x))
-    return kernels.relation_matmul(identity, x, weights, as_bias(operation, bias, x, weights))
+    return kernels.relation_matmul(identity, x, weights, bias)

@@ -72,15 +72,35 @@ def normalize(
     relu: bool = False,
 ) -> SparseTensor:
     """Normalize, add a residual on the same key and apply a ReLU, in one pass."""
+    rest = _other_operands(x, residual)
+    feats = features_of(x, "batch_norm")
+    feats = _standardize(feats, statistics, weight, bias, eps, relu=relu, **rest)
+    return make_tensor(layout_of(x), feats)
+
+
+def normalize_batch(
+    x: SparseTensor,
+    weight: mx.array | None,
+    bias: mx.array | None,
+    eps: float,
+    residual: SparseTensor | None = None,
+    **options: Any,
+) -> tuple[SparseTensor, mx.array, mx.array]:
+    """`normalize` with x's own statistics. Options and results are as in `kernels.batch_norm`."""
+    feats = as_floating(features_of(x, "batch_norm"))
+    weight, bias = _as_vectors("batch_norm", x.channels, eps, weight=weight, bias=bias)
+    options |= _other_operands(x, residual)
+    feats, mean, var = kernels.batch_norm(feats, weight, bias, eps=eps, **options)
+    return make_tensor(layout_of(x), feats), mean, var
+
+
+def _other_operands(x: SparseTensor, residual: SparseTensor | None) -> dict[str, Any]:
     if residual is not None and not x.same_coords(residual):
         raise ValueError("[batch_norm] the residual must have the coordinate key of x.")
-    layout = layout_of(x, "batch_norm")
-    feats = _standardize(
-        features_of(x, "batch_norm"), statistics, weight, bias, eps, relu=relu,
-        residual=None if residual is None else features_of(residual, "batch_norm"),
-        active_rows=layout.map.padding_start,
-    )  # fmt: skip
-    return make_tensor(layout, feats)
+    return {
+        "active_rows": layout_of(x, "batch_norm").map.padding_start,
+        "residual": None if residual is None else features_of(residual, "batch_norm"),
+    }
 
 
 def batch_norm(
@@ -98,6 +118,8 @@ def batch_norm(
     """
     if mean is not None and var is not None:
         return normalize(x, Statistics(mean, None, var), weight, bias, eps)
+    if mean is None and var is None and isinstance(eps, int | float):
+        return normalize_batch(x, weight, bias, eps)[0]
     found, _ = batch_statistics(x)
     if mean is not None:
         found = found._replace(center=mean, offset=None)

@@ -8,7 +8,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX, require_choice
 
 from ..core._coordinate_map import CoordinateMapKey
-from ..core._geometry import KernelSpec, Triple, Window, as_triple, dense_output_shape
+from ..core._geometry import POINTWISE, KernelSpec, Triple, Window, as_triple, dense_output_shape
 from ..core._identity import find_or_insert
 from ..core._records import CoordinateSet
 from ..core._tensor import SparseTensor, layout_of, make_tensor
@@ -26,8 +26,23 @@ class LayerPlan(NamedTuple):
     spec: KernelSpec
     source: TensorLayout
     target: TensorLayout
-    relation: kernels.Relation
-    input_exclusive: bool
+    window: Window
+    transposed: bool
+
+    @property
+    def relation(self) -> kernels.Relation:
+        if self.transposed:
+            return self.target.map.relation_to(self.source.map, self.window).T
+        return self.source.map.relation_to(self.target.map, self.window)
+
+    @property
+    def input_exclusive(self) -> bool:
+        return (self.spec.volume if self.transposed else self.window.overlap) == 1
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the relation pairs each active row with itself alone."""
+        return self.source.map is self.target.map and self.window == POINTWISE
 
     def result(self, feats: mx.array) -> SparseTensor:
         same = self.source is self.target
@@ -61,8 +76,7 @@ def forward_plan(
     else:
         map = source.map.downsampled(spec.stride, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
-    relation = source.map.relation_to(target.map, window)
-    return LayerPlan(operation, spec, source, target, relation, window.overlap == 1)
+    return LayerPlan(operation, spec, source, target, window, transposed=False)
 
 
 def transposed_plan(
@@ -88,8 +102,7 @@ def transposed_plan(
         shape = shape if shape and not any(spec.padding) and max(shape) <= INT32_MAX else None
         map = source.map.expanded(window, None, None, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
-    relation = target.map.relation_to(source.map, window).T
-    return LayerPlan(operation, spec, source, target, relation, spec.volume == 1)
+    return LayerPlan(operation, spec, source, target, window, transposed=True)
 
 
 def _input_grid(

@@ -1,5 +1,6 @@
-// Operations whose result is a view of their first operand, on any device.
+// Operations whose results are views of their first operands, on any device.
 #include "core/fixed_broadcast.h"
+#include "ops/batch_norm.h"
 #include "ops/unit_axis.h"
 
 namespace sparse {
@@ -10,6 +11,12 @@ void share_buffer(const Evaluation& evaluation) {
   mx::Strides strides = in.strides();
   strides.resize(evaluation.outputs[0].ndim(), 1);
   evaluation.outputs[0].copy_shared_buffer(in, strides, in.flags(), in.data_size());
+}
+
+void share_buffers(const Evaluation& evaluation) {
+  for (size_t i = 0; i < evaluation.outputs.size(); ++i) {
+    evaluation.outputs[i].copy_shared_buffer(evaluation[i]);
+  }
 }
 
 // The result is larger than the cotangent where vmap maps only the operand.
@@ -28,6 +35,8 @@ void broadcast_buffer(const Evaluation& evaluation) {
 
 const bool view_kernels = [] {
   for (Device device : {Device::cpu, Device::gpu}) {
+    add_kernel<BatchNorm>(device, {share_buffers});
+    add_kernel<BatchNormGradient>(device, {share_buffers});
     add_kernel<FixedBroadcast>(device, {broadcast_buffer});
     add_kernel<UnitAxis<true>>(device, {share_buffer});
     add_kernel<UnitAxis<false>>(device, {share_buffer});

@@ -5,6 +5,7 @@ operation at a time, and a normalization then costs more than the convolution be
 """
 
 from collections.abc import Sequence
+from numbers import Real
 
 import mlx.core as mx
 
@@ -69,6 +70,60 @@ def channel_sums(
     optional = {"weights": weights, "center": center, "active_rows": active_rows}
     require_arrays("channel_sums", optional, x=x, **optional)
     return _ext.channel_sums((x, weights, None, center, None, None, active_rows), stream)
+
+
+def batch_norm(
+    x: mx.array,
+    weight: mx.array | None = None,
+    bias: mx.array | None = None,
+    *,
+    eps: float = 1e-5,
+    running_mean: mx.array | None = None,
+    running_var: mx.array | None = None,
+    momentum: float = 0.1,
+    residual: mx.array | None = None,
+    relu: bool = False,
+    active_rows: mx.array | None = None,
+    stream: StreamOrDevice = None,
+) -> tuple[mx.array, mx.array, mx.array]:
+    """(x - mean) / sqrt(var + eps) * weight + bias + residual, with the statistics of x's rows.
+
+    Args:
+        x: (rows, channels) real numbers, like `residual`.
+        weight: (channels,), like `bias`, `running_mean` and `running_var`.
+        eps: Is added to the biased variance.
+        running_mean: Zero if it is left out, like `running_var`.
+        momentum: The share of this batch in the new running statistics.
+        relu: Keep only the positive part, as in `channel_affine`.
+        active_rows: int32 (1,). The rows from this one on are not read, and give zeros.
+
+    Returns:
+        The result, and the new running mean and unbiased variance. Those two are at least float32,
+        carry no gradient, and move only if at least two rows are active.
+
+    Example:
+        >>> y, mean, var = kernels.batch_norm(mx.array([[1.0], [5.0]]), eps=0, momentum=0.5)
+        >>> y.tolist(), mean.tolist(), var.tolist()
+        ([[-1.0], [1.0]], [1.5], [4.0])
+    """
+    optional = {"weight": weight, "bias": bias, "residual": residual}
+    optional |= {"running_mean": running_mean, "running_var": running_var}
+    optional["active_rows"] = active_rows
+    require_arrays("batch_norm", optional, x=x, **optional)
+    for name, operand in optional.items():
+        if operand is not None and operand.dtype == mx.complex64:
+            raise TypeError(f"[batch_norm] {name} must be real but is complex64.")
+    require_type(eps, Real, "batch_norm", "eps")
+    require_type(momentum, Real, "batch_norm", "momentum")
+    if (
+        residual is not None
+        and residual.dtype == mx.float64
+        and mx.issubdtype(x.dtype, mx.floating)
+    ):
+        x = x.astype(mx.float64, stream=mx.cpu)  # so that the statistics are as precise as y
+    slots = x, weight, bias, residual, running_mean, running_var, active_rows
+    y, mean, var = _ext.batch_norm(*slots, float(eps), float(momentum), bool(relu), stream)
+    return y, mean, var
 
 
 def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -> mx.array:

@@ -160,6 +160,32 @@ def _channel_sums(g: Graph, width: int) -> Problem:
     )
 
 
+def _batch_norm(g: Graph, width: int) -> Problem:
+    """The kernels on vectors, for two active rows, so that every division is exact."""
+    pairs = [g.operand(2, width), *(g.operand(width) for _ in range(7))]
+    (first, second), center, offset, inverse, weight, bias, mean, var = (v for _, v in pairs)
+    eps, momentum = 2.0, 0.25
+    slots = [g.operand(3, width)[0], *(array for array, _ in pairs)]
+    slots += [mx.array([eps, momentum]), _int32([2])]
+
+    def answer() -> list[NDArray[Any]]:
+        variance, scale = np.maximum(second / 2 - (first / 2) ** 2, 0), inverse * weight
+        dweight = inverse * (second - offset * first)
+        slope = -scale * inverse * dweight / 2
+        return [
+            *(first / 2, variance + eps),
+            mean + momentum * (center + first / 2 - mean),
+            var + momentum * (2 * variance - var),
+            *(scale, bias - offset * scale),
+            *(slope, -scale * first / 2 - slope * offset, dweight, first),
+        ]
+
+    return Problem(
+        lambda stream: [a for outputs in _ext.batch_norm_vectors(slots, stream) for a in outputs],
+        answer,
+    )
+
+
 def _coordinates(g: Graph, width: int) -> Problem:
     reach = round(g.row.size ** (1 / 3))
     points = g.rng.integers((0, -reach, -reach, -reach), (2, reach, reach, reach), (g.row.size, 4))
@@ -201,6 +227,7 @@ OPERATIONS = {
     "relation_outer": Operation(_relation_outer, _VALUES, (3, 20, 37)),
     "channel_affine": Operation(_channel_affine, _REALS, (37,)),
     "channel_sums": Operation(_channel_sums, _REALS, (5, 37)),
+    "batch_norm": Operation(_batch_norm, (mx.float32,), (137,)),
     "coordinates": Operation(_coordinates, (mx.int32,), (3,)),
 }
 

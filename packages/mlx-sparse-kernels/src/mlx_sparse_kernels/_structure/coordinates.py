@@ -1,13 +1,14 @@
 """Hashing (batch, x, y, z) coordinates, and mapping a kernel over them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
+import numpy as np
 
 from .. import _ext
 from .._arguments import INT32_MAX, StreamOrDevice, as_indices, as_size, require_type
-from .._tracing import FrozenArray, all_of, is_traced
+from .._tracing import FrozenArray, all_of, detach, is_traced
 from .base import Structure
 from .index_checks import Checked, check_range
 from .pattern import unchecked_pattern
@@ -29,6 +30,14 @@ def _as_rows(value: Any, width: int, operation: str, name: str) -> mx.array:
     if rows.ndim != 2 or rows.shape[1] != width:
         raise ValueError(f"[{operation}] {name} must have shape (N, {width}) but has {rows.shape}.")
     return rows
+
+
+def _as_offsets(value: Any, operation: str) -> mx.array:
+    """Offsets from the host are narrowed there if they fit, which saves an evaluation."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        narrow = value.astype(np.int32)
+        value = narrow if np.array_equal(narrow, value) else value
+    return _as_rows(value, 3, operation, "offsets")
 
 
 def _narrow(rows: mx.array, operation: str, name: str, stream: StreamOrDevice) -> Checked:
@@ -123,7 +132,7 @@ def hash_coordinates(
             raise ValueError(
                 f"[{operation}] active_rows must be one integer but has shape {active_rows.shape}."
             )
-        active_rows = active_rows.reshape(1)
+        active_rows = active_rows if active_rows.ndim == 1 else active_rows.reshape(1)
         if clip_active and active_rows.dtype == mx.int32:
             active = Checked(active_rows, None)  # the kernel clips it
         else:
@@ -138,8 +147,8 @@ def hash_coordinates(
     Structure.__init__(table, arrays, valid=all_of(active.valid, narrow.valid))
     table._slots, distinct, inverse, count = arrays
     if not (table.traced or keep_capacity) and int(count) < capacity:
-        distinct = mx.contiguous(distinct[: int(count)], stream=stream)
-        _ext.settle([distinct])
+        # Settled arrays are read through NumPy, as each slice in MLX is another evaluation.
+        distinct = mx.array(np.asarray(distinct)[: int(count)])
     table._coords, table._inverse, table._active = map(FrozenArray, (distinct, inverse, count))
     return table
 
@@ -160,10 +169,55 @@ def map_kernel(
     Args:
         offsets: (taps, 3) integers.
     """
+    return map_kernels([(inputs, outputs, offsets, stride)], stream=stream)[0]
+
+
+def map_kernels(
+    requests: Sequence[tuple[CoordinateTable, CoordinateTable, Any, int | Sequence[int]]],
+    *,
+    stream: StreamOrDevice = None,
+) -> list[Relation]:
+    """Build several kernel maps, and wait for the device no more often than for one.
+
+    Args:
+        requests: For each, the `inputs`, `outputs`, `offsets` and `stride` of `map_kernel`.
+
+    Returns:
+        A relation for each request.
+
+    Example:
+        >>> table = kernels.hash_coordinates([[0, 0, 0, 0], [0, 1, 0, 0]])
+        >>> requests = [(table, table, [[step, 0, 0]], 1) for step in (0, 1)]
+        >>> [relation.pattern.nnz for relation in kernels.map_kernels(requests)]
+        [2, 1]
+    """
+    require_type(requests, Sequence, "map_kernels", "requests")
+    if not all(isinstance(request, Sequence) and len(request) == 4 for request in requests):
+        raise TypeError("[map_kernels] each request must be (inputs, outputs, offsets, stride).")
+    relations = _list_pairs([_find_neighbors(*request, stream) for request in requests], stream)
+    for relation in relations:
+        relation.pattern._max_degree = relation.tap_count
+    return relations
+
+
+class _Neighbors(NamedTuple):
+    table: Checked  # (outputs, taps)
+    inputs: int
+    most: int  # a bound on the number of pairs
+    parents: Sequence[Structure] = ()
+
+
+def _find_neighbors(
+    inputs: CoordinateTable,
+    outputs: CoordinateTable,
+    offsets: Any,
+    stride: int | Sequence[int],
+    stream: StreamOrDevice,
+) -> _Neighbors:
     operation = "map_kernel"
     require_type(inputs, CoordinateTable, operation, "inputs")
     require_type(outputs, CoordinateTable, operation, "outputs")
-    narrow = _narrow(_as_rows(offsets, 3, operation, "offsets"), operation, "offsets", stream)
+    narrow = _narrow(_as_offsets(offsets, operation), operation, "offsets", stream)
     tap_count = as_size(narrow.array.shape[0], operation, "the number of offsets", least=1)
     steps = _as_stride(stride, operation)
 
@@ -178,10 +232,7 @@ def map_kernel(
     )
     # Each input, and each output, is in at most one pair for each tap.
     most = min(inputs.capacity, outputs.capacity) * tap_count
-    checked = Checked(neighbors, narrow.valid)
-    relation = _list_pairs(checked, inputs.capacity, most, [inputs, outputs], stream)
-    relation.pattern._max_degree = tap_count
-    return relation
+    return _Neighbors(Checked(neighbors, narrow.valid), inputs.capacity, most, [inputs, outputs])
 
 
 def map_neighbors(neighbors: Any, inputs: int, *, stream: StreamOrDevice = None) -> Relation:
@@ -206,20 +257,27 @@ def map_neighbors(neighbors: Any, inputs: int, *, stream: StreamOrDevice = None)
     if inputs == 0:
         # The check puts 0 in place of a bad row, and here even that is out of range.
         checked, most = Checked(mx.full(neighbors.shape, -1, mx.int32), checked.valid), 0
-    return _list_pairs(checked, inputs, most, [], stream)
+    return _list_pairs([_Neighbors(checked, inputs, most)], stream)[0]
 
 
-def _list_pairs(
-    checked: Checked, inputs: int, most: int, parents: Sequence[Structure], stream: StreamOrDevice
-) -> Relation:
-    neighbors = checked.array
-    outputs, tap_count = neighbors.shape
-    indptr = _ext.count_neighbors(neighbors, stream)
-    pairs = most
-    if not is_traced(indptr):
-        _ext.settle([neighbors, indptr])
-        pairs = int(indptr[-1])
-    sources, taps = _ext.list_neighbors(neighbors, indptr, pairs, stream)
-    shape = outputs, inputs
-    pattern = unchecked_pattern("csr", indptr, sources, shape, parents=parents, valid=checked.valid)
-    return unchecked_relation(pattern, taps, tap_count)
+def _list_pairs(found: Sequence[_Neighbors], stream: StreamOrDevice) -> list[Relation]:
+    """One evaluation counts the pairs of every table, and a second lists them."""
+    counted = [(each.table.array, _ext.count_neighbors(each.table.array, stream)) for each in found]
+    _settle_readable(counted)
+    listed = []
+    for each, (table, indptr) in zip(found, counted, strict=True):
+        pairs = each.most if is_traced(indptr) else int(np.asarray(indptr)[-1])
+        listed.append((indptr, *_ext.list_neighbors(table, indptr, pairs, stream)))
+    _settle_readable(listed)
+    relations = []
+    for ((table, valid), inputs, _, parents), (indptr, sources, taps) in zip(
+        found, listed, strict=True
+    ):
+        shape = table.shape[0], inputs
+        pattern = unchecked_pattern("csr", indptr, sources, shape, parents=parents, valid=valid)
+        relations.append(unchecked_relation(pattern, taps, table.shape[1]))
+    return relations
+
+
+def _settle_readable(groups: Sequence[Sequence[mx.array]]) -> None:
+    detach(*(array for group in groups if not is_traced(*group) for array in group))
