@@ -88,3 +88,38 @@ def test_a_relation_keeps_its_plan_and_a_pattern_keeps_few(describe, rng):
     for _ in range(20):
         plan(kernels.Relation(relation.pattern, relation.taps, 27))
     assert _ext.array_id(plan(relation)) != _ext.array_id(first)
+
+
+PLANS_BUILT = """
+import census
+import mlx.core as mx
+import mlx_sparse_kernels as kernels
+
+census.skip_first_use_checks()
+pattern = kernels.Pattern.coo([0, 1, 1], [1, 0, 1], (2, 2))
+taps, x, weights = mx.array([0, 1, 2]), mx.ones((2, 8)), mx.ones((3, 8, 8))
+first, second = (kernels.Relation(pattern, taps, 3) for _ in range(2))
+
+@mx.grad
+def gradient(weights, relation):
+    hidden = kernels.relation_matmul(relation, x, weights)
+    return (kernels.relation_matmul(relation, hidden, weights) ** 2).sum()
+
+for run in (
+    lambda weights, taps: gradient(weights, first),
+    mx.compile(lambda weights, taps: gradient(weights, second)),
+    mx.compile(lambda weights, taps: gradient(weights, kernels.Relation(pattern, taps, 3))),
+):
+    for _ in range(2):
+        with census.Census() as counted:
+            mx.eval(run(weights, taps))
+        names = [p.name for each in counted.evaluations for p in each.primitives.values()]
+        print(counted.waits().total(), names.count("tile_rows"), names.count("sort_by_tap"))
+"""
+
+
+def test_only_a_traced_relation_evaluates_plans_and_its_layers_share_them(run_python):
+    done = run_python(PLANS_BUILT, PYTHONPATH=str(HERE))
+    assert done.returncode == 0, done.stderr
+    # Waits, plans of rows (one for each direction) and plans of pairs.
+    assert done.stdout.splitlines() == ["1 0 0"] * 4 + ["1 2 1"] * 2

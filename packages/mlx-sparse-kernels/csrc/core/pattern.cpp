@@ -2,7 +2,6 @@
 
 #include "core/group_entries.h"
 #include "core/tracing.h"
-#include "mlx/transforms.h"
 
 namespace sparse {
 
@@ -19,10 +18,10 @@ const Arrays& PatternView::grouped_by_row(bool sorted) const {
   return grouping;
 }
 
-array PatternView::plan(BuildPlan build, const array& taps, int32_t tap_count) const {
-  // mx.compile merges the equal plans of a traced structure.
+std::optional<array> PatternView::plan(
+    BuildPlan build, const array& taps, int32_t tap_count) const {
   if (!is_constant(pattern->outer) || !is_constant(pattern->inner) || !is_constant(taps)) {
-    return build(*this, taps, tap_count);
+    return std::nullopt;
   }
   // Any number of relations may share a pattern, and it outlives them.
   constexpr size_t kMostPlans = 16;
@@ -35,10 +34,7 @@ array PatternView::plan(BuildPlan build, const array& taps, int32_t tap_count) c
   if (kept != plans.end()) {
     plans.splice(plans.begin(), plans, kept);
   } else {
-    // A compiled function would rebuild a lazy plan on every call.
-    const array built = build(*this, taps, tap_count);
-    mx::async_eval({built});
-    plans.push_front({build, transposed, tap_count, taps, built});
+    plans.push_front({build, transposed, tap_count, taps, build(*this, taps, tap_count)});
     if (plans.size() > kMostPlans) plans.pop_back();
   }
   return plans.front().plan;

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "core/errors.h"
 
@@ -22,7 +23,7 @@ struct Storage {
 
 struct PatternView;
 
-// Lazily derives indices from a pattern that has a tap for each entry.
+// Derives indices from a pattern that has a tap for each entry.
 using BuildPlan = array (*)(const PatternView&, const array& taps, int32_t tap_count);
 
 // Stored positions, in int32 arrays that are contiguous and known to be in range.
@@ -65,9 +66,9 @@ struct PatternView {
   // then if it can be: a compiled function would rebuild a lazy one on every call.
   const Arrays& grouped_by_row(bool sorted) const;
 
-  // The result of `build`, which is started at once and kept unless the structure is traced.
-  // Nothing waits for it.
-  array plan(BuildPlan build, const array& taps, int32_t tap_count) const;
+  // The result of `build`, which is kept. It is not called, and there is none, unless the indices
+  // and taps can be read.
+  std::optional<array> plan(BuildPlan build, const array& taps, int32_t tap_count) const;
 
   // What a back end has learned from the offsets and indices of the rows. `summarize` runs once for
   // each pattern. The result is null while the indices are traced.

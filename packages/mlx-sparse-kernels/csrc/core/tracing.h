@@ -9,9 +9,10 @@ namespace sparse {
 // cannot be evaluated.
 bool is_traced(const Arrays& arrays);
 
-// Whether the array is computed or being computed, and belongs to no graph.
+// Whether the array can be read and belongs to no graph. `is_tracer` would not tell, as it holds
+// for every array while a vjp rule runs.
 inline bool is_constant(const array& a) {
-  return a.status() != array::Status::unscheduled && !a.has_primitive() && !a.is_tracer();
+  return !a.has_primitive() && a.is_available();
 }
 
 // Whether this thread is inside a function that MLX is tracing.

@@ -36,10 +36,10 @@ struct TileRows {
     const int64_t sources = steps + 4 * (std::min(size, tiles * tap_count) + 1);
     return {tiles, rows, steps, sources, sources + size, sources + 2 * size};
   }
-  Outputs outputs(const Call& call) const {
-    const int64_t words = sections(call.patterns[0]).end;
-    return index_outputs({{axis_length("relation_matmul", "the GPU's plan", words)}});
+  int words(const PatternView& view) const {
+    return axis_length("relation_matmul", "the GPU's plan", sections(view).end);
   }
+  Outputs outputs(const Call& call) const { return index_outputs({{words(call.patterns[0])}}); }
 };
 
 // Where each tap's pairs start, and one past the last; then each pair's input row and output row.
@@ -50,19 +50,11 @@ struct SortByTap {
   int32_t tap_count;
 
   bool operator==(const SortByTap&) const = default;
-  Outputs outputs(const Call& call) const {
-    const int64_t words = 2 * int64_t{call.patterns[0].size()} + tap_count + 1;
-    return index_outputs({{axis_length("relation_outer", "the GPU's plan", words)}});
+  int words(const PatternView& view) const {
+    return axis_length(
+        "relation_outer", "the GPU's plan", 2 * int64_t{view.size()} + tap_count + 1);
   }
+  Outputs outputs(const Call& call) const { return index_outputs({{words(call.patterns[0])}}); }
 };
-
-// The plan of one of these operations, which the pattern keeps.
-template <class Op>
-array plan_of(const PatternView& view, const array& taps, int32_t tap_count) {
-  const BuildPlan build = [](const PatternView& view, const array& taps, int32_t tap_count) {
-    return apply(Op{tap_count}, {view}, {taps}, {})[0];
-  };
-  return view.plan(build, taps, tap_count);
-}
 
 }  // namespace sparse

@@ -35,6 +35,12 @@ std::shared_ptr<AlignedMemory> shared_scratch(const Call& call, size_t index, do
 
 }  // namespace
 
+Entries entries_of(const Storage& storage, const array& outer, const array& inner) {
+  const auto [compressed, rows, columns, size] = storage;
+  const int32_t *first = data_of<int32_t>(outer), *second = data_of<int32_t>(inner);
+  return {compressed ? first : nullptr, compressed ? nullptr : first, second, rows, columns, size};
+}
+
 Launch::Launch(const Evaluation& evaluation) : call(evaluation) {
   std::ranges::for_each(call.outputs, allocate_output);
 }
@@ -62,9 +68,7 @@ Result Launch::result(int operand) const {
 
 Entries Launch::entries(int pattern) const {
   const PatternArrays& in = call.indices[pattern];
-  const auto [compressed, rows, columns, size] = in.view.storage();
-  const int32_t *outer = data_of<int32_t>(in.outer), *inner = data_of<int32_t>(in.inner);
-  return {compressed ? outer : nullptr, compressed ? nullptr : outer, inner, rows, columns, size};
+  return entries_of(in.view.storage(), in.outer, in.inner);
 }
 
 Compressed Launch::rows(int pattern) const {

@@ -1,5 +1,6 @@
 #include "ops/relation_matmul.h"
 
+#include "backend/cpu/plan_builders.h"
 #include "backend/metal/launch.h"
 #include "backend/metal/relation_tiling.h"
 #include "core/batching.h"
@@ -7,6 +8,10 @@
 
 namespace sparse::metal {
 namespace {
+
+static_assert(
+    kThreads == 128 && kTileRows == 64 && kTileDepth == 32,
+    "The tiled kernels share out their loads for these sizes.");
 
 // How the channels of a relation product are split, and whether matrix tiles suit them.
 struct Channels {
@@ -57,7 +62,7 @@ Layout matmul_layout(const Call& call, int) {
 Optional matmul_plan(const Call& call) {
   if (!suits_tiles(call)) return std::nullopt;
   const auto& op = call.arguments<RelationMatmul>();
-  return plan_of<TileRows>(call.patterns[0], call[op.kTaps], op.tap_count);
+  return cpu::row_tiles(call.patterns[0], call[op.kTaps], op.tap_count);
 }
 
 Launch on_row_tiles(const TileRows::Sections& at, const Evaluation& in) {
@@ -91,7 +96,7 @@ void launch_matmul(const RelationMatmul& op, const Evaluation& in) {
 
 Optional outer_plan(const Call& call) {
   const auto& op = call.arguments<RelationOuter>();
-  return plan_of<SortByTap>(call.patterns[0], call[op.kTaps], op.tap_count);
+  return cpu::pairs_by_tap(call.patterns[0], call[op.kTaps], op.tap_count);
 }
 
 void launch_outer(const RelationOuter& op, const Evaluation& in) {
@@ -141,7 +146,7 @@ Description describe_relation_matmul(const RelationView& r, int c_in, int c_out,
        {"tiles", at.tiles},
        {"first_steps_at", at.first_steps},
        {"steps_at", at.steps}},
-      plan_of<TileRows>(r.pattern, r.taps, r.tap_count)};
+      cpu::row_tiles(r.pattern, r.taps, r.tap_count)};
 }
 
 Description describe_relation_outer(const RelationView& r, int c_in, int c_out, int groups) {
@@ -152,7 +157,7 @@ Description describe_relation_outer(const RelationView& r, int c_in, int c_out, 
        {"columns", channels.columns},
        {"tiles", channels.weight_tiles()},
        {"span", channels.span(r.pattern.size())}},
-      plan_of<SortByTap>(r.pattern, r.taps, r.tap_count)};
+      cpu::pairs_by_tap(r.pattern, r.taps, r.tap_count)};
 }
 
 }  // namespace sparse::metal
