@@ -39,7 +39,7 @@ def compact(mask: mx.array, capacity: int | None = None) -> tuple[mx.array, mx.a
 
 def fix_shape(array: mx.array) -> mx.array:
     """Make a shapeless trace raise at another size, before an MLX operation that would be wrong."""
-    return mx.expand_dims(array, 0).reshape(array.shape) if in_transform() else array
+    return array.reshape(1, *array.shape).reshape(array.shape) if in_transform() else array
 
 
 def take_indices(source: mx.array, rows: mx.array) -> mx.array:

@@ -9,10 +9,11 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import require_choice
 
-from ._arguments import as_array
+from ._arguments import as_array, on_gpu
 from ._coordinate_map import CoordinateMap
 from ._gather import broadcast_rows, gather, needs_accurate_sums, scale_and_shift
 from ._geometry import POINTWISE
+from ._indices import fix_shape
 from ._tensor_layout import TensorLayout
 
 Binary: TypeAlias = Callable[[mx.array, mx.array], mx.array]
@@ -61,12 +62,17 @@ def reindex(feats: mx.array, source: CoordinateMap, map: CoordinateMap, fill: fl
     return source.guard(gather(source.relation_to(map, POINTWISE).pattern, feats, fill))
 
 
+def concatenate_channels(parts: list[mx.array]) -> mx.array:
+    # The GPU uses MLX's concatenate, which under vmap broadcasts to a fixed batch size.
+    return kernels.join_channels([fix_shape(part) for part in parts] if on_gpu() else parts)
+
+
 def combine(
     operation: str, op: str | Binary, map: CoordinateMap, a: mx.array, b: mx.array
 ) -> mx.array:
     """Combine two matrices in the rows of one map. Padding rows give zeros."""
     if op == "cat":
-        return map.zero_padding(kernels.join_channels([a, b]))
+        return map.zero_padding(concatenate_channels([a, b]))
     if isinstance(op, str) and a.shape != b.shape:
         raise ValueError(
             f"[{operation}] both sides must have the same number of channels, but they have "

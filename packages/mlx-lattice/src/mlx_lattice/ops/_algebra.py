@@ -6,13 +6,20 @@ from typing import Any
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import require_choice
 
 from ..core._arguments import as_integers
 from ..core._gather import gather, gather_plan
 from ..core._in_place import alias
-from ..core._join import BINARY_OPS, JOINS, Binary, join_layouts, reindex, require_equal_strides
+from ..core._join import (
+    BINARY_OPS,
+    JOINS,
+    Binary,
+    concatenate_channels,
+    join_layouts,
+    reindex,
+    require_equal_strides,
+)
 from ..core._records import SparseAlignment
 from ..core._tensor import SparseTensor, apply_binary, features_of, layout_of, make_tensor
 
@@ -86,7 +93,7 @@ def cat(tensors: Sequence[SparseTensor], *, join: str = "inner") -> SparseTensor
     layouts = [layout_of(x, "cat") for x in tensors]
     layout = functools.reduce(lambda a, b: join_layouts("cat", a, b, join), layouts)
     parts = [reindex(features_of(x, "cat"), layout_of(x).map, layout.map, 0) for x in tensors]
-    feats = kernels.join_channels(parts)
+    feats = concatenate_channels(parts)
     return make_tensor(layout, layout.map.zero_padding(feats))
 
 
