@@ -1,8 +1,10 @@
 """Sparse 3D tensors, convolution and pooling for MLX."""
 
+import sys as _sys
 from importlib.metadata import version as _version
 
 from mlx_sparse_kernels import compile, jvp, vjp
+from mlx_sparse_kernels.arguments import run_float64_on_cpu as _run_float64_on_cpu
 
 from ._info import backend_info  # checks mlx_sparse, so it must come before anything uses that
 
@@ -39,3 +41,5 @@ __all__ = [
     "plot",
     "vjp",
 ]
+
+_run_float64_on_cpu(_sys.modules[__name__], core, interop, io, models, nn, ops)

@@ -1,6 +1,7 @@
 #include "ops/factor.h"
 
 #include "core/batching.h"
+#include "core/tracing.h"
 #include "ops/sddmm.h"
 #include "ops/spmm.h"
 #include "ops/unit_axis.h"
@@ -8,6 +9,14 @@
 namespace sparse {
 
 namespace {
+
+// macOS ends a command buffer that waits for a few seconds, so the GPU must not wait for a solver.
+array ahead_of_gpu(const array& result) {
+  if (mx::default_device() == mx::Device::gpu && !is_traced({result})) {
+    evaluate_keeping_graph({result});
+  }
+  return result;
+}
 
 // A solve with the factors of a call of solve or determinant.
 array solve_with(const Call& call, const array& b, bool transposed) {
@@ -17,7 +26,7 @@ array solve_with(const Call& call, const array& b, bool transposed) {
 }
 
 array sampled_inverse(const Call& call) {
-  return apply(SampledInverse{}, call.patterns, call.operands, call.stream)[0];
+  return ahead_of_gpu(apply(SampledInverse{}, call.patterns, call.operands, call.stream)[0]);
 }
 
 // d(A^-1) = -A^-1 dA A^-1, transposed and at the stored positions, from a few columns at a time.
@@ -61,14 +70,15 @@ Arrays Solve::tangents(const Call& call, const Operands& d) const {
     const array term = spmm(a, d[kValues], call.with(call.operands)[0], call.stream);
     change = change ? mx::subtract(*change, term, call.stream) : mx::negative(term, call.stream);
   }
-  return {solve_with(call, change.value(), transposed)};
+  return {ahead_of_gpu(solve_with(call, change.value(), transposed))};
 }
 
 // With A^H y = g: db = y, and dA = -y x^H at the stored positions.
 Operands Solve::cotangents(const Call& call, const Backward& backward) const {
   const auto conjugate = [&](const array& a) { return mx::conjugate(a, call.stream); };
   const PatternView a = transposed ? call.patterns[0].transpose() : call.patterns[0];
-  const array y = conjugate(solve_with(call, conjugate(backward.cotangents[0]), !transposed));
+  const array g = conjugate(backward.cotangents[0]);
+  const array y = conjugate(ahead_of_gpu(solve_with(call, g, !transposed)));
   Operands d(4);
   d[kRight] = y;
   d[kValues] = sddmm(a, mx::negative(y, call.stream), conjugate(backward.outputs[0]), call.stream);

@@ -1,5 +1,6 @@
 """Differentiable sparse primitives for MLX."""
 
+import sys as _sys
 from importlib.metadata import version as _version
 
 from . import (
@@ -103,3 +104,5 @@ __all__ = [
 ]
 
 _pickling.stabilize_names(__name__)
+
+arguments.run_float64_on_cpu(_sys.modules[__name__])

@@ -13,6 +13,7 @@ from ._arguments import (
     require_choice,
     widen,
 )
+from ._float64 import run_float64_on_cpu
 from ._structure.coordinates import MAX_COORDINATES
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "as_size",
     "as_values",
     "require_choice",
+    "run_float64_on_cpu",
     "widen",
 ]

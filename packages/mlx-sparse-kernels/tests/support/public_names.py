@@ -77,7 +77,7 @@ def attributes(cls):
     """Those that a class declares, or that its constructor sets."""
     yield from inspect.get_annotations(cls)
     if inspect.isfunction(constructor := vars(cls).get("__init__")):
-        steps = dis.get_instructions(constructor)
+        steps = dis.get_instructions(inspect.unwrap(constructor))
         yield from (step.argval for step in steps if step.opname == "STORE_ATTR")
 
 

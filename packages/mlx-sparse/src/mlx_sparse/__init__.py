@@ -1,8 +1,10 @@
 """Differentiable COO, CSR and CSC arrays for MLX."""
 
+import sys as _sys
 from importlib.metadata import version as _version
 
 from mlx_sparse_kernels import compile, jvp, vjp
+from mlx_sparse_kernels.arguments import run_float64_on_cpu as _run_float64_on_cpu
 
 from . import distributed, linalg, nn, random
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
@@ -128,3 +130,8 @@ __all__ = [  # noqa: RUF022
     "coo_diagonal", "csr_diagonal", "csc_diagonal",
     "coo_trace", "csr_trace", "csc_trace",
 ]  # fmt: skip
+
+_run_float64_on_cpu(
+    *(_sys.modules[__name__], distributed, linalg, linalg.preconditioners, nn, random),
+    default_dtype=get_default_dtype,
+)

@@ -233,13 +233,13 @@ class Factorization:
             raise ValueError(f"[solve] b must have {rows} rows but has shape {b.shape}.")
         stream, parts, transpose = self._stream, self._parts(), bool(transpose)
         if self._method is not Method.qr:
-            return _ext.solve(*parts, b, transpose, stream)
+            return self._ahead_of_gpu(_ext.solve(*parts, b, transpose, stream))
         # The system is Hermitian, so transposing it conjugates B. That is wanted for A^T, which is
         # conj(B)^H if A is B, and conj(B) if A is B^H.
         on_top = (self.shape[0] >= self.shape[1]) != transpose
         zeros = mx.zeros((*b.shape[:-2], columns, b.shape[-1]), b.dtype, stream=stream)
         padded = mx.concatenate([b, zeros] if on_top else [zeros, b], axis=-2, stream=stream)
-        both = _ext.solve(*parts, padded, transpose, stream)
+        both = self._ahead_of_gpu(_ext.solve(*parts, padded, transpose, stream))
         with mx.stream(stream or mx.default_device()):
             return both[..., rows:, :] if on_top else both[..., :columns, :]
 
@@ -306,12 +306,21 @@ class Factorization:
             raise ValueError("[slogdet] is not offered for a factorization of two real parts.")
         parts, stream = self._parts(), self._stream
         sign, log = (_ext.determinant(*parts, give_sign, stream) for give_sign in (True, False))
+        sign, log = self._ahead_of_gpu(sign), self._ahead_of_gpu(log)
         if self.dtype != mx.complex64:
             return sign, log
         with mx.stream(stream or mx.default_device()):
             # The factor is one, but carries the derivative of the phase.
             phase = mx.imag(log) - mx.stop_gradient(mx.imag(log))
             return sign * mx.exp(1j * phase), mx.real(log)
+
+    def _ahead_of_gpu(self, result: mx.array) -> mx.array:
+        """macOS ends a command buffer that waits for a few seconds, as one might for a solver."""
+        # A triangle costs one pass over its entries, and preconditioners solve with one each step.
+        quick = self._method in (Method.lower, Method.upper)
+        if mx.default_device() == mx.gpu and not quick and not _ext.is_traced([result]):
+            _ext.evaluate([result])
+        return result
 
     def _parts(self) -> tuple[_ext.PatternView, mx.array, mx.array, mx.array]:
         return self._square._sparsity, self._owner, self._members, self._values
