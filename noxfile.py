@@ -135,17 +135,34 @@ def docs(session: nox.Session) -> None:
     session.run("sphinx-build", "--quiet", "--fail-on-warning", "--fresh-env", "docs", "build/site")
 
 
-@nox.session
-def metal(session: nox.Session) -> None:
-    """The Metal kernels: planted faults, then every package's tests in the simulator."""
+def require_simulator(session: nox.Session) -> None:
     try:
         runpy.run_path(str(SIMULATOR / "toolchain.py"))["find_clang"]()
     except LookupError as reason:
         session.skip(str(reason))
+
+
+@nox.session
+def metal(session: nox.Session) -> None:
+    """The Metal kernels: planted faults, then every package's tests in the simulator."""
+    require_simulator(session)
     install(session, PACKAGES[-1], "test")
     session.run(*PYTEST, SIMULATOR)
     arguments = session.posargs or ["--every-kernel", *SUITES]
     session.run(*PYTEST, "-p", "pytest_metal", *arguments, env={"PYTHONPATH": str(SIMULATOR)})
+
+
+@nox.session
+def gpu_default(session: nox.Session) -> None:
+    """The manual and a sample of the tests, with the simulator as MLX's default device."""
+    require_simulator(session)
+    install(session, PACKAGES[-1], "test", "reference", "extras")
+    command = [*PYTEST, "-p", "pytest_metal"]
+    environment = {"PYTHONPATH": str(SIMULATOR), "SIMULATE_GPU_DEFAULT": "1"}
+    if not session.posargs:
+        own = "tests-integration/test_gpu_default.py"
+        session.run(*command, "--most-cases=1000", own, env=environment)
+    session.run(*command, *(session.posargs or ["--most-cases=4", *SUITES]), env=environment)
 
 
 @nox.session(default=False)

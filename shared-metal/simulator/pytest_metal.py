@@ -31,7 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart() -> None:
     """Compile and check every instance, so that no test can pass by falling back to the CPU."""
-    virtual_gpu.install()
+    if not mx.metal.is_available():  # or gpu_default.py has installed it
+        virtual_gpu.install()
     # mx.compile still traces, but runs no C++ compiler for MLX's own elementwise operations.
     _ext.disable_fusion()
     failed = [

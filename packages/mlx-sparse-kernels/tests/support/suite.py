@@ -6,10 +6,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+if os.environ.get("SIMULATE_GPU_DEFAULT"):
+    import gpu_default  # noqa: F401
+
+import default_device
 import mlx.core as mx
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import _ext
@@ -31,9 +35,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # The references are in float64, which only the CPU has. Our kernels go to the GPU regardless.
     mx.set_default_device(mx.cpu)
-    _ext.prefer_gpu(mx.metal.is_available() and not config.getoption("--cpu"))
+    if mx.metal.is_available() and not config.getoption("--cpu"):
+        config.pluginmanager.register(default_device)
+        # Shrinking would delay each test that must start again on the CPU.
+        phases = [Phase.explicit, Phase.generate]
+        settings.register_profile("gpu", settings.default, phases=phases)
+        settings.load_profile("gpu")
     if config.getoption("--no-fusion"):
         _ext.disable_fusion()
 

@@ -24,7 +24,7 @@ def libraries(request):
 def as_mlx(values, dtype):
     if dtype == mx.complex64:
         return mx.array(np.asarray(values, np.complex64))
-    return mx.array(np.asarray(values, np.float64), dtype=mx.float64).astype(dtype)
+    return mx.array(np.asarray(values, np.float64), dtype=mx.float64).astype(dtype, stream=mx.cpu)
 
 
 def random_dense(rng, shape, dtype):

@@ -33,7 +33,7 @@ def random_array(rng, shape, dtype=mx.float32):
     values = rng.standard_normal(shape)
     if dtype == mx.complex64:
         return mx.array(np.asarray(values + 1j * rng.standard_normal(shape), np.complex64))
-    return mx.array(np.asarray(values), dtype=mx.float64).astype(dtype)
+    return mx.array(np.asarray(values), dtype=mx.float64).astype(dtype, stream=mx.cpu)
 
 
 def exact_array(rng, shape, dtype=mx.float32):
@@ -43,7 +43,7 @@ def exact_array(rng, shape, dtype=mx.float32):
 
 
 def widen(array):
-    return array if array.dtype == mx.complex64 else array.astype(mx.float64)
+    return array if array.dtype == mx.complex64 else array.astype(mx.float64, stream=mx.cpu)
 
 
 def to_numpy(array):
@@ -118,7 +118,9 @@ def check_twins(sparse, dense, arrays, stack=()):
     """The dense twin runs in double precision where MLX has it, and is never compiled."""
     actual = transformed(sparse, stack)(*arrays)
     plain = [name for name in stack if name != "compile"]
-    assert_close(actual, transformed(dense, plain)(*map(widen, arrays)))
+    with mx.stream(mx.cpu):
+        expected = transformed(dense, plain)(*map(widen, arrays))
+    assert_close(actual, expected)
 
 
 def _right_or_raises(compute, expected):
