@@ -49,8 +49,8 @@ class _Wrapper:
         found = _types(operands) or [None]
         return any((dtype or self.default_dtype()) == mx.float64 for dtype in found)
 
-    def owns(self, value: Any) -> bool:
-        return bool(value.__module__.partition(".")[0] == self.package)
+    def owns(self, module: str | None) -> bool:
+        return str(module).partition(".")[0] == self.package
 
     def wrap_function(self, function: Callable[..., Any]) -> None:
         @functools.wraps(function)
@@ -61,12 +61,13 @@ class _Wrapper:
                 return function(*args, **kwargs)
 
         self.wrapped[function] = self.wrapped[wrapper] = wrapper
-        # Pickles find a function by name, in its module or in a package above that.
-        path = function.__module__
-        while path:
-            if vars(sys.modules[path]).get(function.__name__) is function:
-                setattr(sys.modules[path], function.__name__, wrapper)
-            path = path.rpartition(".")[0]
+
+    def replace_originals(self) -> None:
+        """Pickles find a function by name, in any module that has ever been its own."""
+        for path, module in list(sys.modules.items()):
+            for name, value in vars(module).items() if self.owns(path) else ():
+                if isinstance(value, FunctionType) and value in self.wrapped:
+                    setattr(module, name, self.wrapped[value])
 
     def wrap(self, value: Any) -> Any:
         if isinstance(value, property) and value.fget is not None:
@@ -74,10 +75,10 @@ class _Wrapper:
         if isinstance(value, classmethod | staticmethod):
             return type(value)(self.wrap(value.__func__))
         if isinstance(value, type):
-            for cls in filter(self.owns, value.__mro__):
+            for cls in (cls for cls in value.__mro__ if self.owns(cls.__module__)):
                 names = [name for name in vars(cls) if name[0] != "_" or name.endswith("__")]
                 self.wrap_members(cls, [*names, "_index", "_iterate"])  # a container's operators
-        elif isinstance(value, FunctionType) and self.owns(value):
+        elif isinstance(value, FunctionType) and self.owns(value.__module__):
             if value not in self.wrapped:
                 self.wrap_function(value)
             return self.wrapped[value]
@@ -113,3 +114,4 @@ def run_float64_on_cpu(
         wrapper = _Wrapper(package, default_dtype or (lambda: mx.float32))
         for module in modules:
             wrapper.wrap_members(module, module.__all__)
+        wrapper.replace_originals()

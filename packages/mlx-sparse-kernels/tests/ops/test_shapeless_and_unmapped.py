@@ -131,7 +131,7 @@ def test_shapeless_at_other_numbers_of_rows(name, rng):
     calls = [[mx.tile(a, (n, 1)) if a.ndim == 2 else a for a in arrays] for n in (2, 1, 3)]
     assert check_shapeless(f, calls)
     for gradient in gradients(name, f, arrays):
-        check_shapeless(gradient, calls[:-1] if stock else calls)
+        check_shapeless(gradient, calls[:-1] if name == "segment_max" else calls)
 
 
 TABLE = kernels.hash_coordinates([[0, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 1]])
