@@ -165,6 +165,14 @@ def gpu_default(session: nox.Session) -> None:
     session.run(*command, *(session.posargs or ["--most-cases=4", *SUITES]), env=environment)
 
 
+@nox.session
+def counts(session: nox.Session) -> None:
+    """What MinkUNet asks of the GPU: waits, launches, multiplies and bytes, against limits."""
+    require_simulator(session)
+    install(session, PACKAGES[-1])
+    session.run("python", SIMULATOR / "counts.py")
+
+
 @nox.session(default=False)
 def installs(session: nox.Session) -> None:
     """The installs that compile: from an sdist, from a git URL, and by the manual's commands."""

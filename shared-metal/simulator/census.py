@@ -13,7 +13,8 @@ from gpu_default import library
 VIEWS = {
     *("AsStrided", "Broadcast", "BroadcastAxes", "Contiguous", "Copy", "CustomTransforms"),
     *("Depends", "ExpandDims", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "StopGradient"),
-    *("Transpose", "Unflatten", "View", "fixed_broadcast", "unit_axis"),
+    *("Transpose", "Unflatten", "View"),
+    *("batch_norm", "batch_norm_gradient", "fixed_broadcast", "unit_axis"),
 }
 _Listener = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_bool, ctypes.c_char_p)
 
