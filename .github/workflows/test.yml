@@ -70,7 +70,7 @@ jobs:
       - name: Require a GPU, so that the tests cannot pass without one
         run: uv run python -c "import mlx.core as mx; assert mx.metal.is_available()"
       - name: Check every kernel on both devices
-        run: uv run python -m mlx_sparse_kernels
+        run: uv run python -m mlx_sparse_kernels.doctor
       - name: Test on the GPU
         if: ${{ !cancelled() }}
         run: uv run nox -s kernels sparse lattice integration package

@@ -10,7 +10,7 @@ PROGRAM = """
     import mlx.core as mx
     import virtual_gpu
     import mlx_sparse_kernels as kernels
-    from mlx_sparse_kernels.__main__ import main
+    from mlx_sparse_kernels.doctor import main
 
     def edit(source):
         return source.replace({old!r}, {new!r})
@@ -45,7 +45,7 @@ def test_a_broken_kernel_warns_once_and_runs_on_the_cpu(edit, reason, transform,
         f"""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            for dtype in (mx.float32, mx.float32, mx.float16):
+            for dtype in (mx.float32, mx.float32):
                 result = {transform}(gradient)(mx.ones(3, dtype), x.astype(dtype))
                 assert result.tolist() == [1, 3, 2]
         (warning,) = caught
@@ -58,8 +58,27 @@ def test_a_broken_kernel_warns_once_and_runs_on_the_cpu(edit, reason, transform,
         """,
     )
     assert done.returncode == 0, done.stderr
-    for part in ("[sddmm]", "runs on the CPU", "python -m mlx_sparse_kernels", "MLX 0.", reason):
+    for part in ("[sddmm]", "runs on the CPU", "mlx_sparse_kernels.doctor", "MLX 0.", reason):
         assert part in done.stdout
+
+
+def test_a_failed_check_moves_only_that_type(run_with):
+    done = run_with(
+        (WRONG[0], "if (turn == place) result = sizeof(T) == 2 ? -sum : sum;"),
+        """
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for dtype, on_gpu in [(mx.float16, 0), (mx.float32, 1)]:
+                a, b = x[:2].astype(dtype), x.astype(dtype)
+                mx.eval(kernels.sddmm(pattern, a, b))
+                before = launches("sddmm")
+                assert kernels.sddmm(pattern, a, b).tolist() == [1, 3, 4]
+                assert launches("sddmm") == before + on_gpu
+        (warning,) = caught
+        print(warning.message)
+        """,
+    )
+    assert "[sddmm] the Metal kernel for float16" in done.stdout, done.stderr
 
 
 def test_the_fallback_holds_when_warnings_are_errors(run_with):

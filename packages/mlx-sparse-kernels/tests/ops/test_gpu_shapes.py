@@ -177,11 +177,13 @@ def test_the_column_operations_as_a_gpu_does_them(dtype, rng, monkeypatch):
         assert_close(actual, wanted)
 
 
-def test_the_report_checks_every_operation():
-    command = [sys.executable, "-m", "mlx_sparse_kernels", "--rows", "100"]
+@pytest.mark.parametrize("module", ["mlx_sparse_kernels", "mlx_sparse_kernels.doctor"])
+def test_the_report_checks_every_operation(module):
+    command = [sys.executable, "-m", module, "--rows", "100"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Instruction set: {kernels.get_instruction_set()}" in done.stdout
     assert "Solver back ends: built-in" in done.stdout
     passed = [line.split()[0] for line in done.stdout.splitlines() if " ok " in line]
     assert passed == list(OPERATIONS)
+    assert done.stdout.endswith("Every check passed.\n```\n")

@@ -33,6 +33,9 @@ OPERATORS = {
     for side in ("", "r")
 }
 
+# Run with `python -m`, which warns if the package has imported them.
+COMMANDS = ["doctor"]
+
 
 def is_public(name):
     return not name.startswith("_")
@@ -107,7 +110,7 @@ def describe_class(path, cls, exported):
 def exports(module):
     """The path and value of everything that can be imported from a module or from below it."""
     on_disk = [found.name for found in pkgutil.iter_modules(getattr(module, "__path__", []))]
-    leaked = set(filter(is_public, [*vars(module), *on_disk])) - set(module.__all__)
+    leaked = set(filter(is_public, [*vars(module), *on_disk])) - {*module.__all__, *COMMANDS}
     assert not leaked, f"{module.__name__} has {sorted(leaked)}, which are not in its __all__."
     for name in module.__all__:
         value = getattr(module, name)

@@ -3,10 +3,12 @@
 import importlib.util
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _ext
+from .._runtime.macos import loaded_libraries
 
 _VARIABLE = "MLX_SPARSE_SUITESPARSE"
 # The major versions in the file names of SuiteSparse 4.4 to 7, newest first.
@@ -32,6 +34,23 @@ def _in_extra(name: str) -> Iterator[str]:
         yield from _in_folder(Path(folder), name)
 
 
+def _extra_is_safe() -> bool:
+    """On macOS it brings its own OpenMP runtime, and a second one aborts the process."""
+    others = [
+        p
+        for p in loaded_libraries()
+        if Path(p).name.startswith(("libomp", "libiomp")) and "kvxopt" not in p
+    ]
+    if others and importlib.util.find_spec("kvxopt"):
+        warnings.warn(
+            f"[factor] the suitesparse extra is not used, as its OpenMP would clash with "
+            f"{others[0]}. Set {_VARIABLE}=none to silence this.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return not others
+
+
 def _in_system(name: str) -> Iterator[str]:
     if sys.platform == "darwin":
         for prefix in ("/opt/homebrew", "/usr/local", "/opt/local", sys.prefix):
@@ -50,10 +69,11 @@ class Libraries:
         self._errors: list[str] = []
         if location == "none":
             return
+        extra = location == "auto" and _extra_is_safe()
         for name in _VERSIONS:
             if location != "auto":
                 self._load(name, _in_folder(Path(location).expanduser().absolute(), name))
-            elif not self._load(name, _in_extra(name), private_blas=True):
+            elif not (extra and self._load(name, _in_extra(name), private_blas=True)):
                 self._load(name, _in_system(name))
         if location != "auto" and not self.paths:
             raise ValueError(

@@ -6,6 +6,7 @@ import mlx.core as mx
 
 from .. import _ext
 from .._arguments import as_integer, require_choice
+from .macos import performance_cores
 
 
 def get_num_threads() -> int:
@@ -42,7 +43,8 @@ def set_instruction_set(name: str) -> None:
 def _usable_cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    # A loop that is shared with efficiency cores waits for them.
+    return performance_cores() or os.cpu_count() or 1
 
 
 def _configure_from_environment() -> None:

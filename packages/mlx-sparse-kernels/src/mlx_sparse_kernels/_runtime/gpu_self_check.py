@@ -10,8 +10,8 @@ from .. import _ext
 from .._arguments import StreamOrDevice
 from .gpu_samples import find_fault
 
-# Why an operation runs on the CPU.
-faults: dict[str, str] = {}
+# Why an operation runs on the CPU for a type.
+faults: dict[tuple[str, mx.Dtype], str] = {}
 
 
 def gpu_stream() -> StreamOrDevice:
@@ -34,17 +34,17 @@ def type_name(dtype: mx.Dtype) -> str:
 
 def verify(operation: str, dtype: mx.Dtype) -> bool:
     """Called by the extension before it first puts an operation of this type on the GPU."""
-    if operation in faults:
+    if (operation, dtype) in faults:
         return False
     fault = find_fault(operation, dtype, gpu_stream())
     if fault is None:
         return True
     # Another thread may have got here first.
-    if faults.setdefault(operation, fault) is fault:
+    if faults.setdefault((operation, dtype), fault) is fault:
         warnings.warn(
             f"[{operation}] the Metal kernel for {type_name(dtype)} failed its check, so this "
-            "operation runs on the CPU. Please report this message to the project, with the output "
-            f"of `python -m mlx_sparse_kernels`.\n{describe_machine()}\n{fault}",
+            "operation runs on the CPU for that type. Please report this to the project, with the "
+            f"output of `python -m mlx_sparse_kernels.doctor`.\n{describe_machine()}\n{fault}",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -1,9 +1,12 @@
 """Refuses an MLX other than the one that the extension was compiled against.
 
-MLX changes its C++ ABI in patch releases. A mismatch may fail to load, or load and misbehave.
+MLX changes its C++ ABI in patch releases. A mismatch may fail to load, or load and misbehave. Also
+warns if two builds of MLX have overwritten each other.
 """
 
 import sys
+import warnings
+from importlib.metadata import distributions
 
 import mlx.core as mx
 
@@ -17,3 +20,13 @@ if _installed != MLX_VERSION:
         f"mlx-sparse-kernels was built for MLX {MLX_VERSION}, but MLX {_installed} is installed. "
         f'Run: pip install "{_package}=={MLX_VERSION}"'
     )
+
+for _cuda in ("mlx-cuda-12", "mlx-cuda-13") if sys.platform == "linux" else ():
+    if all(any(distributions(name=name)) for name in (_cuda, "mlx-cpu")):
+        warnings.warn(
+            f"mlx-cpu and {_cuda} are both installed. They hold the same file, so MLX may have "
+            "lost its GPU. To keep CUDA, run: pip uninstall mlx-cpu && "
+            f"pip install --force-reinstall --no-deps {_cuda}=={MLX_VERSION}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
