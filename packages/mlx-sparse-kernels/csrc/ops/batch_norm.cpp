@@ -20,7 +20,8 @@ struct Unfused {
       const Optional& residual) const {
     const mx::Stream s = stream;
     const mx::Dtype dtype = center.dtype();
-    array count = mx::number_of_elements(x, {0}, false, dtype, s);
+    // In a shapeless trace the count is a primitive, and it has no jvp.
+    array count = mx::number_of_elements(mx::stop_gradient(x, s), {0}, false, dtype, s);
     if (active) count = mx::minimum(count, mx::astype(*active, dtype, s), s);
     const array sums = channel_sums({x, kNone, kNone, center, kNone, kNone, active}, s);
     const array means = mx::divide(sums, mx::maximum(count, array(1, dtype), s), s);
@@ -153,6 +154,24 @@ Operands BatchNormGradient::cotangents(const Call& call, const Backward& backwar
       .vjp(backward.cotangents);
 }
 
+array BatchNormRunning::decayed(const Call& call, const array& change) const {
+  const mx::Stream s = call.stream;
+  array count = mx::number_of_elements(call[kRows], {0}, false, mx::int32, s);
+  if (call.operands[kActive]) count = mx::minimum(count, call[kActive], s);
+  const array kept = mx::multiply(change, array(1 - momentum, change.dtype()), s);
+  return mx::where(mx::greater(count, array(1), s), kept, change, s);
+}
+
+Arrays BatchNormRunning::tangents(const Call& call, const Operands& d) const {
+  return {decayed(call, *d[kPrevious])};
+}
+
+Operands BatchNormRunning::cotangents(const Call& call, const Backward& backward) const {
+  Operands d(call.operands.size());
+  d[kPrevious] = decayed(call, backward.cotangents[0]);
+  return d;
+}
+
 Arrays batch_norm(
     const array& x, const norm::Optional& weight, const norm::Optional& bias,
     const norm::Optional& residual, const norm::Optional& running_mean,
@@ -179,7 +198,11 @@ Arrays batch_norm(
   const array result = apply(
       BatchNorm{eps, rectify}, {},
       {y, x, weight, bias, residual, center, offset, inverse, factors[0], active}, s)[0];
-  return {result, statistics[2], statistics[3]};
+  const auto running = [&](const array& updated, const norm::Optional& previous) {
+    if (!previous) return updated;
+    return apply(BatchNormRunning{momentum}, {}, {updated, previous, x, active}, s)[0];
+  };
+  return {result, running(statistics[2], running_mean), running(statistics[3], running_variance)};
 }
 
 }  // namespace sparse

@@ -1,6 +1,6 @@
 // Batch normalization in few launches. channel_sums and channel_affine pass over the rows, and
 // small kernels do the work on vectors between the passes. Those kernels have no derivatives:
-// BatchNorm and BatchNormGradient pass their results on, and carry the rules.
+// the last three operations here pass their results on, and carry the rules.
 #pragma once
 
 #include "core/primitive.h"
@@ -120,6 +120,30 @@ struct BatchNormGradient {
   Outputs outputs(const Call&) const;
   Arrays tangents(const Call&, const Operands& d) const;
   Operands cotangents(const Call&, const Backward&) const;
+};
+
+// A view of a running statistic after this batch. It is linear in the one before, and the batch's
+// share is a constant.
+struct BatchNormRunning {
+  enum { kUpdated, kPrevious, kRows, kActive };
+  static constexpr OperandRule kOperands[] = {
+      norm::constant("updated", Cast::promote),
+      {"previous", kUnbatched, Cast::accumulate},
+      norm::constant("x", Cast::keep),
+      index_operand("active_rows")};
+  static constexpr Signature kSignature{"batch_norm_running", kOperands, ValueTypes::real};
+
+  double momentum;
+
+  bool operator==(const BatchNormRunning&) const = default;
+  Outputs outputs(const Call& call) const {
+    return {{call[kUpdated].shape(), call[kUpdated].dtype()}};
+  }
+  Arrays tangents(const Call&, const Operands& d) const;
+  Operands cotangents(const Call&, const Backward&) const;
+
+ private:
+  array decayed(const Call&, const array&) const;
 };
 
 // The result, and the running mean and variance after this batch. Running statistics that are left

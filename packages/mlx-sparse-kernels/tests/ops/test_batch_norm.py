@@ -79,6 +79,24 @@ def test_running_statistics(active, rng):
     assert_close(mx.stack(updated), expected)
 
 
+@pytest.mark.parametrize("stack", [("grad",), ("jvp",), ("jvp", "grad")], ids=name_of)
+@pytest.mark.parametrize(("rows", "active"), [(6, None), (6, 2), (6, 1), (1, None), (1, 9)])
+def test_running_statistics_have_derivatives_in_the_previous_ones(stack, rows, active, rng):
+    x, count = random_array(rng, (rows, 3)), min(rows, active or rows)
+    options = {"momentum": 0.3, "active_rows": None if active is None else mx.array([active])}
+
+    def sparse(mean, var):
+        return mx.stack(kernels.batch_norm(x, running_mean=mean, running_var=var, **options)[1:])
+
+    def dense(mean, var):
+        previous = mx.stack([mean, var])
+        if count < 2:
+            return previous
+        return 0.7 * previous + 0.3 * mx.stack([x[:count].mean(0), x[:count].var(0, ddof=1)])
+
+    check_twins(sparse, dense, [random_array(rng, (3,)) for _ in range(2)], stack)
+
+
 def test_padding_is_never_read_and_nan_stays_in_its_channel():
     x, active = mx.array([[1.0, mx.nan], [5.0, 3.0], [mx.nan, mx.inf]]), mx.array([2])
     cotangent = mx.array([[1.0, 1.0], [1.0, 1.0], [mx.nan, mx.nan]])
@@ -99,6 +117,7 @@ def test_a_shapeless_gradient_follows_the_number_of_rows(rng):
     calls = [[random_array(rng, (rows, 3)), *vectors] for rows in (5, 8, 3)]
     assert check_shapeless(sparse, calls)
     assert check_shapeless(lambda *a: mx.vjp(sparse, a, [a[0]])[1][0], calls)
+    assert check_shapeless(lambda *a: mx.jvp(sparse, a, a)[1][0], calls)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ const bool view_kernels = [] {
   for (Device device : {Device::cpu, Device::gpu}) {
     add_kernel<BatchNorm>(device, {share_buffers});
     add_kernel<BatchNormGradient>(device, {share_buffers});
+    add_kernel<BatchNormRunning>(device, {share_buffers});
     add_kernel<FixedBroadcast>(device, {broadcast_buffer});
     add_kernel<UnitAxis<true>>(device, {share_buffer});
     add_kernel<UnitAxis<false>>(device, {share_buffer});

@@ -99,7 +99,7 @@ def batch_norm(
 
     Returns:
         The result, and the new running mean and unbiased variance. Those two are at least float32,
-        carry no gradient, and move only if at least two rows are active.
+        move only if at least two rows are active, and carry a gradient only to the previous ones.
 
     Example:
         >>> y, mean, var = kernels.batch_norm(mx.array([[1.0], [5.0]]), eps=0, momentum=0.5)
