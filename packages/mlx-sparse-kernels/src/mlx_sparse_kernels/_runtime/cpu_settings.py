@@ -1,6 +1,8 @@
 """Threads and instruction sets of the CPU kernels."""
 
+import atexit
 import os
+from contextlib import suppress
 
 import mlx.core as mx
 
@@ -65,5 +67,12 @@ def _replace_stream_after_fork() -> None:
     mx.set_default_stream(mx.new_stream(mx.Device(mx.cpu)))
 
 
+def _finish_before_exit() -> None:
+    # Work that is still in flight while MLX shuts down can corrupt the heap.
+    with suppress(Exception):
+        mx.synchronize(mx.default_stream(mx.Device(mx.cpu)))
+
+
 _configure_from_environment()
+atexit.register(_finish_before_exit)
 os.register_at_fork(after_in_child=_replace_stream_after_fork)
