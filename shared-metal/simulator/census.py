@@ -11,6 +11,7 @@ from gpu_default import library
 
 # These share their input's memory, as a rule, and launch nothing.
 VIEWS = {
+    "batch_norm_running",
     *("AsStrided", "Broadcast", "BroadcastAxes", "Contiguous", "Copy", "CustomTransforms"),
     *("Depends", "ExpandDims", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "StopGradient"),
     *("Transpose", "Unflatten", "View"),

@@ -6,6 +6,9 @@
 namespace sparse::cpu {
 namespace {
 
+// Stands for empty memory. Kernels compute its addresses too, which is undefined from null.
+alignas(kCacheLine) char no_bytes;
+
 ValueType value_type(mx::Dtype dtype) {
   if (dtype == mx::float16) return ValueType::float16;
   if (dtype == mx::bfloat16) return ValueType::bfloat16;
@@ -49,10 +52,8 @@ Operand Launch::operand(int index, int contiguous_axes) {
   if (!call.operands[index]) return {};
   const array& a = call[index];
   const int core_rank = call.operation->signature.rule(index).core_rank;
-  // Kernels compute the addresses of empty rows too, which is undefined from null.
-  alignas(kCacheLine) static const char kEmpty = 0;
   Operand source{
-      a.size() == 0 ? &kEmpty : a.data<char>(),
+      a.size() == 0 ? &no_bytes : a.data<char>(),
       static_cast<int>(a.itemsize()),
       {a.shape().begin(), a.shape().end()},
       {a.strides().begin(), a.strides().end()},
@@ -93,7 +94,7 @@ Compressed Launch::rows_with_reuse(int pattern) {
 }
 
 Pieces Launch::take_pieces(double bytes, int64_t count) {
-  if (bytes * count == 0) return {};
+  if (bytes * count == 0) return {&no_bytes, 0};
   // Two lines, as processors fetch them in pairs.
   const double stride = std::ceil(bytes / (2 * kCacheLine)) * 2 * kCacheLine;
   const auto memory = shared_scratch(call, taken_++, stride * count);

@@ -1,5 +1,6 @@
 """The base of immutable structure: identity, derived data and tracing."""
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -15,6 +16,8 @@ _T = TypeVar("_T")
 _PAIRED = object()
 # Structures compare by identity, so a derived one that outlives its entry must be found again.
 _alive: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+# Its setdefault takes several steps, and two threads must agree on one structure.
+_registering = threading.RLock()
 
 
 class Parts(NamedTuple):
@@ -144,7 +147,8 @@ class Structure:
             elif isinstance(part, Structure) and part._cache in caches:
                 places.append((place, caches.index(part._cache)))
             elif isinstance(part, Structure):
-                children[place] = _alive.setdefault((name, place), part)
+                with _registering:
+                    children[place] = _alive.setdefault((name, place), part)
         detach(*arrays)
         if places or children:
             result = _replace_parts(result, children | {place: None for place, _ in places})
