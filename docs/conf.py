@@ -43,7 +43,8 @@ toc_object_entries_show_parents = "hide"
 def public_modules(name: str) -> Iterator[ModuleType]:
     yield (module := importlib.import_module(name))
     for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        if not child.name.startswith("_"):
+        # The doctor is a command, with no names to import.
+        if not child.name.startswith("_") and child.name != "doctor":
             yield from public_modules(f"{name}.{child.name}")
 
 
