@@ -65,10 +65,11 @@ set_source_files_properties(
   csrc/direct/eigen/qr.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_link_libraries(_ext PRIVATE solvers ${CMAKE_DL_LIBS})
 
+file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/backend/cpu/simd/*.cpp)
 # Compiles the vector kernels once more, for one instruction set.
 function(add_instruction_set name)
-  add_library(simd_${name} OBJECT csrc/backend/cpu/simd/kernels.cpp)
-  target_compile_definitions(simd_${name} PRIVATE KERNELS_FOR=${name}_kernels)
+  add_library(simd_${name} OBJECT ${SIMD_SOURCES})
+  target_compile_definitions(simd_${name} PRIVATE INSTRUCTION_SET=${name})
   target_compile_options(simd_${name} PRIVATE ${WARNINGS} -ffp-contract=fast ${ARGN})
   target_link_libraries(_ext PRIVATE simd_${name})
 endfunction()

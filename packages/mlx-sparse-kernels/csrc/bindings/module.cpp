@@ -1,19 +1,13 @@
 // The private extension module. The Python package checks structure before it reaches PatternView
 // or a builder; operands are checked here. Arguments are positional, and _ext.pyi names them.
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
 
 #include "backend/cpu/runtime/kernels.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/metal/relation_tiling.h"
 #include "backend/metal/self_check.h"
 #include "backend/simulator/dispatch.h"
+#include "bindings/registry.h"
 #include "core/group_entries.h"
 #include "core/tracing.h"
 #include "mlx/compile.h"
@@ -29,16 +23,7 @@
 #include "ops/segment_argmax.h"
 #include "ops/spmm.h"
 
-namespace nb = nanobind;
 using namespace sparse;
-
-// Lets every stream be None, as nanobind does for std::optional.
-template <>
-struct nb::detail::has_arg_defaults<mx::StreamOrDevice> : std::true_type {};
-
-namespace sparse {
-void bind_solvers(nb::module_&);
-}
 
 namespace {
 
@@ -50,8 +35,6 @@ void bind_arrays(nb::module_& m) {
   m.def("evaluate", &evaluate_keeping_graph, nb::call_guard<nb::gil_scoped_release>());
   m.def("settle", &settle, nb::call_guard<nb::gil_scoped_release>());
 }
-
-using Where = mx::StreamOrDevice;
 
 void bind_patterns(nb::module_& m) {
   // Holds its Pattern by a plain shared_ptr: one made by nanobind would take the GIL when freed.
@@ -171,7 +154,7 @@ NB_MODULE(_ext, m) {
   bind_patterns(m);
   bind_coordinates(m);
   bind_operations(m);
-  bind_solvers(m);
   bind_runtime(m);
   bind_gpu(m);
+  for (const auto bind : Bindings::all()) bind(m);
 }

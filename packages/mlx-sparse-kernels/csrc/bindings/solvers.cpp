@@ -1,9 +1,4 @@
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
-
+#include "bindings/registry.h"
 #include "core/group_entries.h"
 #include "core/memory.h"
 #include "core/tracing.h"
@@ -13,7 +8,6 @@
 #include "ops/factor.h"
 #include "ops/incomplete_lu.h"
 
-namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace sparse {
@@ -99,5 +93,7 @@ void bind_solvers(nb::module_& m) {
       "pattern"_a, "owner"_a, "members"_a, "values"_a, "x"_a, "transposed"_a, "wanted"_a, stream);
   m.def("incomplete_lu", &incomplete_lu, "pattern"_a, "values"_a, stream);
 }
+
+const Bindings solver_bindings(bind_solvers);
 
 }  // namespace sparse

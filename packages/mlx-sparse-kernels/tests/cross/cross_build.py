@@ -17,7 +17,7 @@ CSRC = PACKAGE / "csrc"
 BUILD = PACKAGE.parents[1] / "build" / "cross"
 FLAGS = [
     *("-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-ffp-contract=fast"),
-    *("-DKERNELS_FOR=neon_kernels", f"-I{CSRC}"),
+    *("-DINSTRUCTION_SET=neon", f"-I{CSRC}"),
 ]
 
 

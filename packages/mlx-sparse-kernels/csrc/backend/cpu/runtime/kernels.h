@@ -3,12 +3,9 @@
 // float64 and otherwise a float, of which a complex number has two.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "backend/cpu/runtime/circuit_kernels.h"
 #include "backend/cpu/runtime/dense_kernels.h"
-#include "backend/cpu/runtime/types.h"
+#include "backend/cpu/runtime/instruction_sets.h"
 
 namespace sparse::cpu {
 
@@ -126,11 +123,5 @@ struct Kernels {
 
 // The kernels of the instruction set in use.
 const Kernels& kernels(ValueType type);
-
-// The instruction sets that this machine can run, fastest first.
-std::vector<std::string> instruction_sets();
-std::string instruction_set();
-// Returns false, and changes nothing, if this machine cannot run it.
-bool set_instruction_set(const std::string& name);
 
 }  // namespace sparse::cpu

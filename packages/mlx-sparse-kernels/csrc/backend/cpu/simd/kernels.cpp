@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with KERNELS_FOR naming the function to define.
+// Compiled once for each instruction set, which INSTRUCTION_SET names.
 #include "backend/cpu/simd/argmax.h"
 #include "backend/cpu/simd/channels.h"
 #include "backend/cpu/simd/circuit.h"
@@ -46,7 +46,8 @@ constexpr Kernels kTables[] = {
 
 }  // namespace
 
-const Kernels& KERNELS_FOR(ValueType type) {
+template <>
+const Kernels& compiled_kernels<Kernels, InstructionSet::INSTRUCTION_SET>(ValueType type) {
   return kTables[static_cast<int>(type)];
 }
 
