@@ -167,10 +167,10 @@ def gpu_default(session: nox.Session) -> None:
 
 @nox.session
 def counts(session: nox.Session) -> None:
-    """What MinkUNet asks of the GPU: waits, launches, multiplies and bytes, against limits."""
+    """What whole jobs ask of the GPU: waits, launches, multiplies and bytes, against limits."""
     require_simulator(session)
     install(session, PACKAGES[-1])
-    session.run("python", SIMULATOR / "counts.py")
+    session.run("python", SIMULATOR / "counts.py", *session.posargs)
 
 
 @nox.session(default=False)

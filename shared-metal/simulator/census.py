@@ -20,6 +20,20 @@ VIEWS = {
 _Listener = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_bool, ctypes.c_char_p)
 
 
+class Count(NamedTuple):
+    """A row of `counts.py`. Its limit is an upper one, unless `at_least`."""
+
+    name: str
+    value: float
+    limit: float
+    at_least: bool = False
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[Count]
+
+
 class Primitive(NamedTuple):
     name: str
     on_gpu: bool
