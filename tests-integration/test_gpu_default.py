@@ -109,6 +109,14 @@ def test_the_simulator_refuses_what_metal_does():
 
 
 @simulated
+def test_running_out_of_gpu_memory_is_a_memory_error():
+    tall = ms.csr_array(([2.0], ([0], [0])), shape=(2**20, 1))
+    with pytest.raises(MemoryError, match=r"\[spmm\] the GPU is out of memory"):
+        mx.eval(tall @ mx.ones((1, 2**12)))
+    assert (tall.T @ mx.ones(2**20)).tolist() == [2]
+
+
+@simulated
 def test_single_precision_stays_on_the_gpu():
     from census import Census
 
@@ -193,6 +201,7 @@ def test_the_gpu_waits_for_no_direct_solver(name):
         assert_close(f(half), 2 * value)
         assert_close(mx.grad(f)(half), 4 * gradient)
         assert_close(mx.jvp(f, [half], [mx.ones_like(half)])[1][0], 4 * gradient.sum())
+        mx.eval(mx.grad(lambda values: mx.grad(f)(values).square().sum())(half))
     slow = {"factor", "solve", "determinant", "sampled_inverse", "rounding_error"}
     assert not census.awaited_by_gpu() & slow
     # Nothing can be evaluated during a trace, and the census must see the wait that remains.

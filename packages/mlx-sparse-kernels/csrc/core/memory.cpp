@@ -44,9 +44,13 @@ void require_memory(const char* operation, double bytes) {
 mx::allocator::Data checked_malloc(const char* operation, size_t bytes) {
   // MLX counts a failed request as active for good, and would then throttle every evaluation.
   require_memory(operation, bytes);
-  auto data = mx::allocator::malloc(bytes);
-  if (data.buffer().ptr() == nullptr) refuse(operation, bytes);
-  return data;
+  try {
+    auto data = mx::allocator::malloc(bytes);
+    if (data.buffer().ptr() != nullptr) return data;
+  } catch (const std::runtime_error&) {
+    // On a Mac, memory for the CPU also comes from Metal's allocator, which throws.
+  }
+  refuse(operation, bytes);
 }
 
 AlignedMemory::AlignedMemory(const char* operation, double bytes)

@@ -44,7 +44,7 @@ array inverse_change(const Call& call, const array& change) {
     const array part = sddmm(call.patterns[0], unit, solve_with(call, moved, false), stream);
     total = mx::subtract(total, part, stream);
   }
-  return total;
+  return ahead_of_gpu(total);
 }
 
 }  // namespace

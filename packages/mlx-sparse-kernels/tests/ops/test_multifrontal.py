@@ -1,9 +1,6 @@
 """The built-in Cholesky, LDL^T and LU, on matrices that make them pivot and on large fronts."""
 
-import ctypes.util
-import os
 import re
-import sys
 
 import hard_systems as hard
 import mlx.core as mx
@@ -13,7 +10,6 @@ from systems import as_mlx, stored
 from twins import name_of, to_numpy
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels._ops.solver_libraries import load_blas
 
 DTYPES = [mx.float64, mx.complex64]
 BACKWARD_ERROR = {mx.float64: 1e-13, mx.complex64: 2e-7}
@@ -26,21 +22,6 @@ def built_in_alone():
     kernels.set_suitesparse("none")
     yield
     kernels.set_suitesparse(None)
-
-
-@pytest.fixture(params=["tiles", "blas"])
-def dense_route(request, monkeypatch):
-    library = "none"
-    if request.param == "blas":
-        library = "" if sys.platform == "darwin" else ctypes.util.find_library("openblas")
-        if library is None:
-            pytest.skip("OpenBLAS is not installed")
-    with monkeypatch.context() as patch:
-        patch.setenv("MLX_SPARSE_BLAS", library)
-        kernels.factor(*stored(np.eye(1), mx.float32))  # the first one loads the default
-        load_blas()
-    yield
-    load_blas()
 
 
 def draw(rng, family, n, dtype):
@@ -179,12 +160,6 @@ def test_dissection_beats_minimum_degree_on_a_cube(assert_same_bits_on_any_threa
         return factors.slogdet()
 
     assert_same_bits_on_any_threads(compute)
-
-
-def test_a_library_without_cblas_is_refused(monkeypatch):
-    monkeypatch.setenv("MLX_SPARSE_BLAS", os.devnull)
-    with pytest.raises(ValueError, match=r"MLX_SPARSE_BLAS must be .* was refused"):
-        load_blas()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mlx_sparse_kernels._ops.solver_libraries import metis_paths
+from mlx_sparse_kernels._ops.metis import metis_paths
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"

@@ -1,5 +1,6 @@
 """A pytest plugin with the settings and fixtures of every package's tests."""
 
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import _ext
+from mlx_sparse_kernels._runtime.cpu_settings import _load_blas
 
 settings.register_profile(
     "seeded",
@@ -65,6 +67,16 @@ def instruction_set(request):
     kernels.set_instruction_set(request.param)
     yield request.param
     kernels.set_instruction_set(before)
+
+
+@pytest.fixture(params=["tiles", "blas"])
+def dense_route(request):
+    if request.param == "tiles":
+        _load_blas("none")
+    elif sys.platform != "darwin":
+        _load_blas(ctypes.util.find_library("openblas") or pytest.skip("OpenBLAS is not installed"))
+    yield request.param
+    _load_blas()
 
 
 @pytest.fixture

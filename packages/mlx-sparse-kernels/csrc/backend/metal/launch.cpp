@@ -197,7 +197,7 @@ void Launch::run_rows(int64_t rows, int64_t width, int across_bits, int along_bi
   run(ceil_div(width, 1 << across_bits), ceil_div(rows << (across_bits + along_bits), kThreads));
 }
 
-void Launch::run(int64_t tiles, int64_t blocks) {
+void Launch::run(int64_t tiles, int64_t blocks) try {
   // Metal takes no empty grid, and every kernel guards against threads beyond its data.
   const int64_t extents[] = {
       std::max<int64_t>(tiles, 1) * kThreads, std::max<int64_t>(blocks, 1), cpu::count_of(batch_)};
@@ -257,6 +257,10 @@ void Launch::run(int64_t tiles, int64_t blocks) {
   plan(stand_ins, stream_)[0].primitive().eval_gpu(bound_inputs, bound_outputs);
   keep_until_run(words, stream_);
   for (const array& temporary : temporaries_) keep_until_run(temporary, stream_);
+} catch (const std::runtime_error& error) {
+  // Metal's allocator has no type of its own: "[metal::malloc] ..." or "[malloc] ...".
+  if (std::string_view(error.what()).find("malloc]") == std::string_view::npos) throw;
+  fail<OutOfMemory>(kernel_, "the GPU is out of memory: ", error.what());
 }
 
 array batch_of(mx::Shape batch, std::initializer_list<int64_t> extents, mx::Dtype dtype) {

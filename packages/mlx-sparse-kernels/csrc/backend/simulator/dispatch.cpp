@@ -12,6 +12,9 @@
 namespace sparse::metal {
 namespace {
 
+// Beyond this the simulator refuses a buffer as Metal's allocator does.
+constexpr size_t kLargestBuffer = size_t{8} << 30;
+
 // The start of the state of MLX's CustomKernel.
 enum { kName, kSource, kHash, kGrid, kThreadgroup = kGrid + 3 };
 
@@ -94,6 +97,9 @@ void simulate(
     views.push_back(input ? view_of(*input) : View{.buffer = {nullptr, 0, 1}, .row_major = true});
   }
   for (array& output : outputs) {
+    if (output.nbytes() > kLargestBuffer) {
+      fail<std::runtime_error>("metal::malloc", "cannot allocate ", output.nbytes(), " bytes.");
+    }
     allocate_output(output);
     views.push_back(view_of(output));
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "backend/cpu/runtime/blas.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/runtime/types.h"
 
@@ -19,11 +20,7 @@ constexpr double kWorkForBlas = 1e5;
 // Below this many multiply-adds, a second thread does not pay.
 constexpr double kWorkPerThread = 3e5;
 
-constexpr int kColumnMajor = 102, kPlain = 111, kTransposed = 112;
-using Dgemm = void(
-    int order, int transpose_a, int transpose_b, int m, int n, int k, double alpha, const double* a,
-    int lda, const double* b, int ldb, double beta, double* c, int ldc);
-std::atomic<Dgemm*> bound_dgemm{nullptr};
+using Dgemm = cpu::Gemm<double>;
 
 double* aligned(Buffer<double>& buffer, int64_t size) {
   // Rounded up, so that a buffer grows only a few times.
@@ -64,8 +61,8 @@ void multiply_by_blas(Dgemm* dgemm, const cpu::TileProduct& p, int32_t b_stride,
   for (int32_t first = 0; first < p.columns; first += kBlasColumns) {
     const int32_t columns = std::min(kBlasColumns, p.columns - first);
     dgemm(
-        kColumnMajor, kPlain, kTransposed, p.rows, columns, p.depth, -1, p.a, p.rows, p.b + first,
-        b_stride, 0, sums, p.rows);
+        cpu::kColumnMajor, cpu::kPlain, cpu::kTransposed, p.rows, columns, p.depth, -1, p.a, p.rows,
+        p.b + first, b_stride, 0, sums, p.rows);
     for (int32_t j = 0; j < columns; ++j) {
       double* to = p.c.column(first + j);
       const double* from = sums + j * p.rows;
@@ -85,13 +82,16 @@ void each_task(int32_t tasks, int threads, Body body) {
 }  // namespace
 
 void bind_blas(const std::string& path) {
-  Dgemm* function = nullptr;
+  Dgemm* dgemm = nullptr;
+  cpu::Gemm<float>* sgemm = nullptr;
   if (!path.empty()) {
     const Library library(path);
-    library.bind(function, "cblas_dgemm");
+    library.bind(dgemm, "cblas_dgemm");
+    library.bind(sgemm, "cblas_sgemm");
     library.use_one_blas_thread();
   }
-  bound_dgemm = function;
+  cpu::bound_gemm<double> = dgemm;
+  cpu::bound_gemm<float> = sgemm;
 }
 
 void parallel_in_order(int64_t tasks, int threads, const std::function<void(int64_t, int)>& body) {
@@ -106,7 +106,7 @@ void Multiplier::subtract(const Product<T>& p) {
   const cpu::DenseKernels& kernels = cpu::dense_kernels();
   const double work = 1.0 * parts * parts * p.rows * p.columns * p.depth;
   const int threads = std::clamp<double>(work / kWorkPerThread, 1, this->threads());
-  Dgemm* const dgemm = work >= kWorkForBlas ? bound_dgemm.load() : nullptr;
+  Dgemm* const dgemm = work >= kWorkForBlas ? cpu::bound_gemm<double>.load() : nullptr;
   // Our tiles give the same bits however the rows are divided. A BLAS may not.
   const bool few_rows = threads > 1 && p.rows * parts < 3 * threads * kTaskRows;
   const int32_t step = (dgemm ? kBlasRows : few_rows ? kFewestTaskRows : kTaskRows) / parts;

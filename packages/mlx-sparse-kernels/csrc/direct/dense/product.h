@@ -78,7 +78,8 @@ class Multiplier {
   Buffer<double> right_;
 };
 
-// Large products use this library's cblas_dgemm from now on, or our tiles if the path is empty.
+// Large products and wide convolutions use this library from now on, or our tiles if the path is
+// empty.
 void bind_blas(const std::string& path);
 
 // Like cpu::parallel_for, but tasks start in their order, so the longest can go first.

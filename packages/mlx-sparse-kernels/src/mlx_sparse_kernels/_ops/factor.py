@@ -17,8 +17,8 @@ from .. import _ext
 from .._arguments import StreamOrDevice, require_arrays, require_choice
 from .._ext import Backend, Method, Status
 from .._structure.pattern import Pattern
+from .metis import load_metis
 from .products import _sparsity, spmm
-from .solver_libraries import load_solver_libraries
 from .suitesparse import INSTALL_ADVICE, libraries
 
 
@@ -133,7 +133,7 @@ def _square_system(
 
 
 def _analysis(square: Pattern, top_rows: int = 0) -> _ext.System:
-    load_solver_libraries()
+    load_metis()
     found = libraries()
     return square.derived(
         ("analysis", found), lambda: _ext.System(square._sparsity, top_rows, found.native)

@@ -1,7 +1,8 @@
-"""Threads and instruction sets of the CPU kernels."""
+"""Threads, instruction sets and the BLAS of the CPU kernels."""
 
 import atexit
 import os
+import sys
 from contextlib import suppress
 
 import mlx.core as mx
@@ -9,6 +10,8 @@ import mlx.core as mx
 from .. import _ext
 from .._arguments import as_integer, require_choice
 from .macos import performance_cores
+
+_ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
 def get_num_threads() -> int:
@@ -49,11 +52,22 @@ def _usable_cpus() -> int:
     return performance_cores() or os.cpu_count() or 1
 
 
+def _load_blas(library: str = _ACCELERATE if sys.platform == "darwin" else "none") -> None:
+    try:
+        _ext.load_blas("" if library == "none" else library)
+    except RuntimeError as error:
+        raise ValueError(
+            f'It must be "none" or a library with cblas_sgemm and cblas_dgemm, but {error}.'
+        ) from None
+
+
 def _configure_from_environment() -> None:
     _ext.set_thread_count(_usable_cpus())
+    _load_blas()
     for variable, apply in (
         ("MLX_SPARSE_NUM_THREADS", lambda text: set_num_threads(int(text))),
         ("MLX_SPARSE_INSTRUCTION_SET", set_instruction_set),
+        ("MLX_SPARSE_BLAS", _load_blas),
     ):
         if text := os.environ.get(variable, "").strip():
             try:

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backend/cpu/numeric/products.h"
+#include "backend/cpu/numeric/relation_blas.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
@@ -119,6 +120,7 @@ Task relation_matmul(
   const Kernels& kernels = result.kernels;
   const Groups groups(kernels, weights.extent(-2), weights.extent(-1), group_count);
   const Channels channels = groups.channels;
+  const RelationBlas blas(kernels, channels);
   const int64_t row_bytes = channels.padded_out * kernels.real_size,
                 tap_bytes = channels.in * row_bytes;
   const int64_t most_rows = std::min<int64_t>(relation.pattern.rows, block_rows(kernels, channels));
@@ -128,16 +130,21 @@ Task relation_matmul(
   // Each group's total for a long row, and then the kernel's scratch, which starts with its sums.
   const int64_t totals_bytes = groups.count * row_bytes;
   const Pieces reals = scratch.take_pieces(
-      totals_bytes + most_rows * row_bytes + kMatmulPairs * channels.in * kernels.real_size,
+      totals_bytes + most_rows * row_bytes + kMatmulPairs * channels.in * kernels.real_size +
+          blas.scratch_bytes(),
       threads);
 
   const auto pack = [=, &kernels](const char* taps, int64_t i, int64_t end) {
     for (; i < end; ++i) {
       const int64_t group = i / relation.tap_count, tap = i % relation.tap_count;
-      kernels.pack_weights(
-          taps + tap * weights.stride(-3) * kernels.value_size +
-              group * groups.out_bytes * weights.stride(-1),
-          weights.stride(-2), weights.stride(-1), channels, panels + i * tap_bytes);
+      const int64_t in_stride = weights.stride(-2), out_stride = weights.stride(-1);
+      const char* from = taps + tap * weights.stride(-3) * kernels.value_size +
+                         group * groups.out_bytes * out_stride;
+      if (blas.gemm) {
+        blas.pack_weights(from, in_stride, out_stride, panels + i * tap_bytes);
+      } else {
+        kernels.pack_weights(from, in_stride, out_stride, channels, panels + i * tap_bytes);
+      }
     }
   };
   const auto multiply = [=, &kernels](int64_t member, int worker, const Block& block) {
@@ -146,11 +153,15 @@ Task relation_matmul(
     char* const sums = reals[worker] + totals_bytes;
     for (int64_t group = 0; group < groups.count; ++group) {
       char* const out = result.data + (row * groups.count + group) * groups.out_bytes;
-      kernels.relation_matmul(
-          block.pairs, shifted(x.rows(result.batch, member), group * groups.in_bytes),
-          panels + group * relation.tap_count * tap_bytes,
-          biases ? biases + group * groups.out_bytes : nullptr, channels, block.end - block.begin,
-          sums, out);
+      const Rows from = shifted(x.rows(result.batch, member), group * groups.in_bytes);
+      const char* const own_panels = panels + group * relation.tap_count * tap_bytes;
+      const char* const own_bias = biases ? biases + group * groups.out_bytes : nullptr;
+      const int32_t rows = block.end - block.begin;
+      if (blas.gemm) {
+        blas.relation_matmul(block.pairs, from, own_panels, own_bias, rows, sums, out);
+      } else {
+        kernels.relation_matmul(block.pairs, from, own_panels, own_bias, channels, rows, sums, out);
+      }
       if (!block.is_segment) continue;
       char* const total = reals[worker] + group * row_bytes;
       result.real_kernels().sum_partials(
@@ -164,8 +175,10 @@ Task relation_matmul(
     // Each run reads all the weights, so a small relation gets few runs.
     const int64_t runs_per_thread =
         std::clamp<int64_t>(relation.pattern.rows / most_rows / threads, 1, 16);
-    const RowRuns runs(
-        relation.pattern, ceil_div(RowRuns::units(relation.pattern), threads * runs_per_thread));
+    // The bits that a BLAS gives depend on the blocks, so these must not depend on the threads.
+    const int64_t wanted =
+        blas.gemm ? ceil_div(relation.pattern.rows, most_rows) : threads * runs_per_thread;
+    const RowRuns runs(relation.pattern, ceil_div(RowRuns::units(relation.pattern), wanted));
     const char* packed = nullptr;
     for (int64_t member = 0; member < count_of(result.batch); ++member) {
       if (const char* taps = weights.member(result.batch, member); taps != packed) {
@@ -190,6 +203,7 @@ Task relation_outer(
   const int64_t group_in = a.extent(-1) / group_count, taps = relation.tap_count;
   const Groups groups(kernels, group_in, b.extent(-1), group_count);
   const Channels channels = groups.channels;
+  const RelationBlas blas(kernels, channels);
   const int64_t group_bytes = channels.in * channels.padded_out * kernels.real_size;
   const int64_t tap_bytes = groups.count * group_bytes, tap_reals = tap_bytes / kernels.real_size;
 
@@ -203,7 +217,8 @@ Task relation_outer(
   char* const sums = scratch.take(1.0 * most_runs * taps * tap_bytes);
   const Pieces sorted = scratch.take_pieces(sorting_bytes(relation), threads);
   const Pieces reals = scratch.take_pieces(
-      kOuterPairs * (channels.padded_out + channels.in + 2 * kOuterSkew) * kernels.real_size,
+      kOuterPairs * (channels.padded_out + channels.in + 2 * kOuterSkew) * kernels.real_size +
+          blas.scratch_bytes(),
       threads);
 
   return [=, &kernels] {
@@ -224,11 +239,16 @@ Task relation_outer(
           for (int64_t tap = share; tap < taps; tap += shares) {
             const int32_t first = pairs.starts[tap], count = pairs.starts[tap + 1] - first;
             for (int64_t group = 0; group < groups.count && count > 0; ++group) {
-              kernels.relation_outer(
-                  pairs.sources + first, pairs.targets + first, count,
-                  shifted(a.rows(result.batch, member), group * groups.in_bytes),
-                  shifted(rows, group * groups.out_bytes), channels, reals[worker],
-                  sums_of(tap) + group * group_bytes);
+              const int32_t *sources = pairs.sources + first, *targets = pairs.targets + first;
+              const Rows left = shifted(a.rows(result.batch, member), group * groups.in_bytes);
+              const Rows right = shifted(rows, group * groups.out_bytes);
+              char* const to = sums_of(tap) + group * group_bytes;
+              if (blas.gemm) {
+                blas.relation_outer(sources, targets, count, left, right, reals[worker], to);
+              } else {
+                kernels.relation_outer(
+                    sources, targets, count, left, right, channels, reals[worker], to);
+              }
             }
           }
         };
