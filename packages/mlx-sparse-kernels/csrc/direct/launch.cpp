@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "direct/batch.h"
-#include "direct/incomplete.h"
+#include "direct/incomplete/no_fill.h"
 #include "ops/factor.h"
 #include "ops/incomplete_lu.h"
 

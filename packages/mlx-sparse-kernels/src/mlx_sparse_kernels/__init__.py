@@ -30,6 +30,7 @@ from ._ops.products import (
     spmm,
 )
 from ._ops.suitesparse import get_suitesparse, set_suitesparse
+from ._ops.threshold_lu import threshold_lu
 from ._runtime.cpu_settings import (
     available_instruction_sets,
     get_instruction_set,
@@ -97,6 +98,7 @@ __all__ = [
     "set_num_threads",
     "set_suitesparse",
     "spmm",
+    "threshold_lu",
     "tracing",
     "union_pattern",
     "unpack",

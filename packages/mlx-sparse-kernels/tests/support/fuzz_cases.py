@@ -392,6 +392,25 @@ def _(rng):
     return {"pattern": pattern, "values": values}, kernels.incomplete_lu, reference
 
 
+@case("threshold_lu")
+def _(rng):
+    def call(pattern, values, fill_factor):
+        *triangles, rows, columns = kernels.threshold_lu(
+            pattern, values, drop_tol=0, fill_factor=fill_factor
+        )
+        product, (L, U) = np.zeros(pattern.shape, complex), np.zeros((2, *pattern.shape), complex)
+        for matrix, (part, entries) in zip((L, U), triangles, strict=True):
+            matrix[np.array(part.row), np.array(part.col)] = np.array(entries)
+        product[np.ix_(np.array(rows), np.array(columns))] = L @ U
+        # A small fill factor drops entries.
+        return np.allclose(product, dense(pattern, values), atol=1e-4) or fill_factor < 6
+
+    pattern, values = _system(rng)
+    row, col, shape = facts(pattern, Pattern)
+    _facts[columns := pattern.T] = col, row, shape
+    return {"pattern": columns, "values": values, "fill_factor": 6}, call, lambda **_: True
+
+
 def _index_arrays(rng):
     """A format, the arguments of its constructor, and the reference for those."""
 

@@ -22,6 +22,7 @@ BUILT_FOR_USERS = {
     "CoordinateTable",
     "Factorization",
     "FactorizedSolve",
+    "IncompleteLU",
     "KernelRelation",
     "Pattern",
     "Preconditioner",

@@ -28,6 +28,7 @@ from ._iterative import bicgstab, cg, gmres, lsmr, minres
 from ._iterative.implicit_diff import ConvergenceError
 from ._iterative.result import SolverInfo
 from ._operator import LinearOperator, aslinearoperator
+from ._preconditioning.threshold import IncompleteLU, spilu
 
 sparse_cholesky = cholesky
 sparse_lu = splu
@@ -36,6 +37,7 @@ __all__ = [
     "ConvergenceError",
     "FactorizationError",
     "FactorizedSolve",
+    "IncompleteLU",
     "LinearOperator",
     "NotPositiveDefiniteError",
     "SingularMatrixError",
@@ -61,6 +63,7 @@ __all__ = [
     "slogdet",
     "sparse_cholesky",
     "sparse_lu",
+    "spilu",
     "splu",
     "spsolve",
     "spsolve_complex",

@@ -45,7 +45,7 @@ def _incomplete(A: SparseArray, shift: Any, operation: str) -> SparseArray:
     if is_known_false(mx.isfinite(mx.abs(values))) or rows.nnz < rows.shape[0]:
         raise kernels.FactorizationError(
             f"[{operation}] a pivot is missing, zero or not finite. Every diagonal entry must be "
-            "stored; a positive shift may help."
+            "stored; a positive shift may help. linalg.spilu pivots, and needs neither."
         )
     return rows.with_data(values)
 
