@@ -68,7 +68,7 @@ def test_layers_without_parameters():
     ("name", "arguments"),
     [("Linear", (2, 5)), ("BatchNorm", (2,)), ("LayerNorm", (2,)), ("RMSNorm", (2,))]
     + [(name, ()) for name in ("ReLU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus")]
-    + [("Dropout", (0.0,))],
+    + [("Dropout", (0.0,)), ("Softmax", ()), ("GELU", ("precise",)), ("GELU", ("fast",))],
 )
 def test_layers_agree_with_their_stock_bases(name, arguments):
     ours, stock = getattr(nn, name)(*arguments), getattr(mlx.nn, name)(*arguments)

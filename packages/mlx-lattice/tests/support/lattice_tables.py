@@ -212,6 +212,7 @@ erf = np.vectorize(math.erf)
 
 ACTIVATIONS = {
     "sigmoid": (ops.sigmoid, lambda f: 1 / (1 + np.exp(-f))),
+    "softmax": (ops.softmax, lambda f: np.exp(f) / np.exp(f).sum(1, keepdims=True)),
     "silu": (ops.silu, lambda f: f / (1 + np.exp(-f))),
     "tanh": (ops.tanh, np.tanh),
     "gelu": (ops.gelu, lambda f: f * (1 + erf(f / 2**0.5)) / 2),

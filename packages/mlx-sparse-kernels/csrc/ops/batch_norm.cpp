@@ -1,8 +1,8 @@
 #include "ops/batch_norm.h"
 
 #include "mlx/primitives.h"
-#include "mlx/transforms.h"
 #include "ops/channels.h"
+#include "ops/restricted.h"
 
 namespace sparse {
 
@@ -41,37 +41,6 @@ struct Unfused {
   mx::Stream stream;
 };
 
-// A function of all of a call's operands, as a function of the chosen ones.
-struct Restricted {
-  template <class Chosen>
-  Restricted(const Call& call, const Chosen& chosen, std::function<Arrays(const Operands&)> f)
-      : operands(call.operands), function(std::move(f)) {
-    for (size_t slot = 0; slot < operands.size(); ++slot) {
-      if (chosen[slot]) slots.push_back(slot);
-    }
-  }
-
-  Arrays pick(const Operands& all) const {
-    Arrays picked;
-    for (size_t slot : slots) picked.push_back(*all[slot]);
-    return picked;
-  }
-  Operands place(const Arrays& picked, Operands all) const {
-    for (size_t i = 0; i < slots.size(); ++i) all[slots[i]] = picked[i];
-    return all;
-  }
-  Arrays operator()(const Arrays& picked) const { return function(place(picked, operands)); }
-
-  Arrays jvp(const Operands& d) const { return mx::jvp(*this, pick(operands), pick(d)).second; }
-  Operands vjp(const Arrays& cotangents) const {
-    return place(mx::vjp(*this, pick(operands), cotangents).second, Operands(operands.size()));
-  }
-
-  Operands operands;
-  std::function<Arrays(const Operands&)> function;
-  std::vector<size_t> slots;
-};
-
 std::function<Arrays(const Operands&)> unfused_gradient(double eps, mx::Stream stream) {
   return [=](const Operands& in) {
     using Op = BatchNormGradient;
@@ -105,7 +74,7 @@ Arrays BatchNorm::tangents(const Call& call, const Operands& d) const {
   const auto forward = [&](const Operands& in) {
     return Arrays{unfused(*in[kX], in[kWeight], in[kBias], in[kResidual])};
   };
-  return norm::Restricted(call, d, forward).jvp(d);
+  return Restricted(call, d, forward).jvp(d);
 }
 
 // With u the standardized x, and means over the active rows,
@@ -146,11 +115,11 @@ Outputs BatchNormGradient::outputs(const Call& call) const {
 }
 
 Arrays BatchNormGradient::tangents(const Call& call, const Operands& d) const {
-  return norm::Restricted(call, d, norm::unfused_gradient(eps, call.stream)).jvp(d);
+  return Restricted(call, d, norm::unfused_gradient(eps, call.stream)).jvp(d);
 }
 
 Operands BatchNormGradient::cotangents(const Call& call, const Backward& backward) const {
-  return norm::Restricted(call, backward.wanted, norm::unfused_gradient(eps, call.stream))
+  return Restricted(call, backward.wanted, norm::unfused_gradient(eps, call.stream))
       .vjp(backward.cotangents);
 }
 

@@ -10,6 +10,7 @@ from . import (
     files,
     tracing,
 )
+from ._ops.attention import attention
 from ._ops.channels import batch_norm, channel_affine, channel_sums, join_channels
 from ._ops.factor import (
     Factorization,
@@ -29,6 +30,7 @@ from ._ops.products import (
     segment_max,
     spmm,
 )
+from ._ops.rows import gelu, layer_norm, sigmoid, silu, softmax
 from ._ops.suitesparse import get_suitesparse, set_suitesparse
 from ._ops.threshold_lu import threshold_lu
 from ._runtime.cpu_settings import (
@@ -67,6 +69,7 @@ __all__ = [
     "SingularMatrixError",
     "Structure",
     "arguments",
+    "attention",
     "available_instruction_sets",
     "batch_norm",
     "channel_affine",
@@ -76,6 +79,7 @@ __all__ = [
     "compile",
     "factor",
     "files",
+    "gelu",
     "get_instruction_set",
     "get_num_threads",
     "get_suitesparse",
@@ -83,6 +87,7 @@ __all__ = [
     "incomplete_lu",
     "join_channels",
     "jvp",
+    "layer_norm",
     "map_kernel",
     "map_kernels",
     "map_neighbors",
@@ -97,6 +102,9 @@ __all__ = [
     "set_instruction_set",
     "set_num_threads",
     "set_suitesparse",
+    "sigmoid",
+    "silu",
+    "softmax",
     "spmm",
     "threshold_lu",
     "tracing",

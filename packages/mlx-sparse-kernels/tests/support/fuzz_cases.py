@@ -4,6 +4,7 @@ A case takes a generator and gives (arguments, call, reference). The reference i
 for whatever the function should refuse. Values are small integers, so most answers are exact.
 """
 
+import math
 import operator
 
 import mlx.core as mx
@@ -298,6 +299,84 @@ def _(rng):
         arguments[name] = maybe(rng, real(rng, x.shape[1]))
     arguments["residual"] = maybe(rng, real(rng, *x.shape))
     return arguments, lambda **given: kernels.batch_norm(**given, eps=1, momentum=0.5), reference
+
+
+def _real_operand(array, *core):
+    assert array.dtype != mx.complex64
+    return operand(array, *core)
+
+
+def _softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@case("attention")
+def _(rng):
+    def reference(q, k, v, offsets, key_offsets):
+        rows, heads, dim = q.shape[-3:]
+        q, k = _real_operand(q), _real_operand(k, None, heads, dim)
+        v = _real_operand(v, k.shape[-3], heads, None)
+        assert key_offsets is not None or k.shape[-3] == rows
+        ends = indices(offsets, None, low=0, high=rows)
+        key_offsets = offsets if key_offsets is None else key_offsets
+        key_ends = indices(key_offsets, len(ends), low=0, high=k.shape[-3])
+        assert len(ends) > 0
+        assert (np.diff([ends, key_ends]) >= 0).all()
+        batch = np.broadcast_shapes(*(a.shape[:-3] for a in (q, k, v)))
+        out = np.zeros((*batch, rows, heads, v.shape[-1]))
+        for group in range(len(ends) - 1):
+            i, j = (np.s_[..., e[group] : e[group + 1], :, :] for e in (ends, key_ends))
+            weights = _softmax(np.einsum("...ihc,...jhc->...hij", q[i], k[j]) / 64)
+            out[i] = np.einsum("...hij,...jhc->...ihc", weights, v[j])
+        return out
+
+    rows, heads, dim, groups = extent(rng), pick(rng, [0, 1, 2]), extent(rng), extent(rng)
+    key_rows = pick(rng, [rows, extent(rng)])
+    ends = [integers(rng, np.sort(rng.integers(0, n + 1, groups + 1))) for n in (rows, key_rows)]
+    arguments = {
+        "q": real(rng, *pick(rng, [(), (2,)]), rows, heads, dim),
+        "k": real(rng, key_rows, heads, dim),
+        "v": abs(real(rng, key_rows, heads, extent(rng))),
+        "offsets": ends[0],
+        "key_offsets": maybe(rng, ends[1]) if key_rows == rows else ends[1],
+    }
+    return arguments, lambda **given: kernels.attention(**given, scale=1 / 64), reference
+
+
+@case("sigmoid", "silu", "gelu")
+def _(rng):
+    gates = {
+        kernels.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
+        kernels.silu: lambda x: x / (1 + np.exp(-x)),
+        kernels.gelu: lambda x: x * np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
+    }
+    function = pick(rng, list(gates))
+    x = real(rng, *(extent(rng) for _ in range(rng.integers(4))))
+    return {"x": x}, function, lambda x: gates[function](_real_operand(x))
+
+
+@case("softmax")
+def _(rng):
+    def reference(x, axis):
+        assert x.ndim > 0
+        return _softmax(_real_operand(x), operator.index(axis))
+
+    x = real(rng, extent(rng), extent(rng))
+    return {"x": x, "axis": pick(rng, [-1, 0, 1])}, kernels.softmax, reference
+
+
+@case("layer_norm")
+def _(rng):
+    def reference(x, weight, bias):
+        line, share = x.shape[-1:], 1 / max(x.shape[-1], 1)
+        x = _real_operand(x) - share * operand(x).sum(-1, keepdims=True)
+        x = x / np.sqrt(share * (x * x).sum(-1, keepdims=True) + 1)
+        return x * _exactly(weight, line, 1) + _exactly(bias, line, 0)
+
+    x = real(rng, *(extent(rng) for _ in range(rng.integers(1, 4))))
+    vectors = {name: maybe(rng, real(rng, x.shape[-1])) for name in ("weight", "bias")}
+    return {"x": x, **vectors}, lambda **given: kernels.layer_norm(**given, eps=1), reference
 
 
 @case("join_channels")

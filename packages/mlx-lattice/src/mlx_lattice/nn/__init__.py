@@ -21,6 +21,7 @@ from ._features import (
     RMSNorm,
     Sigmoid,
     SiLU,
+    Softmax,
     Softplus,
     Tanh,
 )
@@ -71,6 +72,7 @@ __all__ = [
     "Reindex",
     "SiLU",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "SubmConv3d",
     "SumPool3d",

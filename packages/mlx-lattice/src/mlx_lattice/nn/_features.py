@@ -9,11 +9,14 @@ from typing import Any, NoReturn
 import mlx.core as mx
 from mlx.nn.layers import activations, dropout, linear, normalization
 
+import mlx_sparse_kernels as kernels
+
 from .. import ops
 from ..core._tensor import SparseTensor
 from ..ops._normalization import (
     Statistics,
     batch_statistics,
+    has_layer_norm_kernel,
     normalize,
     normalize_batch,
     normalize_rows,
@@ -24,6 +27,15 @@ class _OnRows:
     def __call__(self, x: Any) -> Any:
         stock = super().__call__  # type: ignore[misc]
         return ops.map_features(x, stock) if isinstance(x, SparseTensor) else stock(x)
+
+
+class _Activation:
+    def __call__(self: Any, x: Any) -> Any:
+        if isinstance(x, SparseTensor):
+            return ops.map_features(x, lambda feats: _Activation.__call__(self, feats))
+        if isinstance(x, mx.array) and x.dtype != mx.complex64:
+            return self._kernel(x)
+        return super().__call__(x)  # type: ignore[misc]
 
 
 class _ChannelNorm:
@@ -121,6 +133,12 @@ class InstanceNorm(normalization.InstanceNorm):
 class LayerNorm(_ChannelNorm, normalization.LayerNorm):
     """`mlx.nn.LayerNorm` on each row."""
 
+    def __call__(self, x: Any) -> Any:
+        operands = x, self.get("weight"), self.get("bias"), self.eps
+        if has_layer_norm_kernel(*operands):
+            return kernels.layer_norm(*operands)
+        return super().__call__(x)
+
 
 class RMSNorm(_ChannelNorm, normalization.RMSNorm):
     """`mlx.nn.RMSNorm` on each row."""
@@ -134,16 +152,34 @@ class LeakyReLU(_OnRows, activations.LeakyReLU):
     """`mlx.nn.LeakyReLU` on each row."""
 
 
-class GELU(_OnRows, activations.GELU):
+class GELU(_Activation, activations.GELU):
     """`mlx.nn.GELU` on each row."""
 
+    def _kernel(self, x: mx.array) -> mx.array:
+        return kernels.gelu(x, approximate=self._approx)
 
-class SiLU(_OnRows, activations.SiLU):
+
+class SiLU(_Activation, activations.SiLU):
     """`mlx.nn.SiLU` on each row."""
 
+    _kernel = staticmethod(kernels.silu)
 
-class Sigmoid(_OnRows, activations.Sigmoid):
+
+class Sigmoid(_Activation, activations.Sigmoid):
     """`mlx.nn.Sigmoid` on each row."""
+
+    _kernel = staticmethod(kernels.sigmoid)
+
+
+class Softmax(_Activation, activations.Softmax):
+    """Compute the softmax of each row's channels. It takes arrays too.
+
+    Example:
+        >>> ml.nn.Softmax()(mx.zeros((1, 2))).tolist()
+        [[0.5, 0.5]]
+    """
+
+    _kernel = staticmethod(kernels.softmax)
 
 
 class Tanh(_OnRows, activations.Tanh):

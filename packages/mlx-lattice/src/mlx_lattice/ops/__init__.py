@@ -43,6 +43,7 @@ from ._features import (
     replace_feature,
     sigmoid,
     silu,
+    softmax,
     softplus,
     tanh,
 )
@@ -154,6 +155,7 @@ __all__ = [
     "rms_norm_features",
     "sigmoid",
     "silu",
+    "softmax",
     "softplus",
     "sparse_add",
     "sparse_binary",

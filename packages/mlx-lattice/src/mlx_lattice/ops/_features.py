@@ -75,7 +75,14 @@ def activation(
         "softplus": lambda x: mx.where(x * beta > threshold, x, mx.logaddexp(x * beta, 0) / beta),
     }
     require_choice(kind, functions, "activation", "kind")
-    return functions[kind](as_values(x, "activation", "x"))
+    x = as_values(x, "activation", "x")
+    if x.dtype != mx.complex64:
+        functions |= {
+            "sigmoid": kernels.sigmoid,
+            "silu": kernels.silu,
+            "gelu": lambda x: kernels.gelu(x, approximate=approximate),
+        }
+    return functions[kind](x)
 
 
 def _activate(x: SparseTensor, kind: str, **options: Any) -> SparseTensor:
@@ -108,6 +115,23 @@ def tanh(x: SparseTensor) -> SparseTensor:
 def gelu(x: SparseTensor, *, approximate: str = "none") -> SparseTensor:
     """x times the normal distribution function: exact, or "precise" (also "tanh") or "fast"."""
     return _activate(x, "gelu", approximate=approximate)
+
+
+def softmax(x: SparseTensor) -> SparseTensor:
+    """Compute the softmax of each row's channels.
+
+    Args:
+        x: A tensor with real features of shape ``(N, C)``.
+
+    Returns:
+        A tensor on the same coordinates, whose active rows each sum to one.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 1, 2, 3]], mx.array([[7.0, 7.0]]))
+        >>> ml.ops.softmax(x).feats.tolist()
+        [[0.5, 0.5]]
+    """
+    return map_rows("softmax", x, kernels.softmax)
 
 
 def leaky_relu(x: SparseTensor, *, negative_slope: float = 0.01) -> SparseTensor:

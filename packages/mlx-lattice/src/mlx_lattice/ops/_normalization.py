@@ -1,6 +1,7 @@
 """Normalization over the rows of a tensor, of a batch, or over one row's channels."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -197,9 +198,18 @@ def normalize_rows(kind: str, x: SparseTensor, scale: Any, bias: Any, eps: float
     return map_rows(kind, x, lambda f: _normalize_channels(kind, fix_shape(f), scale, bias, eps))
 
 
+def has_layer_norm_kernel(x: Any, scale: Any, bias: Any, eps: Any) -> bool:
+    """Whether these are real arrays and a plain number, as `kernels.layer_norm` needs."""
+    arrays = [x, *(vector for vector in (scale, bias) if vector is not None)]
+    real = all(isinstance(a, mx.array) and a.dtype != mx.complex64 for a in arrays)
+    return real and isinstance(eps, Real) and 0 <= float(eps) < mx.inf
+
+
 def _normalize_channels(kind: str, x: mx.array, scale: Any, bias: Any, eps: float) -> mx.array:
     x, rms = as_floating(as_values(x, kind, "x")), kind == "rms_norm"
     scale, bias = _as_vectors(kind, x.shape[-1], eps, weight=scale, bias=bias)
+    if not rms and has_layer_norm_kernel(x, scale, bias, eps):
+        return kernels.layer_norm(x, scale, bias, eps)
     if x.dtype == mx.float64:  # which MLX's fused norms would compute in float32
         x = x if rms else x - x.mean(axis=-1, keepdims=True)
         x = x * mx.rsqrt(x.square().mean(axis=-1, keepdims=True) + eps)

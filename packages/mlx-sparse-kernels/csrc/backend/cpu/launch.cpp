@@ -9,13 +9,6 @@ namespace {
 // Stands for empty memory. Kernels compute its addresses too, which is undefined from null.
 alignas(kCacheLine) char no_bytes;
 
-ValueType value_type(mx::Dtype dtype) {
-  if (dtype == mx::float16) return ValueType::float16;
-  if (dtype == mx::bfloat16) return ValueType::bfloat16;
-  if (dtype == mx::float64) return ValueType::float64;
-  return dtype == mx::complex64 ? ValueType::complex64 : ValueType::float32;
-}
-
 std::shared_ptr<const RowReuse> summarize_reuse(const array& indptr, const array& indices) {
   const int32_t rows = indptr.size() - 1;
   const auto reuse = std::make_shared<std::vector<RowReuse>>(rows);
@@ -37,6 +30,13 @@ std::shared_ptr<AlignedMemory> shared_scratch(const Call& call, size_t index, do
 }
 
 }  // namespace
+
+ValueType value_type(mx::Dtype dtype) {
+  if (dtype == mx::float16) return ValueType::float16;
+  if (dtype == mx::bfloat16) return ValueType::bfloat16;
+  if (dtype == mx::float64) return ValueType::float64;
+  return dtype == mx::complex64 ? ValueType::complex64 : ValueType::float32;
+}
 
 Entries entries_of(const Storage& storage, const array& outer, const array& inner) {
   const auto [compressed, rows, columns, size] = storage;

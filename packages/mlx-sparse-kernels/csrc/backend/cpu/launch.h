@@ -10,6 +10,8 @@
 
 namespace sparse::cpu {
 
+ValueType value_type(mx::Dtype);
+
 Entries entries_of(const Storage&, const array& outer, const array& inner);
 
 // A task may keep what these functions return, but no MLX array and no Launch.
