@@ -17,6 +17,7 @@ NOT_FUZZED_HERE = {
     # They only hold what they are given.
     *("FactorizationError", "NotPositiveDefiniteError", "SingularMatrixError", "Parts"),
     "tracing",  # asks about arrays, and reads none
+    "builders",  # fuzzed in structure/test_builders.py
     "files",  # fuzzed through the readers, in tests-integration
 }
 METHODS = ["coo", "csr", "csc", "compress", "lookup", "solve"]

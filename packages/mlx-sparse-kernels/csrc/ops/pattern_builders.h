@@ -1,4 +1,4 @@
-// Operations that check, merge and multiply patterns.
+// Operations that check and multiply patterns.
 #pragma once
 
 #include "core/primitive.h"
@@ -29,16 +29,6 @@ struct EntryOrder {
   static constexpr Signature kSignature{"entry_order"};
 
   Outputs outputs(const Call&) const { return index_outputs({{}}); }
-};
-
-// For sorted CSR: the merged offsets and indices, and the offsets of the runs of duplicates.
-struct MergeDuplicates {
-  static constexpr Signature kSignature{"merge_duplicates"};
-
-  Outputs outputs(const Call& call) const {
-    const Storage& a = call.patterns[0].storage();
-    return index_outputs({{a.rows + 1}, {a.size}, {a.size + 1}});
-  }
 };
 
 // The offsets of the rows of a product of two patterns, ending in -1 if int32 cannot hold them.

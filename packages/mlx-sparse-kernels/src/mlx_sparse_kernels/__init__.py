@@ -7,6 +7,7 @@ from . import (
     _pickling,
     _runtime,  # noqa: F401  (checks MLX's version, so it must come before the extension loads)
     arguments,
+    builders,
     files,
     tracing,
 )
@@ -21,6 +22,7 @@ from ._ops.factor import (
     incomplete_lu,
 )
 from ._ops.krylov_vectors import column_combine, column_inner
+from ._ops.log1p import log1p
 from ._ops.products import (
     masked_spgemm,
     relation_matmul,
@@ -72,6 +74,7 @@ __all__ = [
     "attention",
     "available_instruction_sets",
     "batch_norm",
+    "builders",
     "channel_affine",
     "channel_sums",
     "column_combine",
@@ -88,6 +91,7 @@ __all__ = [
     "join_channels",
     "jvp",
     "layer_norm",
+    "log1p",
     "map_kernel",
     "map_kernels",
     "map_neighbors",

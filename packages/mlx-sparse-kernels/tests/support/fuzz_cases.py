@@ -390,6 +390,15 @@ def _(rng):
     return {"parts": parts}, kernels.join_channels, reference
 
 
+@case("log1p")
+def _(rng):
+    def reference(x):
+        with np.errstate(all="ignore"):
+            return np.log1p(operand(x))
+
+    return {"x": mx.abs(batched(rng, extent(rng)))}, kernels.log1p, reference
+
+
 @case("column_inner")
 def _(rng):
     def reference(a, b):

@@ -25,6 +25,7 @@ BUILT_FOR_USERS = {
     "IncompleteLU",
     "KernelRelation",
     "Pattern",
+    "Plan",
     "Preconditioner",
     "SolverInfo",
 }

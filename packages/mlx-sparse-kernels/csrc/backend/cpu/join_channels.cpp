@@ -29,6 +29,17 @@ const KernelFor<JoinChannels> join_channels_kernel([](const JoinChannels&, Launc
       }
     }
   };
+  if (rows == 1 &&
+      std::ranges::all_of(parts, [=](const Part& part) { return part.step == size; })) {
+    return [=, data = in.output<char>()] {
+      for (char* to = data; const Part& part : parts) {
+        parallel_ranges(part.width, 1 / 16.0, [&](int64_t begin, int64_t end) {
+          std::copy(part.data + begin, part.data + end, to + begin);
+        });
+        to += part.width;
+      }
+    };
+  }
   return [=] { parallel_ranges(rows, row_bytes / 4.0, copy); };
 });
 

@@ -38,13 +38,6 @@ const KernelFor<GroupEntries> group_entries_kernel([](const GroupEntries& op, La
   return [=] { sort_entries(entries, by_column, threads, scratch, out); };
 });
 
-const KernelFor<MergeDuplicates> merge_duplicates_kernel(
-    [](const MergeDuplicates&, Launch& in) -> Task {
-      return [sorted = in.rows(), indptr = in.output(0), indices = in.output(1),
-              runs = in.output(2)] { merge_duplicates(sorted, indptr, indices, runs); };
-    },
-    always<Layout::by_row>);
-
 // Calls kernel(left, right, threads, scratch, out).
 template <class Kernel>
 Task plan_product(Launch& in, Kernel kernel) {

@@ -6,13 +6,25 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import StreamOrDevice
+from .._arguments import INT32_MAX, StreamOrDevice
 from .._tracing import is_traced
 
 
 class Checked(NamedTuple):
     array: mx.array  # int32, and in range even if the source was not
     valid: mx.array | None  # set only where the source is traced, so that no error could be raised
+
+
+def import_indices(
+    source: object, high: int, operation: str, *, offsets: bool = False
+) -> mx.array | None:
+    """Check and copy a plain NumPy vector in one pass. None for anything else, or for a fault."""
+    if type(source) is not np.ndarray or source.dtype not in (np.int32, np.int64) or high < 0:
+        return None
+    plain = source.ndim == 1 and source.flags.c_contiguous and source.flags.aligned
+    if not (plain and 0 < source.size <= INT32_MAX):
+        return None
+    return _ext.import_indices(operation, source, high, offsets)
 
 
 def check_range(

@@ -8,15 +8,25 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_indices, as_shape, require_choice, require_vector
+from .._arguments import (
+    StreamOrDevice,
+    as_indices,
+    as_shape,
+    require_choice,
+    require_type,
+    require_vector,
+)
 from .._tracing import FrozenArray, all_of, array_id
 from .base import Parts, Structure
 from .cache import Cache
-from .index_checks import Checked, check_indptr, check_range
+from .index_checks import Checked, check_indptr, check_range, import_indices
 
 Format = Literal["coo", "csr", "csc"]
 
 _TRANSPOSED: dict[Format, Format] = {"coo": "coo", "csr": "csc", "csc": "csr"}
+
+# How entries are ordered by row and then column, as `ordering_of` gives it. 0 is unsorted.
+SORTED, CANONICAL = 1, 2
 
 # Finds a live pattern by its index arrays. Each pattern keeps those alive, so no id is stale.
 _live: "weakref.WeakValueDictionary[tuple[Any, ...], Pattern]" = weakref.WeakValueDictionary()
@@ -47,6 +57,7 @@ class Pattern(Structure):
     _sources: tuple[mx.array, ...]
     _view: "weakref.ref[Pattern] | None"
     _view_cache: Cache
+    _entry_order: int | None  # of the entries as stored, if known
     _max_degree: int | None = None  # a bound on the entries of any row or column, if known
 
     def __init__(self) -> None:
@@ -58,6 +69,8 @@ class Pattern(Structure):
     ) -> "Pattern":
         """Entry p is at (row[p], col[p])."""
         rows, columns = as_shape(shape, "coo")
+        if (imported := _from_numpy("coo", row, col, (rows, columns), "coo")) is not None:
+            return imported
         row, col = as_indices(row, "coo", "row"), as_indices(col, "coo", "col")
         if (known := _live.get(_key(False, row, col, (rows, columns)))) is not None:
             return known
@@ -148,12 +161,12 @@ class Pattern(Structure):
     @property
     def sorted_indices(self) -> bool:
         """Whether entries are sorted by row, then column (the reverse in CSC). False if traced."""
-        return self._ordering() > 0
+        return self._ordering() >= SORTED
 
     @property
     def canonical(self) -> bool:
         """Whether entries are sorted and have no duplicates. False if traced."""
-        return self._ordering() > 1
+        return self._ordering() == CANONICAL
 
     def compress(
         self, format: Literal["csr", "csc"] = "csr", *, stream: StreamOrDevice = None
@@ -169,9 +182,11 @@ class Pattern(Structure):
         require_choice(format, ("csr", "csc"), "compress", "format")
 
         def build() -> tuple[Pattern, mx.array]:
+            if not self.traced:
+                result, order = self._sort_by_row()
+                return result, mx.arange(self.nnz, stream=mx.cpu) if order is None else order
             indptr, indices, order = self._sparsity.sorted_by_row(stream)
-            result = unchecked_pattern("csr", indptr, indices, self._shape, like=self)
-            return first_equal(result, [self]), order
+            return unchecked_pattern("csr", indptr, indices, self._shape, like=self), order
 
         pattern, order = self.derived("compress", build)
         return pattern, _ext.alias(order)
@@ -187,20 +202,46 @@ class Pattern(Structure):
         arrays = (self.row, self.col) if self._format == "coo" else (self.indices, self.indptr)
         return Parts(getattr(Pattern, self._format), arrays, (self._shape,))
 
+    def _stored(self) -> "Pattern":
+        """This pattern or its transpose, whichever is not a view."""
+        return self if self._base is None else self._base
+
+    def _own_arrays(self) -> tuple[mx.array, mx.array]:
+        """The private arrays for its rows and for its columns."""
+        return (self._outer, self._inner) if self._base is None else (self._inner, self._outer)
+
+    def _listed_view(self) -> _ext.PatternView:
+        """For COO, a view that is not transposed."""
+        return _ext.PatternView(*self._own_arrays(), False, *self._shape)
+
     def _ordering(self) -> int:
         if self.traced:
             return 0
-        if self._format == "csc":
-            return self.T._ordering()
-        view = self._sparsity
-        if self._base is not None:
-            view = _ext.PatternView(self._inner, self._outer, False, *self._shape)
-        return self.derived("ordering", lambda: int(view.ordering()))
+        if self._base is not None and self._format == "coo":
+            return self.derived("ordering", lambda: int(self._listed_view().ordering()))
+        stored = self._stored()
+        if stored._entry_order is None:
+            stored._entry_order = int(stored._sparsity.ordering())
+        return stored._entry_order
+
+    def _sort_by_row(self) -> tuple["Pattern", mx.array | None]:
+        """Sorted CSR, and where each entry came from unless none moved. For a readable pattern."""
+        if self._format == "csr" and self.sorted_indices:
+            return self, None
+        if self._format == "coo" and self.sorted_indices:
+            indptr, indices = _ext.compress_sorted_rows(self._listed_view()), self._own_arrays()[1]
+            known: int | None = self._ordering()
+            order = None
+        else:
+            indptr, indices, order = _ext.compress_entries(self._sparsity)
+            known = CANONICAL if self._stored()._entry_order == CANONICAL else None
+        shape = self._shape
+        return unchecked_pattern("csr", indptr, indices, shape, like=self, entry_order=known), order
 
     def _compressed_arrays(self, name: str) -> tuple[mx.array, mx.array]:
         if self._format == "coo":
             raise AttributeError(f"COO has row and col, but no {name}.")
-        return (self if self._base is None else self._base)._arrays()
+        return self._stored()._arrays()
 
     def _arrays(self) -> tuple[mx.array, mx.array]:
         self.require_usable()
@@ -228,6 +269,7 @@ def unchecked_pattern(
     like: Pattern | None = None,
     parents: Sequence[Structure] = (),
     valid: mx.array | None = None,
+    entry_order: int | None = None,
 ) -> Pattern:
     """Build a pattern without validation, on private arrays that are known to be valid."""
     pattern = object.__new__(Pattern)
@@ -237,23 +279,61 @@ def unchecked_pattern(
     pattern._format, pattern._shape = format, shape
     pattern._index_dtype = mx.int32 if like is None else like._index_dtype
     pattern._outer, pattern._inner = outer, inner
+    pattern._entry_order = entry_order
     pattern._base = pattern._view = pattern._public = None
     pattern._view_cache = Cache()
     return pattern
 
 
-def first_equal(result: Pattern, operands: Sequence[Pattern]) -> Pattern:
-    """The operand that has exactly the result's entries, with its plans, or else the result."""
+def same_entries(first: Pattern, second: Pattern) -> bool:
+    """Tell whether two patterns store the same entries in the same way.
+
+    Args:
+        first: Of any format.
+        second: Likewise.
+
+    Returns:
+        Whether formats, shapes, index types and indices are all equal. False if either is traced.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0], [1], (2, 2))
+        >>> kernels.builders.same_entries(pattern, kernels.Pattern.coo([1], [0], (2, 2)).T)
+        True
+    """
 
     def kind(p: Pattern) -> tuple[Any, ...]:
-        return p.format, p.shape, p.nnz, p.index_dtype, p.traced
+        require_type(p, Pattern, "same_entries", "each pattern")
+        return p.format, p.shape, p.nnz, p.index_dtype
 
-    for operand in operands:
-        if kind(operand) == kind(result) and not result.traced:
-            arrays = (operand._outer, operand._inner)[:: 1 if operand._base is None else -1]
-            if all(map(np.array_equal, arrays, (result._outer, result._inner))):
-                return operand
-    return result
+    if kind(first) != kind(second) or first.traced or second.traced:
+        return False
+    pairs = zip(first._own_arrays(), second._own_arrays(), strict=True)
+    return all(a is b or _ext.same_indices(a, b) for a, b in pairs)
+
+
+def first_equal(result: Pattern, operands: Sequence[Pattern]) -> Pattern:
+    """The operand that has exactly the result's entries, with its plans, or else the result."""
+    return next((operand for operand in operands if same_entries(operand, result)), result)
+
+
+def _from_numpy(
+    format: Literal["coo", "csr"], outer: Any, inner: Any, shape: tuple[int, int], operation: str
+) -> Pattern | None:
+    """A pattern with one copy of valid NumPy indices. None leaves the rest to the general path."""
+    if not (isinstance(outer, np.ndarray) and isinstance(inner, np.ndarray)):
+        return None
+    compressed = format == "csr"
+    if outer.size != (shape[0] + 1 if compressed else inner.size):
+        return None
+    if (columns := import_indices(inner, shape[1] - 1, operation)) is None:
+        return None
+    high = inner.size if compressed else shape[0] - 1
+    if (rows := import_indices(outer, high, operation, offsets=compressed)) is None:
+        return None
+    pattern = unchecked_pattern(format, rows, columns, shape)
+    if 8 in (outer.itemsize, inner.itemsize):
+        pattern._index_dtype = mx.int64
+    return pattern
 
 
 def _from_checked(
@@ -278,6 +358,8 @@ def _from_checked(
 def _compressed(
     operation: str, indices: Any, indptr: Any, shape: tuple[int, int], stream: StreamOrDevice
 ) -> Pattern:
+    if (imported := _from_numpy("csr", indptr, indices, shape, operation)) is not None:
+        return imported
     indices = as_indices(indices, operation, "indices")
     indptr = as_indices(indptr, operation, "indptr")
     if (known := _live.get(_key(True, indptr, indices, shape))) is not None:

@@ -1,28 +1,38 @@
-"""The patterns of sums and products of sparse matrices."""
+"""The patterns of sums, products and stacks of sparse matrices."""
 
+import itertools
 from collections.abc import Sequence
 
-import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import INT32_MAX, StreamOrDevice, require_choice, require_type
-from .pattern import Format, Pattern, first_equal, unchecked_pattern
-
-
-def _require_readable(operation: str, patterns: Sequence[Pattern]) -> None:
-    for pattern in patterns:
-        require_type(pattern, Pattern, operation, "each pattern")
-        pattern.require_usable()
-        pattern.require_readable(operation)
+from .._arguments import INT32_MAX, StreamOrDevice, as_shape, require_choice, require_type
+from .conversion import (
+    FORMATS,
+    as_coo,
+    require_readable,
+    sort_by_row,
+    sort_entries,
+    with_index_dtype,
+)
+from .pattern import CANONICAL, Format, Pattern, first_equal, same_entries, unchecked_pattern
+from .plan import Plan, moving
 
 
 def _widest(patterns: Sequence[Pattern]) -> Pattern:
     return max(patterns, key=lambda pattern: pattern.index_dtype.size)
 
 
-def _leading(array: mx.array, count: int) -> mx.array:
-    return array if count == array.size else mx.contiguous(array[:count], stream=mx.cpu)
+def _require_one_shape(operation: str, patterns: Sequence[Pattern]) -> None:
+    if len({pattern.shape for pattern in patterns}) != 1:
+        shapes = ", ".join(str(pattern.shape) for pattern in patterns) or "none"
+        raise ValueError(f"[{operation}] the patterns must have one shape but have {shapes}.")
+
+
+def _total_size(operation: str, patterns: Sequence[Pattern]) -> int:
+    if (size := sum(pattern.nnz for pattern in patterns)) >= INT32_MAX:
+        raise OverflowError(f"[{operation}] {size} entries are more than an MLX axis holds.")
+    return size
 
 
 def union_pattern(
@@ -35,55 +45,140 @@ def union_pattern(
     patterns if that has just its entries. As "coo" it needs no memory for empty rows.
     """
     require_type(patterns, Sequence, "union_pattern", "patterns")
-    _require_readable("union_pattern", patterns)
-    if len({pattern.shape for pattern in patterns}) != 1:
-        shapes = ", ".join(str(pattern.shape) for pattern in patterns) or "none"
-        raise ValueError(f"[union_pattern] the patterns must have one shape but have {shapes}.")
+    require_readable("union_pattern", patterns)
+    _require_one_shape("union_pattern", patterns)
     if format == "csc":
         union, plan = union_pattern([pattern.T for pattern in patterns], stream=stream)
         return union.T, plan
-    require_choice(format, ("coo", "csr", "csc"), "union_pattern", "format")
-    return patterns[0].derived(
-        ("union", format), lambda: _union(patterns, format, stream), *patterns[1:]
+    require_choice(format, FORMATS, "union_pattern", "format")
+
+    def build() -> tuple[Pattern, Pattern]:
+        _total_size("union_pattern", patterns)
+        if len(patterns) == 1:
+            union, plan = sort_entries(patterns[0], format, sum_duplicates=True)
+        else:
+            joined, _ = stack(patterns, [(0, 0)] * len(patterns), patterns[0].shape)
+            union, plan = sort_by_row(joined, format, merge=True)
+        return first_equal(union, patterns), plan._as_pattern()
+
+    return patterns[0].derived(("union", format), build, *patterns[1:])
+
+
+def align(
+    first: Pattern, second: Pattern, format: Format = "csr", *, intersect: bool = False
+) -> tuple[Pattern, Plan, Plan]:
+    """Put two patterns on their union or intersection, by merging rows. The result is cached.
+
+    Args:
+        first: Without duplicates.
+        second: Likewise, and of the same shape.
+        format: That of the result. Memory grows with the rows, or with the columns for "csc".
+        intersect: Keep the positions that both store, and not those that either does.
+
+    Returns:
+        A canonical pattern, and a plan for each operand's values, with 0 where it has no entry.
+
+    Example:
+        >>> first, second = (kernels.Pattern.coo([0], [j], (1, 2)) for j in (0, 1))
+        >>> _, _, from_second = kernels.builders.align(first, second)
+        >>> from_second.apply(mx.array([5.0])).tolist()
+        [0.0, 5.0]
+    """
+    operands = first, second
+    require_readable("align", operands)
+    _require_one_shape("align", operands)
+    require_choice(format, FORMATS, "align", "format")
+    if format == "csc":
+        result, *plans = align(first.T, second.T, intersect=intersect)
+        return result.T, plans[0], plans[1]
+
+    def build() -> tuple[Pattern, Plan, Plan]:
+        (a, to_a), (b, to_b) = (sort_entries(p, "csr", sum_duplicates=True) for p in operands)
+        if a.nnz < first.nnz or b.nnz < second.nnz:
+            raise ValueError("[align] the patterns must have no duplicates.")
+        result = a
+        if not same_entries(a, b):
+            indptr, indices, in_a, in_b = _ext.merge_patterns(
+                "align", a._sparsity, to_a._sources, b._sparsity, to_b._sources, not intersect
+            )
+            # An operand with as many entries as the result has the same ones.
+            count, widest = indices.size, _widest(operands)
+            to_a = to_a if count == a.nnz else moving(count, a.nnz, in_a)
+            to_b = to_b if count == b.nnz else moving(count, b.nnz, in_b)
+            if count in (a.nnz, b.nnz):
+                result = with_index_dtype(a if count == a.nnz else b, widest.index_dtype)
+            else:
+                result = unchecked_pattern(
+                    "csr", indptr, indices, a.shape, like=widest, entry_order=CANONICAL
+                )
+        return first_equal(as_coo(result) if format == "coo" else result, operands), to_a, to_b
+
+    return first.derived(("align", format, bool(intersect)), build, second)
+
+
+def stack(
+    patterns: Sequence[Pattern],
+    corners: Sequence[tuple[int, int]],
+    shape: Sequence[int],
+    format: Format = "coo",
+) -> tuple[Pattern, Plan]:
+    """Place patterns as blocks of a larger one.
+
+    Args:
+        patterns: The blocks, which may overlap. For "csr" or "csc", all must have that format.
+        corners: The row and column at which each block starts.
+        shape: That of the result, which must hold every block.
+        format: "coo" lists one block after another. "csr" does so within each row, and "csc"
+            within each column.
+
+    Returns:
+        The pattern, and the plan for the blocks' concatenated values.
+
+    Example:
+        >>> block = kernels.Pattern.coo([0], [0], (1, 1))
+        >>> kernels.builders.stack([block, block], [(0, 0), (1, 2)], (2, 3))[0].col.tolist()
+        [0, 2]
+    """
+    require_type(patterns, Sequence, "stack", "patterns")
+    require_type(corners, Sequence, "stack", "corners")
+    require_readable("stack", patterns)
+    require_choice(format, FORMATS, "stack", "format")
+    (rows, columns), size = as_shape(shape, "stack"), _total_size("stack", patterns)
+    if not patterns or len(corners) != len(patterns):
+        raise ValueError(f"[stack] there are {len(corners)} corners for {len(patterns)} patterns.")
+    corners = [as_shape(corner, "stack") for corner in corners]
+    for p, (top, left) in zip(patterns, corners, strict=True):
+        if top + p.shape[0] > rows or left + p.shape[1] > columns:
+            raise ValueError(f"[stack] {p} at {top, left} does not fit in shape {rows, columns}.")
+        if format not in ("coo", p.format):
+            raise ValueError(f'[stack] "{format}" needs blocks in that format but got {p}.')
+    if format == "csc":
+        flipped = [(left, top) for top, left in corners]
+        result, plan = stack([p.T for p in patterns], flipped, (columns, rows), "csr")
+        return result.T, plan
+
+    views = [pattern._sparsity for pattern in patterns]
+    outer, inner, *sources = _ext.stack_patterns("stack", views, corners, rows, format == "coo")
+    result = unchecked_pattern(format, outer, inner, (rows, columns), like=_widest(patterns))
+    if format == "csr" and _stays_canonical(patterns, corners):
+        result._entry_order = CANONICAL
+    return result, moving(inner.size, size, *sources)
+
+
+def _stays_canonical(patterns: Sequence[Pattern], corners: Sequence[tuple[int, int]]) -> bool:
+    """Whether the blocks are known to be, and each lies below the one before or beside it."""
+    return all(p._entry_order == CANONICAL for p in patterns) and all(
+        next_top >= top + p.shape[0]
+        or ((next_top, q.shape[0]) == (top, p.shape[0]) and next_left >= left + p.shape[1])
+        for (p, (top, left)), (q, (next_top, next_left)) in itertools.pairwise(
+            zip(patterns, corners, strict=True)
+        )
     )
-
-
-def _union(
-    patterns: Sequence[Pattern], format: Format, stream: StreamOrDevice
-) -> tuple[Pattern, Pattern]:
-    shape, size = patterns[0].shape, sum(pattern.nnz for pattern in patterns)
-    if size >= INT32_MAX:
-        raise OverflowError(f"[union_pattern] {size} entries are more than an MLX axis holds.")
-    joined, labels = patterns[0], None
-    # Sorting counts the entries of each row, so empty rows are dropped first if most are.
-    renumber = format == "coo" and shape[0] > 16 * size
-    if renumber or len(patterns) > 1:
-        row = np.concatenate([pattern.row for pattern in patterns])
-        if renumber:
-            labels, row = np.unique(row, return_inverse=True)
-        rows = shape[0] if labels is None else len(labels)
-        joined = Pattern.coo(row, np.concatenate([p.col for p in patterns]), (rows, shape[1]))
-
-    sorted_indptr, sorted_indices, order = joined._sparsity.sorted_by_row(stream)
-    by_row = _ext.PatternView(sorted_indptr, sorted_indices, True, *joined.shape)
-    indptr, indices, runs = by_row.merge_repeats(stream)
-    _ext.settle([order, indptr, indices, runs])
-    count = int(np.asarray(indptr)[-1])
-    plan = unchecked_pattern("csr", _leading(runs, count + 1), order, (count, size))
-    union = unchecked_pattern(
-        "csr", indptr, _leading(indices, count), joined.shape, like=_widest(patterns)
-    )
-    if format == "coo":
-        outer = union._sparsity.expand_rows()
-        if labels is not None:
-            outer = mx.array(labels[np.asarray(outer)].astype(np.int32))
-        union = unchecked_pattern("coo", outer, union._inner, shape, like=union)
-    return first_equal(union, patterns), plan
 
 
 def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = None) -> Pattern:
     """The pattern of `left @ right`, as canonical CSR. It is cached as in `union_pattern`."""
-    _require_readable("product_pattern", [left, right])
+    require_readable("product_pattern", [left, right])
     if left.shape[1] != right.shape[0]:
         raise ValueError(
             f"[product_pattern] the inner dimensions must match, but the shapes are {left.shape} "

@@ -1,7 +1,7 @@
 """Linear maps on stored values.
 
-A gather or a scatter-add is `spmm` with implicit ones on a pattern, called the plan. So every
-operation built from plans has derivatives of any order and works under `mx.vmap`.
+A plan is a builder's `Plan`, or a pattern on which `spmm` with implicit ones gathers or sums. So
+every operation built from plans has derivatives of any order and works under `mx.vmap`.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,9 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import as_indices
+from mlx_sparse_kernels.builders import Plan
 from mlx_sparse_kernels.tracing import in_transform
 
 from .dtypes import require_count_fits
@@ -21,8 +22,10 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 Indices: TypeAlias = mx.array | HostArray
 
 
-def apply_plan(plan: Pattern, values: mx.array) -> mx.array:
+def apply_plan(plan: Plan | Pattern, values: mx.array) -> mx.array:
     """Maps (..., n) to (..., m) for a plan of shape (m, n)."""
+    if isinstance(plan, Plan):
+        return plan.apply(values)
     if values.ndim == 1:
         return kernels.spmm(plan, None, values)
     return kernels.spmm(plan, None, values[..., None]).squeeze(-1)
@@ -46,6 +49,8 @@ def scatter_plan(targets: Indices, size: int) -> Pattern:
 
 def coo_pattern(row: Indices, col: Indices, shape: Sequence[int], index_dtype: mx.Dtype) -> Pattern:
     """For indices that are known to be in range, so that narrowing them cannot wrap."""
+    if isinstance(row, np.ndarray) and isinstance(col, np.ndarray):
+        return builders.with_index_dtype(Pattern.coo(row, col, shape), index_dtype)
     row, col = (as_indices(i, "coo_array", "an index array") for i in (row, col))
     return Pattern.coo(row.astype(index_dtype), col.astype(index_dtype), shape)
 
@@ -86,6 +91,11 @@ def _ones(shape: tuple[int, ...], dtype: mx.Dtype) -> mx.array:
     return mx.broadcast_to(mx.array(1, dtype), shape)
 
 
+def _eager_on_cpu() -> bool:
+    """Where copying beats the general operations, which serve transforms and the GPU better."""
+    return mx.default_device() == mx.cpu and not in_transform()
+
+
 def sum_rows(pattern: Pattern, values: mx.array) -> mx.array:
     """(..., nnz) to (..., m)."""
     return kernels.spmm(pattern, values, _ones(pattern.shape[1:], values.dtype))
@@ -99,13 +109,16 @@ def max_rows(pattern: Pattern, values: mx.array) -> mx.array:
 
 def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
     """(..., m) to (..., nnz): each entry gets its row's value."""
+    if _eager_on_cpu() and not pattern.traced:
+        return builders.spread_rows(pattern).apply(per_row)
     return kernels.sddmm(pattern, per_row[..., None], _ones((pattern.shape[1], 1), per_row.dtype))
 
 
 def as_one_row(pattern: Pattern) -> Pattern:
     """All the entries in a (1, 1) matrix, so that a reduction by row takes them all."""
     n = pattern.nnz
-    return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), [0, n], (1, 1)))
+    indptr = np.array([0, n], np.int32)
+    return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), indptr, (1, 1)))
 
 
 def _may_drift(factors: mx.array, count: int) -> bool:
@@ -128,14 +141,23 @@ def broadcast_values(values: mx.array, count: int) -> mx.array:
     return multiply_values(ones, values) if long else mx.broadcast_arrays(values, ones)[0]
 
 
+def require_batches_broadcast(parts: Sequence[mx.array], operation: str) -> None:
+    try:
+        if len(shapes := {part.shape[:-1] for part in parts}) > 1:
+            np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(str(part.shape[:-1]) for part in parts)
+        raise ValueError(f"[{operation}] the batch shapes {listed} do not broadcast.") from None
+
+
 def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:
     """Concatenates (..., nnz) arrays, broadcasting their batches and promoting their types."""
+    long = sum(part.size for part in parts) > 2**12 * len(parts)
+    if long and _eager_on_cpu() and all(part.ndim == 1 for part in parts):
+        return kernels.join_channels([part[None] for part in parts]).squeeze(0)
     # A shapeless trace would fix a tuple of sizes, so arrays carry them. No other trace sums these.
     if batches := [part.sum(-1, keepdims=True) for part in parts if part.ndim > 1]:
-        try:
-            batch = mx.broadcast_arrays(*batches)[0]
-        except ValueError:
-            shapes = ", ".join(str(part.shape[:-1]) for part in parts)
-            raise ValueError(f"[{operation}] the batch shapes {shapes} do not broadcast.") from None
+        require_batches_broadcast(parts, operation)
+        batch = mx.broadcast_arrays(*batches)[0]
         parts = [mx.broadcast_arrays(part, batch)[0] for part in parts]
     return mx.concatenate(list(parts), axis=-1)

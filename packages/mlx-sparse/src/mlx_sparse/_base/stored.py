@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeGuard, TypeVar
 from weakref import ref
 
 import mlx.core as mx
-import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels.builders import same_entries
 
 from .dtypes import as_operand, as_stored_values
 
@@ -125,12 +125,6 @@ def shallow_copy(a: _A) -> _A:
     return kernels.pack(type(a), a.data.__copy__(), a.pattern)
 
 
-def _same_entries(a: Pattern, b: Pattern) -> bool:
-    if (a.format, a.shape, a.index_dtype) != (b.format, b.shape, b.index_dtype):
-        return False
-    return all(map(np.array_equal, a.decompose().arrays, b.decompose().arrays))
-
-
 def _history(pattern: Pattern) -> list[ref[Pattern]]:
     """For a result's pattern: its replacement, then its ancestors. Weak, as their caches own it."""
     return pattern.derived("history", list)
@@ -149,7 +143,7 @@ def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> Spa
             alike = [p for p in recent if p.nnz == pattern.nnz]
             # For `A = (A + B).T`. With one operand it would test each conversion for symmetry.
             alike += [p.T for p in alike if len(direct) > 1]
-            equal = next((p for p in alike if _same_entries(p, pattern)), pattern)
+            equal = next((p for p in alike if same_entries(p, pattern)), pattern)
             history[:] = [ref(p) for p in (equal, *(p.T for p in direct), *recent)]
         pattern = history[0]() or pattern
     return kernels.pack(CLASSES[pattern.format], values.__copy__(), pattern)

@@ -10,7 +10,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import as_integer, as_shape
 
 from .._array import SparseArray
@@ -39,15 +39,22 @@ def _place(
     patterns = [block.pattern for block, _, _ in blocks]
     corners = tuple((top, left) for _, top, left in blocks)
 
-    def build() -> Pattern:
+    # Blocks that are compressed as the result will be are joined row by row, with no sort.
+    wanted = as_format(format, "coo", operation)
+    direct = wanted != "coo" and all(p.format == wanted and p.canonical for p in patterns)
+
+    def build() -> tuple[Pattern, builders.Plan | None]:
+        if not any(p.traced for p in patterns):
+            return builders.stack(patterns, corners, size, wanted if direct else "coo")
         row = mx.concatenate([p.row + top for p, (top, _) in zip(patterns, corners, strict=True)])
         col = mx.concatenate([p.col + left for p, (_, left) in zip(patterns, corners, strict=True)])
-        return coo_pattern(row, col, size, widest_index(patterns))
+        return coo_pattern(row, col, size, widest_index(patterns)), None
 
     # A long list is a batch of graphs, which rarely recurs, so its pattern is not cached.
-    key, cached = ("place", corners, size), len(patterns) <= 4
-    pattern = patterns[0].derived(key, build, *patterns[1:]) if cached else build()
+    key, cached = ("place", corners, size, direct), len(patterns) <= 4
+    pattern, plan = patterns[0].derived(key, build, *patterns[1:]) if cached else build()
     values = join_values([block.pattern.guard(block.data) for block, _, _ in blocks], operation)
+    values = values if plan is None else plan.apply(values)
     return _in_format(result_of(pattern, values, blocks[0][0]), format, operation)
 
 
@@ -153,13 +160,17 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
     return canonical(total, as_format(format, "coo", "kronsum"))
 
 
+def _triangle(A: Any, k: int, format: str | None, operation: str) -> SparseArray:
+    a, k = as_block(A, operation), as_integer(k, operation, "k")
+    coo = as_format(format, "coo", operation) == "coo"
+    return _in_format(triangle(a, k, lower=operation == "tril", coo=coo), format, operation)
+
+
 def tril(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
     """The entries on and below diagonal k: COO by default, or canonical CSR or CSC."""
-    kept = triangle(as_block(A, "tril"), as_integer(k, "tril", "k"), lower=True)
-    return _in_format(kept, format, "tril")
+    return _triangle(A, k, format, "tril")
 
 
 def triu(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
     """The entries on and above diagonal k: COO by default, or canonical CSR or CSC."""
-    kept = triangle(as_block(A, "triu"), as_integer(k, "triu", "k"), lower=False)
-    return _in_format(kept, format, "triu")
+    return _triangle(A, k, format, "triu")

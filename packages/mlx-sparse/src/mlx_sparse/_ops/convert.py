@@ -5,27 +5,24 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import as_integer, as_shape, require_choice
+from mlx_sparse_kernels.builders import Plan
 
 from .._base.dtypes import Format, as_floating, as_format, require_count_fits
-from .._base.plans import apply_plan, coo_pattern, gather_plan, host_coords, scatter_plan
+from .._base.plans import apply_plan, coo_pattern, gather_plan, scatter_plan
 from .._base.stored import SparseArray, from_pattern, require_sparse, result_of, shallow_copy
 
 
-def _sorted(a: SparseArray, format: Format) -> SparseArray:
+def sorted_as(a: SparseArray, format: Format) -> SparseArray:
     """Convert to the format, with sorted indices and with duplicates kept."""
     pattern = a.pattern
     if pattern.format == format and pattern.sorted_indices:
         return shallow_copy(a)
 
-    def build() -> tuple[Pattern, Pattern]:
-        if format == "coo" and not pattern.traced:
-            row, col = host_coords(pattern, "sort_indices")
-            order = np.lexsort((col, row))
-            result = coo_pattern(row[order], col[order], a.shape, a.index_dtype)
-            return result, gather_plan(order, a.nnz)
+    def build() -> tuple[Pattern, Plan | Pattern]:
+        if not pattern.traced:
+            return builders.sort_entries(pattern, format)
         result, sources = pattern.compress("csr" if format == "coo" else format)
         if format == "coo":
             result = Pattern.coo(result.row, result.col, a.shape)
@@ -49,10 +46,17 @@ def canonical(a: SparseArray, format: Format) -> SparseArray:
     if pattern.format == format and pattern.canonical:
         return shallow_copy(a)
     if pattern.traced:
-        a = _sorted(a, format)
+        a = sorted_as(a, format)
         return a.with_data(apply_plan(scatter_plan(_first_duplicate(a.pattern), a.nnz), a.data))
-    result, plan = kernels.union_pattern([pattern], format)
-    return result_of(result, apply_plan(plan, a.data), a)
+    result, plan = builders.sort_entries(pattern, format, sum_duplicates=True)
+    return result_of(result, plan.apply(a.data), a)
+
+
+def has_duplicates(pattern: Pattern, format: Format) -> bool:
+    """For a readable pattern. If it must be sorted to tell, that is done in the given format."""
+    if pattern.canonical:
+        return False
+    return builders.sort_entries(pattern, format, sum_duplicates=True)[0].nnz < pattern.nnz
 
 
 class Deduplicated(NamedTuple):
@@ -80,7 +84,7 @@ def deduplicate(a: SparseArray) -> Deduplicated:
         plan = gather_plan(firsts, a.nnz)
         totals = apply_plan(plan, apply_plan(plan.T, pattern.guard(a.data)))
         return Deduplicated(pattern, totals, firsts == mx.arange(a.nnz))
-    if not pattern.canonical and kernels.union_pattern([pattern], pattern.format)[0].nnz < a.nnz:
+    if has_duplicates(pattern, pattern.format):
         a = canonical(a, pattern.format)
     return Deduplicated(a.pattern, a.data, None)
 
@@ -91,9 +95,14 @@ def _convert(a: SparseArray, format: Format, canonicalize: bool | None) -> Spars
     if format == (pattern := a.pattern).format:
         return shallow_copy(a)
     if format != "coo":
-        return _sorted(a, format)
-    listed = pattern.derived("coo", lambda: Pattern.coo(pattern.row, pattern.col, a.shape))
-    return result_of(listed, pattern.guard(a.data), a)
+        return sorted_as(a, format)
+
+    def build() -> Pattern:
+        if pattern.traced:
+            return Pattern.coo(pattern.row, pattern.col, a.shape)
+        return builders.as_coo(pattern)
+
+    return result_of(pattern.derived("coo", build), pattern.guard(a.data), a)
 
 
 def tocsr(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
@@ -118,7 +127,7 @@ def asformat(a: SparseArray, format: str | None, copy: bool = False) -> SparseAr
 
 def sort_indices(a: SparseArray) -> SparseArray:
     """Sort the entries. Unlike SciPy's, this returns a new array."""
-    return _sorted(a, a.pattern.format)
+    return sorted_as(a, a.pattern.format)
 
 
 def sum_duplicates(a: SparseArray) -> SparseArray:

@@ -8,13 +8,14 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import Format, as_operand, require_count_fits
 from .._base.plans import (
     apply_plan,
     as_one_row,
+    broadcast_rows,
     broadcast_values,
     coo_pattern,
     flatten_matrix,
@@ -24,6 +25,7 @@ from .._base.plans import (
     join_values,
     matches,
     multiply_values,
+    require_batches_broadcast,
     sum_rows,
     widest_index,
 )
@@ -36,7 +38,7 @@ from .._base.stored import (
     result_of,
     shallow_copy,
 )
-from .convert import canonical, deduplicate, todense
+from .convert import canonical, deduplicate, has_duplicates, todense
 from .scipy import sparse_or_none
 
 _Shape = tuple[int, ...]
@@ -54,6 +56,14 @@ def _format_of_sum(a: Pattern, b: Pattern) -> Format:
     return "coo" if hypersparse and "csr" not in (a.format, b.format) else "csr"
 
 
+def _can_merge(p: Pattern, q: Pattern, format: Format) -> bool:
+    """Whether `builders.align` serves, which is faster than sorting both together."""
+    if p.traced or q.traced or (format == "coo" and is_hypersparse(p.shape[0], p.nnz + q.nnz)):
+        return False
+    by: Format = "csc" if format == "csc" else "csr"
+    return not (has_duplicates(p, by) or has_duplicates(q, by))
+
+
 def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
     p, q = a.pattern, b.pattern
     _require_same_shape(p, q, operation)
@@ -63,12 +73,30 @@ def _sparse_sum(a: SparseArray, b: SparseArray, operation: str) -> SparseArray:
         # Sorting a traced pattern again would remove nothing, and would lose its identity.
         done = p.format == format and (p.traced or p.canonical)
         return total if done else canonical(total, format)
+    if _can_merge(p, q, format):
+        require_batches_broadcast([a.data, b.data], operation)
+        union, from_a, from_b = builders.align(p, q, format)
+        return result_of(union, from_a.apply(a.data) + from_b.apply(b.data), a, b)
     values = join_values([p.guard(a.data), q.guard(b.data)], operation)
     if p.traced or q.traced:
         row, col = mx.concatenate([p.row, q.row]), mx.concatenate([p.col, q.col])
         return canonical(from_pattern(Pattern.coo(row, col, p.shape), values), format)
     union, plan = kernels.union_pattern([p, q], format)
     return result_of(union, apply_plan(plan, values), a, b)
+
+
+def on_union(a: SparseArray, b: SparseArray, operation: str) -> tuple[Pattern, mx.array, mx.array]:
+    """The pattern of `a + b`, and each operand's elements on it."""
+    p, q = a.pattern, b.pattern
+    _require_same_shape(p, q, operation)
+    if _can_merge(p, q, format := _format_of_sum(p, q)):
+        require_batches_broadcast([a.data, b.data], operation)
+        union, from_a, from_b = builders.align(p, q, format)
+        first = result_of(union, from_a.apply(a.data), a, b)
+        return first.pattern, first.data, from_b.apply(b.data)
+    first = _sparse_sum(a, b.with_data(mx.zeros_like(b.data)), operation)
+    second = _sparse_sum(a.with_data(mx.zeros_like(a.data)), b, operation)
+    return first.pattern, first.data, second.data
 
 
 def _sparse_first(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
@@ -134,12 +162,13 @@ def _sample(pattern: Pattern, dense: mx.array, operation: str) -> mx.array:
     require_count_fits(rows * columns, operation, "dense elements")
     if rows == columns == 1:
         return dense.reshape(1) if dense.ndim == 2 else dense.squeeze(-1)
+    if 1 in (rows, columns):
+        return broadcast_rows(pattern if columns == 1 else pattern.T, flatten_matrix(dense))
 
     def build() -> Pattern:
-        cells = pattern.row * (columns if rows > 1 else 0) + pattern.col * int(columns > 1)
-        return gather_plan(cells, rows * columns)
+        return gather_plan(pattern.row * columns + pattern.col, rows * columns)
 
-    return apply_plan(pattern.derived(("sample", rows, columns), build), flatten_matrix(dense))
+    return apply_plan(pattern.derived("sample", build), flatten_matrix(dense))
 
 
 def _scale(
@@ -183,6 +212,11 @@ def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
     left, right = deduplicate(a), deduplicate(b)
     if left.pattern == right.pattern:
         return left.to_array(left.values * right.values)
+    if a.shape == b.shape and _can_merge(left.pattern, right.pattern, a.pattern.format):
+        shared, first, second = builders.align(
+            left.pattern, right.pattern, a.pattern.format, intersect=True
+        )
+        return result_of(shared, first.apply(left.values) * second.apply(right.values), a, b)
     pattern, from_left, from_right = left.pattern.derived(
         "intersection", lambda: _intersection(left.pattern, right.pattern), right.pattern
     )
@@ -225,9 +259,8 @@ def _extremum(a: SparseArray, other: Any, larger: bool, operation: str) -> Spars
 
     a, other = _sparse_first(a, other.item() if isinstance(other, np.number) else other, operation)
     if issparse(other):
-        a_on_union = _sparse_sum(a, other.with_data(mx.zeros_like(other.data)), operation)
-        b_on_union = _sparse_sum(a.with_data(mx.zeros_like(a.data)), other, operation)
-        return a_on_union.with_data(select(a_on_union.data, b_on_union.data))
+        union, first, second = on_union(a, other, operation)
+        return from_pattern(union, select(first, second))
     if not isinstance(other, int | float) or not (other <= 0 if larger else other >= 0):
         raise NotImplementedError(
             f"[{operation}] the result would be dense. Write mx.{operation}(A.todense(), other)."
@@ -248,6 +281,7 @@ def minimum(a: SparseArray, other: Any) -> SparseArray:
 def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> SparseArray:
     """Applies a function to the stored elements, after summing duplicates."""
     elements = deduplicate(a)
+    function = kernels.log1p if function is mx.log1p else function
     return elements.to_array(function(elements.values))
 
 

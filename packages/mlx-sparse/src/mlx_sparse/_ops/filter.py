@@ -3,48 +3,56 @@
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.tracing import is_traced
+from mlx_sparse_kernels import Pattern, builders
+from mlx_sparse_kernels.builders import Plan
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._base.dtypes import to_numpy
-from .._base.plans import HostArray, apply_plan, gather_plan, host_coords
+from .._base.plans import HostArray
 from .._base.stored import SparseArray, require_single, require_sparse, result_of, shallow_copy
 from .convert import canonical, deduplicate
 
 
-def subset(pattern: Pattern, keep: HostArray) -> tuple[Pattern, Pattern]:
+def subset(pattern: Pattern, keep: mx.array | HostArray) -> tuple[Pattern, Plan]:
     """The entries that the mask keeps, in the same format and order, and the plan for values."""
-    entries = np.flatnonzero(keep)
-    if pattern.format == "coo":
-        row, col = (np.asarray(indices)[entries] for indices in (pattern.row, pattern.col))
-        result = Pattern.coo(row, col, pattern.shape)
-    else:
-        indices = np.asarray(pattern.indices)[entries]
-        indptr = np.searchsorted(entries, np.asarray(pattern.indptr)).astype(indices.dtype)
-        result = getattr(Pattern, pattern.format)(indices, indptr, pattern.shape)
-    return result, gather_plan(entries.astype(np.int32), pattern.nnz)
+    return builders.filter_entries(pattern, keep if isinstance(keep, mx.array) else mx.array(keep))
 
 
-def triangle(a: SparseArray, k: int, *, lower: bool) -> SparseArray:
-    """The entries on and below, or on and above, diagonal k."""
-    pattern, sign = a.pattern, 1 if lower else -1
-    k = max(-a.shape[0], min(k, a.shape[1]))
+def keep_entries(a: SparseArray, keep: mx.array | HostArray, operation: str) -> SparseArray:
+    """The entries that a mask of shape (nnz,) keeps, in the same format and order."""
+    a.pattern.require_readable(operation)
+    if isinstance(keep, mx.array):
+        _require_readable(keep, operation)
+        evaluate(keep)
+    if np.asarray(keep).all():
+        return shallow_copy(a)
+    result, plan = subset(a.pattern, keep)
+    return result_of(result, plan.apply(a.data), a)
 
-    def build() -> tuple[Pattern, Pattern]:
-        row, col = host_coords(pattern, "tril" if lower else "triu")
-        return subset(pattern, sign * (col - row) <= sign * k)
 
-    result, plan = pattern.derived(("triangle", k, lower), build)
-    return result_of(result, apply_plan(plan, a.data), a)
+def triangle(a: SparseArray, k: int, *, lower: bool, coo: bool = False) -> SparseArray:
+    """The entries on and below, or on and above, diagonal k, as COO or in the same format."""
+    pattern, (rows, columns) = a.pattern, a.shape
+    pattern.require_readable("tril" if lower else "triu")
+    k = max(-rows, min(k, columns))
+    band = (-rows, k) if lower else (k, columns)
+    result, plan = pattern.derived(
+        ("triangle", band, coo), lambda: builders.filter_diagonals(pattern, *band, coo=coo)
+    )
+    return result_of(result, plan.apply(a.data), a)
 
 
-def read_mask(mask: mx.array, operation: str) -> HostArray:
-    """Copy a mask or an index array to the host, or raise if it is traced."""
+def _require_readable(mask: mx.array, operation: str) -> None:
     if is_traced(mask):
         raise ValueError(
             f"[{operation}] the size of the result depends on values that are traced. "
             "Build the structure outside the compiled or mapped function."
         )
+
+
+def read_mask(mask: mx.array, operation: str) -> HostArray:
+    """Copy a mask or an index array to the host, or raise if it is traced."""
+    _require_readable(mask, operation)
     return to_numpy(mask)
 
 
@@ -53,13 +61,9 @@ def eliminate_zeros(a: SparseArray) -> SparseArray:
 
     Unlike SciPy's, this returns a new array. A dropped entry has no derivative.
     """
-    a.pattern.require_readable("eliminate_zeros")
-    anywhere = mx.any(a.data != 0, axis=tuple(range(len(a.batch_shape))))
-    keep = read_mask(anywhere, "eliminate_zeros")
-    if keep.all():
-        return shallow_copy(a)
-    result, plan = subset(a.pattern, keep)
-    return result_of(result, apply_plan(plan, a.data), a)
+    stored = a.data if a.dtype == mx.bool_ else a.data != 0
+    keep = mx.any(stored, axis=tuple(range(len(a.batch_shape)))) if a.batch_shape else stored
+    return keep_entries(a, keep, "eliminate_zeros")
 
 
 def find(A: SparseArray) -> tuple[mx.array, mx.array, mx.array]:

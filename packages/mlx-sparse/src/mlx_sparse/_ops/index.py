@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 
 from .._base.dtypes import require_count_fits
 from .._base.plans import (
@@ -16,12 +16,22 @@ from .._base.plans import (
     coo_pattern,
     gather_plan,
     host_coords,
+    is_hypersparse,
     matches,
 )
 from .._base.stored import SparseArray, from_pattern, issparse, result_of
+from .convert import sorted_as
 from .filter import read_mask
 
 _AxisIndex: TypeAlias = "range | HostArray"
+
+# Sorting along the other axis costs about as much as this many scans of all the entries.
+_SCANS_PER_SORT = 4
+
+
+def _lacks_offsets(pattern: Pattern) -> bool:
+    """Whether it is COO with too many rows to compress, so that flat positions are searched."""
+    return pattern.format == "coo" and is_hypersparse(pattern.shape[0], pattern.nnz)
 
 
 def _sorted_entries(pattern: Pattern) -> tuple[HostArray, HostArray]:
@@ -48,12 +58,12 @@ def _as_axis_index(index: Any, size: int, axis: int) -> _AxisIndex:
         return np.flatnonzero(chosen)
     if chosen.size and chosen.dtype.kind not in "iu":
         raise IndexError(f"[indexing] an index must be an integer, slice or mask but is {index!r}.")
-    outside = (chosen >= size) | (chosen < -size if chosen.dtype.kind == "i" else False)
-    if outside.any():
-        raise IndexError(
-            f"[indexing] {chosen[outside][0]} is out of bounds for axis {axis} of size {size}."
-        )
-    return np.where(chosen < 0, chosen.astype(np.int64) + size, chosen.astype(np.int64))
+    least, most = (int(chosen.min()), int(chosen.max())) if chosen.size else (0, -1)
+    if least < -size or most >= size:
+        outside = most if most >= size else least
+        raise IndexError(f"[indexing] {outside} is out of bounds for axis {axis} of size {size}.")
+    wide: HostArray = chosen.astype(np.int64, copy=False)
+    return np.where(wide < 0, wide + size, wide) if least < 0 else wide
 
 
 def _locate(indices: HostArray, index: _AxisIndex) -> tuple[HostArray, HostArray]:
@@ -66,10 +76,12 @@ def _locate(indices: HostArray, index: _AxisIndex) -> tuple[HostArray, HostArray
     return matches(indices, index, "indexing")
 
 
-def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseArray:
-    """Every chosen row crossed with every chosen column."""
-    cells, entries = _sorted_entries(a.pattern)
-    width = max(a.shape[1], 1)
+def _select_by_search(
+    source: Pattern, rows: _AxisIndex, columns: _AxisIndex
+) -> tuple[Pattern, Pattern]:
+    """As `builders.select`, for COO and with no memory for empty rows."""
+    cells, entries = _sorted_entries(source)
+    width = max(source.shape[1], 1)
     if isinstance(rows, range):
         bounds = [min(rows[0], rows[-1]), max(rows[0], rows[-1]) + 1] if rows else [0, 0]
         first, last = np.searchsorted(cells, np.array(bounds) * width)
@@ -81,11 +93,53 @@ def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseA
         found = concat_ranges(starts, stops - starts)
         row = np.repeat(np.arange(len(rows)), stops - starts)
     kept, col = _locate(cells[found] % width, columns)
-    pattern = coo_pattern(row[kept], col, (len(rows), len(columns)), a.index_dtype)
-    values = apply_plan(gather_plan(entries[found[kept]], a.nnz), a.data)
+    pattern = coo_pattern(row[kept], col, (len(rows), len(columns)), source.index_dtype)
+    return pattern, gather_plan(entries[found[kept]], source.nnz)
+
+
+def _looks_up_columns(pattern: Pattern, rows: int, columns: int) -> bool:
+    """Whether a selection of this many rows and columns should read the pattern by column."""
+    if pattern.format == "csc":
+        return not _looks_up_columns(pattern.T, columns, rows)
+    (m, n), nnz = pattern.shape, pattern.nnz
+    if 16 * columns * m >= rows * n or is_hypersparse(n, nnz):
+        return False
+    # A few columns cost a scan of the rows each time, until sorting by column has become cheaper.
+    scans = pattern.derived("column scans", lambda: [0.0])
+    scans[0] += rows / m
+    return scans[0] > _SCANS_PER_SORT
+
+
+def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseArray:
+    """Every chosen row crossed with every chosen column."""
+    source = a.pattern
+    source.require_readable("indexing")
+    plan: builders.Plan | Pattern
+    if not _lacks_offsets(source):
+        by_column = _looks_up_columns(source, len(rows), len(columns))
+        pattern, plan = builders.select(source, rows, columns, "csc" if by_column else "csr")
+    elif len(columns) * a.shape[0] < len(rows) * a.shape[1]:
+        pattern, plan = _select_by_search(source.T, columns, rows)
+        pattern = pattern.T
+    else:
+        pattern, plan = _select_by_search(source, rows, columns)
+    values = apply_plan(plan, a.data)
     whole = pattern.shape == a.shape
     result = result_of(pattern, values, a) if whole else from_pattern(pattern, values)
-    return result.asformat(a.format)
+    return sorted_as(result, source.format)
+
+
+def element_plan(pattern: Pattern, row: HostArray, col: HostArray) -> Pattern:
+    """A CSR plan of shape (len(row), nnz), whose row i lists the entries at (row[i], col[i])."""
+    pattern.require_readable("indexing")
+    if not _lacks_offsets(pattern):
+        return builders.find_entries(pattern, row, col)
+    cells, entries = _sorted_entries(pattern)
+    wanted = row.astype(np.int64) * pattern.shape[1] + col
+    starts, stops = (np.searchsorted(cells, wanted, side) for side in ("left", "right"))
+    indptr = np.concatenate([[0], np.cumsum(stops - starts)])
+    found = entries[concat_ranges(starts, stops - starts)]
+    return Pattern.csr(found, indptr, (len(wanted), pattern.nnz))
 
 
 def _elements(a: SparseArray, row: HostArray, col: HostArray) -> mx.array:
@@ -95,12 +149,8 @@ def _elements(a: SparseArray, row: HostArray, col: HostArray) -> mx.array:
     except ValueError:
         raise IndexError(f"[indexing] {row.shape} and {col.shape} do not broadcast.") from None
     require_count_fits(math.prod(shape), "indexing", "dense elements")
-    cells, entries = _sorted_entries(a.pattern)
-    wanted = np.ravel(row * a.shape[1] + col)
-    starts, stops = (np.searchsorted(cells, wanted, side) for side in ("left", "right"))
-    indptr = np.concatenate([[0], np.cumsum(stops - starts)])
-    plan = Pattern.csr(entries[concat_ranges(starts, stops - starts)], indptr, (len(wanted), a.nnz))
-    found = apply_plan(plan, a.data)
+    row, col = (np.broadcast_to(index, shape).ravel() for index in (row, col))
+    found = apply_plan(element_plan(a.pattern, row, col), a.data)
     return mx.unflatten(found, -1, shape) if shape else found.squeeze(-1)
 
 
@@ -132,7 +182,4 @@ def getitem(a: SparseArray, key: Any) -> Any:
     if any(np.ndim(index) > 1 for index in (rows, columns) if not isinstance(index, range)):
         raise IndexError("[indexing] that index would give more than two axes.")
     rows, columns = (c if isinstance(c, range) else c.ravel() for c in (rows, columns))
-    # Looking up the axis with the smaller selected fraction touches fewer entries.
-    if len(columns) * a.shape[0] < len(rows) * a.shape[1]:
-        return _submatrix(a.T, columns, rows).T
     return _submatrix(a, rows, columns)

@@ -6,13 +6,13 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import require_choice
 
 from .._base.dtypes import as_operand
 from .._base.plans import broadcast_rows, coo_pattern, host_coords, is_hypersparse, widest_index
 from .._base.stored import SparseArray, issparse, require_sparse, result_of
-from .convert import deduplicate
+from .convert import canonical, deduplicate
 from .reduce import stored_counts
 from .scipy import sparse_or_none
 
@@ -30,6 +30,18 @@ def _renumbered(left: Pattern, right: Pattern) -> tuple[Pattern, Pattern, Patter
     return small_left, small_right, coo_pattern(rows[row], columns[col], shape, index_dtype)
 
 
+def _is_diagonal(pattern: Pattern) -> bool:
+    """Whether it is square and stores just its whole diagonal, in order."""
+    if not pattern.shape[0] == pattern.shape[1] == pattern.nnz:
+        return False
+    return pattern.derived(
+        "is diagonal",
+        lambda: (
+            pattern.canonical and builders.filter_diagonals(pattern, 0, 0)[0].nnz == pattern.nnz
+        ),
+    )
+
+
 def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
     left, right, full = a.pattern, b.pattern, None
     if left.shape[1] != right.shape[0]:
@@ -38,6 +50,12 @@ def _sparse_times_sparse(a: SparseArray, b: SparseArray) -> SparseArray:
         )
     left.require_readable("matmul")
     right.require_readable("matmul")
+    # A diagonal factor scales rows or columns, and so keeps the other's pattern.
+    widest = widest_index([left, right])
+    if _is_diagonal(left) and right.canonical and right.index_dtype == widest:
+        return canonical(b.with_data(broadcast_rows(right, a.data) * b.data), left.format)
+    if _is_diagonal(right) and left.canonical and left.index_dtype == widest:
+        return a.with_data(a.data * broadcast_rows(left.T, b.data))
     if is_hypersparse(max(*left.shape, *right.shape), left.nnz + right.nnz):
         left, right, full = left.derived(
             "renumbered", lambda: _renumbered(a.pattern, b.pattern), right

@@ -5,7 +5,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern
+import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import as_integer, widen
 
 from .._base.dtypes import as_axis
@@ -13,7 +14,6 @@ from .._base.plans import (
     apply_plan,
     as_one_row,
     broadcast_rows,
-    host_coords,
     max_rows,
     scatter_plan,
     sum_rows,
@@ -61,6 +61,11 @@ def stored_counts(elements: Deduplicated, groups: Pattern) -> mx.array:
     """The distinct stored positions in each row of `groups`, as int32."""
 
     def count() -> mx.array:
+        if elements.first is None and not groups.traced:
+            with mx.stream(mx.Device(mx.cpu)):
+                one = mx.array(1, mx.float32 if groups.nnz <= 2**24 else mx.float64)
+                sums = kernels.spmm(groups, None, mx.broadcast_to(one, groups.shape[1:]))
+                return sums.astype(mx.int32)
         ones = elements.mask_duplicates(mx.ones(groups.nnz, mx.int32))
         zeros = mx.zeros(groups.shape[0], mx.int32)
         return zeros.at[groups.row].add(ones) if groups.nnz else zeros
@@ -144,9 +149,9 @@ def _on_diagonal(a: SparseArray, k: int, *, summed: bool) -> mx.array:
         if pattern.traced:
             slots = 0 if summed else mx.minimum(pattern.row, pattern.col)
             return scatter_plan(mx.where(pattern.col - pattern.row == k, slots, length), length + 1)
-        row, col = host_coords(pattern, "diagonal")
-        entries = np.flatnonzero(col - row == k)
-        slots_on_host = np.minimum(row, col)[entries] * (not summed)
+        band, plan = builders.filter_diagonals(pattern, k, k, coo=True)
+        entries = plan.apply(mx.arange(a.nnz))
+        slots_on_host = np.asarray(band.row if k >= 0 else band.col) * (not summed)
         return Pattern.coo(slots_on_host, entries, (length, a.nnz))
 
     plan = pattern.derived(("diagonal", k, summed), build)

@@ -5,7 +5,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from mlx_sparse_kernels import Pattern, files
+from mlx_sparse_kernels import Pattern, builders, files
 
 from .._base.dtypes import as_floating, as_format, as_index_dtype, to_numpy
 from .._base.stored import SparseArray, from_pattern, issparse, require_single
@@ -58,10 +58,8 @@ def from_scipy(
         raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
     wanted = as_format(format, "csr", "from_scipy", ValueError)
     a = wrap_scipy(matrix, dtype, "from_scipy")
-    if a.index_dtype != (integer := as_index_dtype(index_dtype, "from_scipy")):
-        build, arrays, constants = a.pattern.decompose()
-        pattern: Any = build(*(array.astype(integer) for array in arrays), *constants)
-        a = from_pattern(pattern, a.data)
+    integer = as_index_dtype(index_dtype, "from_scipy")
+    a = from_pattern(builders.with_index_dtype(a.pattern, integer), a.data)
     a = make_canonical(a, wanted) if canonical else a.asformat(wanted)
     mx.eval(a)
     return a

@@ -90,19 +90,33 @@ void expand_rows(const Entries& entries, int32_t* out) {
 }
 
 Ordering ordering_of(const Entries& entries) {
-  int64_t previous = -1;
-  bool falls = false, repeats = false;
-  for_entry_blocks(
-      entries, 0, used_entries(entries),
-      [&](int64_t, int64_t count, const int32_t* rows, const int32_t* columns) {
-        for (int64_t i = 0; i < count; ++i) {
-          const int64_t position = int64_t{rows[i]} << 32 | columns[i];
-          falls |= position < previous;
-          repeats |= position == previous;
-          previous = position;
-        }
-      });
-  return falls ? kUnsorted : repeats ? kSorted : kSortedAndUnique;
+  std::atomic<int64_t> all_falls{0}, all_repeats{0};
+  const int32_t *rows = entries.row, *columns = entries.column, *indptr = entries.indptr;
+  // Compares each entry with the one before, in vectors, and then takes back the starts of rows.
+  const int64_t pairs = std::max(used_entries(entries) - 1, 0);
+  parallel_ranges(pairs, 0.25, [&](int64_t begin, int64_t end) {
+    if (all_falls > 0) return;
+    int32_t falls = 0, repeats = 0;
+    if (rows) {
+      for (int64_t p = begin; p < end; ++p) {
+        const bool same_row = rows[p + 1] == rows[p];
+        falls += (rows[p + 1] < rows[p]) | (same_row & (columns[p + 1] < columns[p]));
+        repeats += same_row & (columns[p + 1] == columns[p]);
+      }
+    } else {
+      for (int64_t p = begin; p < end; ++p) {
+        falls += columns[p + 1] < columns[p], repeats += columns[p + 1] == columns[p];
+      }
+      const int32_t* start = std::upper_bound(indptr, indptr + entries.rows, begin);
+      for (; *start <= end; ++start) {
+        const bool is_new = start[0] != start[-1];
+        falls -= is_new & (columns[*start] < columns[*start - 1]);
+        repeats -= is_new & (columns[*start] == columns[*start - 1]);
+      }
+    }
+    all_falls += falls, all_repeats += repeats;
+  });
+  return all_falls ? kUnsorted : all_repeats ? kSorted : kSortedAndUnique;
 }
 
 void group_entries(const Entries& entries, bool by_column, const Grouping& out) {

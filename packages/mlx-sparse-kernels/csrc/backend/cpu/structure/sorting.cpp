@@ -2,10 +2,13 @@
 // streams. Each bucket is then small enough for a radix sort in cache. No step branches on a key.
 #include <bit>
 #include <numeric>
+#include <span>
 
+#include "backend/cpu/runtime/instruction_sets.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/patterns.h"
+#include "backend/cpu/structure/row_sorter.h"
 
 namespace sparse::cpu {
 namespace {
@@ -109,6 +112,20 @@ void unpack(
 }
 
 }  // namespace
+
+RowSorter::RowSorter()
+    : sort_short_(vector_kernels<RowSortKernels>(ValueType::float32).sort_short_row) {}
+
+void RowSorter::sort_long(int32_t* indices, int32_t* sources, int32_t count) {
+  if (std::ssize(words_) < 2 * int64_t{count}) words_.resize(2 * int64_t{count});
+  const auto [least, most] = std::ranges::minmax(std::span(indices, count));
+  for (int32_t i = 0; i < count; ++i) words_[i] = uint64_t(indices[i] - least) << 32 | sources[i];
+  const uint64_t* sorted = radix_sort(
+      words_.data(), words_.data() + count, count, 32, bits_below(most - least + int64_t{1}));
+  for (int32_t i = 0; i < count; ++i) {
+    indices[i] = (sorted[i] >> 32) + least, sources[i] = static_cast<int32_t>(sorted[i]);
+  }
+}
 
 int64_t sorting_scratch_bytes(int32_t groups, int32_t indices, int32_t size, int threads) {
   const Plan plan(groups, indices, size, threads);

@@ -1,0 +1,42 @@
+// An entry's place in a short row is the number of entries that precede it. Counting those takes no
+// branch on an index.
+#include "backend/cpu/runtime/instruction_sets.h"
+#include "backend/cpu/runtime/row_sort_kernels.h"
+#include "backend/cpu/simd/vector.h"
+
+namespace sparse::cpu {
+namespace {
+
+void sort_short_row(int32_t* indices, int32_t* sources, int32_t count) {
+  constexpr int N = kLanes<float>;
+  using Ints = Vec<int32_t, N>;
+  const Ints lane = []<int... I>(std::integer_sequence<int, I...>) {
+    return Ints{I...};
+  }(std::make_integer_sequence<int, N>{});
+
+  int32_t keys[kShortRow + N], from[kShortRow], places[kShortRow + N];
+  for (int32_t i = 0; i < count; ++i) keys[i] = indices[i], from[i] = sources[i];
+  std::memset(keys + count, 0, sizeof(Ints));
+  for (int32_t first = 0; first < count; first += N) {
+    Ints own, place{};
+    std::memcpy(&own, keys + first, sizeof(own));
+    // A true comparison is -1. An equal index precedes only if it is stored earlier.
+    int32_t j = 0;
+    for (; j < first; ++j) place -= own >= keys[j];
+    for (; j < lesser(count, first + N); ++j) place -= own - (lane > j - first) > keys[j];
+    for (; j < count; ++j) place -= own > keys[j];
+    std::memcpy(places + first, &place, sizeof(place));
+  }
+  for (int32_t i = 0; i < count; ++i) indices[places[i]] = keys[i], sources[places[i]] = from[i];
+}
+
+constexpr RowSortKernels kTable{sort_short_row};
+
+}  // namespace
+
+template <>
+const RowSortKernels& compiled_kernels<RowSortKernels, InstructionSet::INSTRUCTION_SET>(ValueType) {
+  return kTable;
+}
+
+}  // namespace sparse::cpu

@@ -1,0 +1,174 @@
+// Builders that put patterns together.
+#include <numeric>
+#include <vector>
+
+#include "backend/cpu/runtime/partition.h"
+#include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/builders.h"
+
+namespace sparse::cpu {
+namespace {
+
+// Which operands have the next column of a merge.
+enum Step : uint8_t { kLeft = 1, kRight = 2, kBoth = 3 };
+
+// Calls body(begin, end) on runs of rows that have about equal numbers of entries.
+template <class Body>
+void for_balanced_rows(const Compressed& a, int64_t entries, Body body) {
+  const int threads = threads_for(2.0 * entries + a.rows);
+  const RowRuns runs(a, ceil_div(RowRuns::units(a), threads == 1 ? 1 : 16 * threads));
+  parallel_for(runs.size(), threads, [&](int64_t run, int) {
+    const auto [begin, end] = runs[run];
+    body(begin, end);
+  });
+}
+
+}  // namespace
+
+void merge_duplicates(const Compressed& a, BuilderMemory& memory) {
+  int32_t* const indptr = memory.result(a.rows + int64_t{1});
+  for_balanced_rows(a, a.size, [=](int32_t begin, int32_t end) {
+    for (int32_t row = begin; row < end; ++row) {
+      const int64_t first = a.indptr[row], last = a.indptr[row + 1];
+      int32_t count = first < last;
+      for (int64_t p = first + 1; p < last; ++p) count += a.indices[p] != a.indices[p - 1];
+      indptr[row + 1] = count;
+    }
+  });
+  const int64_t size = counts_to_offsets(indptr, a.rows);
+  int32_t *const indices = memory.result(size), *const runs = memory.result(size + 1);
+  for_balanced_rows(a, a.size, [=](int32_t begin, int32_t end) {
+    for (int32_t row = begin; row < end; ++row) {
+      int32_t previous = -1;
+      for (int32_t at = indptr[row], stop = indptr[row + 1], p = a.indptr[row]; at < stop; ++p) {
+        const int32_t column = a.indices[p];
+        indices[at] = column, runs[at] = p;
+        at += column != std::exchange(previous, column);
+      }
+    }
+  });
+  runs[size] = a.indptr[a.rows];
+}
+
+void merge_patterns(const Compressed& a, const Compressed& b, bool unite, BuilderMemory& memory) {
+  const int64_t entries = int64_t{a.size} + b.size;
+  const Compressed& larger = a.size >= b.size ? a : b;
+  int32_t* const indptr = memory.result(a.rows + int64_t{1});
+  // The comparisons form one long chain, so they are made once and noted. A run of rows notes its
+  // steps where it would if no column were shared.
+  uint8_t* const steps = memory.scratch_of<uint8_t>(entries);
+  const auto steps_from = [=](int32_t row) { return steps + a.indptr[row] + b.indptr[row]; };
+
+  for_balanced_rows(larger, entries, [=](int32_t begin, int32_t end) {
+    uint8_t* step = steps_from(begin);
+    for (int32_t row = begin; row < end; ++row) {
+      const int32_t *p = a.indices + a.indptr[row], *const p_end = a.indices + a.indptr[row + 1];
+      const int32_t *q = b.indices + b.indptr[row], *const q_end = b.indices + b.indptr[row + 1];
+      const int64_t stored = (p_end - p) + (q_end - q);
+      const uint8_t* const first = step;
+      while ((p < p_end) & (q < q_end)) {
+        const int64_t left = *p <= *q, right = *q <= *p;
+        *step++ = left | right << 1;
+        p += left, q += right;
+      }
+      step = std::fill_n(step, (p_end - p) + (q_end - q), p < p_end ? kLeft : kRight);
+      indptr[row + 1] = unite ? step - first : stored - (step - first);
+    }
+  });
+  const int64_t size = counts_to_offsets(indptr, a.rows);
+  int32_t* const indices = memory.result(size);
+  int32_t *const from_a = memory.result(size), *const from_b = memory.result(size);
+
+  for_balanced_rows(larger, entries, [=](int32_t begin, int32_t end) {
+    const uint8_t* step = steps_from(begin);
+    const int32_t first = indptr[begin], stop = indptr[end];
+    int32_t p = a.indptr[begin], q = b.indptr[begin];
+    if (unite) {
+      const int32_t* const columns[] = {b.indices, a.indices};
+      for (int32_t at = first; at < stop; ++at, ++step) {
+        const int32_t left = *step & kLeft, right = *step >> 1;
+        const int32_t i = p | (left - 1), j = q | (right - 1);
+        indices[at] = columns[left][(p & -left) | (q & (left - 1))];
+        from_a[at] = i, from_b[at] = j;
+        p += left, q += right;
+      }
+    } else {
+      for (int32_t at = first; at < stop; ++step) {
+        const int32_t taken = *step;
+        from_a[at] = p, from_b[at] = q;
+        p += taken & kLeft, q += taken >> 1, at += taken == kBoth;
+      }
+      for (int32_t at = first; at < stop; ++at) indices[at] = a.indices[from_a[at]];
+    }
+    for (const auto& [order, sources] : {std::pair{a.order, from_a}, {b.order, from_b}}) {
+      for (int32_t at = first; order && at < stop; ++at) {
+        sources[at] = order[std::max(sources[at], 0)] | sources[at] >> 31;
+      }
+    }
+  });
+}
+
+void stack_as_coo(std::span<const Block> blocks, BuilderMemory& memory) {
+  int64_t size = 0;
+  for (const Block& block : blocks) size += block.entries.size;
+  int32_t *to_rows = memory.result(size), *to_columns = memory.result(size);
+  for (const Block& block : blocks) {
+    const auto shift = [](const int32_t* from, int64_t count, int32_t by, int32_t* to) {
+      for (int64_t i = 0; i < count; ++i) to[i] = from[i] + by;
+    };
+    const int64_t used = used_entries(block.entries), count = block.entries.size;
+    parallel_ranges(used, 1, [&](int64_t begin, int64_t end) {
+      for_entry_blocks(
+          block.entries, begin, end,
+          [&](int64_t first, int64_t count, const int32_t* rows, const int32_t* columns) {
+            if (block.transposed) std::swap(rows, columns);
+            shift(rows, count, block.top, to_rows + first);
+            shift(columns, count, block.left, to_columns + first);
+          });
+    });
+    to_rows = std::fill_n(to_rows + used, count - used, 0);
+    to_columns = std::fill_n(to_columns + used, count - used, 0);
+  }
+}
+
+void stack_as_csr(std::span<const Block> blocks, int32_t rows, BuilderMemory& memory) {
+  int32_t* const indptr = memory.result(rows + int64_t{1});
+  std::fill_n(indptr, rows + int64_t{1}, 0);
+  bool in_order = true;
+  for (int32_t bottom = 0; const Block& block : blocks) {
+    const Entries a = block.entries;
+    int32_t* const counts = indptr + block.top + 1;
+    for (int64_t row = 0; row < a.rows; ++row) counts[row] += a.indptr[row + 1] - a.indptr[row];
+    in_order &= block.top >= std::exchange(bottom, block.top + a.rows) && used_entries(a) == a.size;
+  }
+  const int64_t size = counts_to_offsets(indptr, rows);
+  int32_t* const indices = memory.result(size);
+  if (in_order) {
+    for (const Block& block : blocks) {
+      parallel_ranges(block.entries.size, 0.25, [&](int64_t begin, int64_t end) {
+        const int32_t *from = block.entries.column, left = block.left;
+        int32_t* const to = indices + indptr[block.top];
+        for (int64_t p = begin; p < end; ++p) to[p] = from[p] + left;
+      });
+    }
+    return;
+  }
+  int32_t *const sources = memory.result(size), *const cursors = memory.scratch_of<int32_t>(rows);
+  std::copy_n(indptr, rows, cursors);
+  for (int32_t before = 0; const Block& block : blocks) {
+    const Entries a = block.entries;
+    for_balanced_rows({a.indptr, a.column, nullptr, a.rows}, a.size, [&](int32_t row, int32_t end) {
+      for (const int32_t left = block.left, base = before; row < end; ++row) {
+        const int32_t first = a.indptr[row], count = a.indptr[row + 1] - first;
+        const int32_t at = cursors[block.top + row];
+        for (int32_t i = 0; i < count; ++i) {
+          indices[at + i] = a.column[first + i] + left, sources[at + i] = base + first + i;
+        }
+        cursors[block.top + row] = at + count;
+      }
+    });
+    before += a.size;
+  }
+}
+
+}  // namespace sparse::cpu
