@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import torch
 from harness import Case, Work, race
 from matrices import matrices, stored_bytes
+from mkl_products import optimized_product
 
 import mlx_sparse as ms
 
@@ -39,6 +40,8 @@ class Sides:
         peers = {"SciPy": lambda: self.scipy @ x, "PyTorch": lambda: self.torch @ x_torch}
         if width:
             peers["PyTorch reduce"] = lambda: torch.sparse.mm(self.torch, x_torch, "sum")
+        elif mkl := optimized_product(self.scipy, x):
+            peers["MKL"] = mkl
         operation = f"CSR @ {width[0]} columns" if width else "CSR @ vector"
         return Case(
             operation, self.name, lambda: self.ours @ x_ours, peers, self.work(*width or [1])

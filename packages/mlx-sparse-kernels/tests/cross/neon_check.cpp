@@ -102,7 +102,7 @@ struct Case {
   void expect(const char* name, const std::string& wanted, Plan plan) const {
     Heap heap;
     char* const memory = heap.take(wanted.size());
-    plan(Result{kernels(type), {}, memory}, heap)();
+    plan(Result{kernels(type), {}, memory, type}, heap)();
     ++comparisons;
     if (std::memcmp(memory, wanted.data(), wanted.size()) == 0) return;
     ++failures;
@@ -126,7 +126,7 @@ struct Case {
         }
       }
     }
-    expect("spmm", encode(product, type), [&](const Result& out, Scratch& heap) { return spmm(g.by_row(), x.operand, values.operand, out, heap);
+    expect("spmm", encode(product, type), [&](const Result& out, Scratch& heap) { return spmm(g.by_row(), x.operand, values.operand, nullptr, out, heap);
     });
     if (kernels(type).scatter) {
       expect("scatter_spmm", encode(product, type), [&](const Result& out, Scratch& heap) { return scatter_spmm(g.entries(), false, x.operand, values.operand, out, heap);

@@ -122,3 +122,39 @@ def test_same_bits_however_the_pattern_was_built(build, rng):
     first = np.array(kernels.spmm(built, values, x))
     given = Pattern.csr(np.array(built.indices), np.array(built.indptr), built.shape)
     np.testing.assert_array_equal(first, kernels.spmm(given, values, x))
+
+
+def scattered(rng, lengths, columns=SIZE):
+    indptr = np.cumsum([0, *lengths])
+    return Pattern.csr(rng.integers(0, columns, indptr[-1]), indptr, (len(lengths), columns))
+
+
+def repeated(pattern, copies):
+    """A block diagonal, long enough for a plan to have several sections."""
+    shifts = np.arange(copies)[:, None]
+    indices = np.array(pattern.indices) + shifts * pattern.shape[1]
+    indptr = np.append(0, np.array(pattern.indptr)[1:] + shifts * pattern.nnz)
+    return Pattern.csr(indices.ravel(), indptr, [copies * size for size in pattern.shape])
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=name_of)
+def test_a_vector_product_keeps_its_bits_once_the_pattern_has_a_plan(dtype, instruction_set, rng):
+    cases = [repeated(pattern, 12) for pattern in [*patterns(rng), banded(range(-20, 21))]]
+    cases.append(scattered(rng, rng.choice([0, 0, 1, 3, 15, 16, 17, 40], 3000)))
+    cases.append(scattered(rng, [0, 5000, *rng.integers(0, 9, 2000), 2048, 2049, 0]))
+    # Columns that fit in 16 bits, and columns that do not.
+    cases += [scattered(rng, [3000, *rng.integers(40, 200, 200)], n) for n in (65_536, 70_000)]
+    for pattern in cases:
+        values = random_array(rng, (pattern.nnz,), dtype)
+        x = to_numpy(random_array(rng, pattern.shape[1:], dtype))
+        x[rng.random(len(x)) < 0.002] = np.nan
+        terms = to_numpy(values) * x[np.array(pattern.col)]
+        expected = np.bincount(np.array(pattern.row), terms, pattern.shape[0])
+        x = mx.array(x, dtype)
+        first, *later = (np.array(kernels.spmm(pattern, values, x)) for _ in range(8))
+        assert_close(first, expected, dtype)
+        for product in later:
+            np.testing.assert_array_equal(product, first)
+        both = kernels.spmm(pattern, mx.stack([values, -values]), x)
+        np.testing.assert_array_equal(np.array(both), [first, -first])

@@ -64,7 +64,8 @@ Operand Launch::operand(int index, int contiguous_axes) {
 }
 
 Result Launch::result(int operand) const {
-  return {kernels(value_type(call[operand].dtype())), batch(), output<char>()};
+  const ValueType type = value_type(call[operand].dtype());
+  return {kernels(type), batch(), output<char>(), type};
 }
 
 Entries Launch::entries(int pattern) const {

@@ -1,5 +1,6 @@
 #include "ops/spmm.h"
 #include "backend/cpu/launch.h"
+#include "backend/cpu/structure/spmv_plan.h"
 
 namespace sparse::cpu {
 namespace {
@@ -11,12 +12,18 @@ Layout spmm_layout(const Call& call, int) {
   return scatter ? Layout::stored : Layout::by_row;
 }
 
+std::shared_ptr<const SpmvPlan> unbuilt_spmv_plan(const array&, const array&) {
+  return std::make_shared<SpmvPlan>();
+}
+
 Task plan_spmm(const Spmm& op, Launch& in) {
   const Operand x = in.operand(op.kX), values = in.operand(op.kValues);
   const PatternArrays& a = in.call.indices[0];
-  if (a.layout == Layout::by_row)
-    return spmm(in.rows_with_reuse(), x, values, in.result(op.kX), in);
-  return scatter_spmm(in.entries(), a.view.transposed, x, values, in.result(op.kX), in);
+  const Result result = in.result(op.kX);
+  if (a.layout != Layout::by_row)
+    return scatter_spmm(in.entries(), a.view.transposed, x, values, result, in);
+  if (x.extent(-1) > 1) return spmm(in.rows_with_reuse(), x, values, nullptr, result, in);
+  return spmm(in.rows(), x, values, a.view.summary(unbuilt_spmv_plan), result, in);
 }
 
 const KernelFor<Spmm> spmm_kernel(plan_spmm, spmm_layout);

@@ -2,6 +2,8 @@
 // kernels. No plan that changes the order of a sum depends on the number of threads.
 #pragma once
 
+#include <memory>
+
 #include "backend/cpu/runtime/kernels.h"
 #include "backend/cpu/runtime/operand.h"
 
@@ -12,6 +14,7 @@ struct Result {
   const Kernels& kernels;  // for the operands' value type
   Extents batch;
   char* data;
+  ValueType type;
 
   // For sums that are not yet rounded.
   const Kernels& real_kernels() const {
@@ -19,7 +22,12 @@ struct Result {
   }
 };
 
-Task spmm(const Compressed&, const Operand& x, const Operand& values, const Result&, Scratch&);
+class SpmvPlan;
+
+// The plan may be null. It serves a product with one real column.
+Task spmm(
+    const Compressed&, const Operand& x, const Operand& values, std::shared_ptr<const SpmvPlan>,
+    const Result&, Scratch&);
 
 // The same product, adding each entry to its row in turn. It needs no grouping by output row, but
 // each member of the batch runs on one thread.

@@ -6,16 +6,10 @@
 #include "backend/cpu/numeric/products.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/spmv_plan.h"
 
 namespace sparse::cpu {
 namespace {
-
-// A longer row is summed in segments of this length, which can run in parallel and lose less to
-// rounding than one long sum.
-constexpr int32_t kLongRow = kMaxPiece / 2;
-
-// About as many entries as a last-level cache keeps from one call to the next.
-constexpr int32_t kCachedEntries = 1 << 20;
 
 // Tasks of a few microseconds: small enough to balance, large enough to hide their set-up.
 int64_t grain_for(int64_t width, int64_t most) {
@@ -47,10 +41,10 @@ struct LongRow {
   int64_t first_segment;
 };
 
-template <class MakePiece>
+template <class MakePiece, class Multiply>
 void sum_long_rows(
     const Compressed& pattern, std::vector<LongRow>& rows, int64_t width, const Result& result,
-    char* partials, MakePiece make_piece) {
+    char* partials, MakePiece make_piece, Multiply multiply) {
   const auto segments_of = [&](const LongRow& row) {
     return ceil_div(pattern.indptr[row.row + 1] - pattern.indptr[row.row], kLongRow);
   };
@@ -68,7 +62,7 @@ void sum_long_rows(
     piece.pattern.indptr = span;
     piece.out = partials + segment * bytes;
     piece.out_is_real = true;
-    kernels.spmm(piece);
+    multiply(piece, {});
   });
   for (const LongRow& row : rows) {
     kernels.sum_partials(
@@ -148,15 +142,23 @@ bool has_long_row(const Compressed& pattern) {
 }  // namespace
 
 Task spmm(
-    const Compressed& pattern, const Operand& x, const Operand& values, const Result& result,
-    Scratch& scratch) {
+    const Compressed& pattern, const Operand& x, const Operand& values,
+    std::shared_ptr<const SpmvPlan> plan, const Result& result, Scratch& scratch) {
   const int32_t width = x.extent(-1);
   // A long row has at most twice as many segments as it fills.
   const double segments = 2.0 * (pattern.size / kLongRow) * count_of(result.batch);
   char* const partials =
       scratch.take(segments * width * result.kernels.parts * result.kernels.real_size);
+  const SpmvKernels* const spmv = width == 1 && result.type != ValueType::complex64
+                                      ? &vector_kernels<SpmvKernels>(result.type)
+                                      : nullptr;
+  const bool contiguous = spmv && x.stride(-2) == 1;
   return [=] {
-    const bool prefetch = reads_at_random(pattern.indptr, pattern.indices, pattern.rows, x);
+    const bool scans = contiguous && spmv->scan && suits_scan(pattern);
+    const bool may_plan =
+        plan && contiguous && !scans && spmv->planned && values.data && !pattern.order;
+    const bool prefetch =
+        !spmv && reads_at_random(pattern.indptr, pattern.indices, pattern.rows, x);
     const auto make_piece = [&](int64_t member, int32_t begin, int32_t end) {
       return SpmmPiece{
           .pattern = slice_rows(pattern, begin, end),
@@ -165,20 +167,49 @@ Task spmm(
           .width = width,
           .out = result.data + (member * pattern.rows + begin) * width * x.value_size,
           .out_is_real = false,
-          .prefetch = prefetch,
-          .streamed = pattern.indptr[pattern.rows] > kCachedEntries};
+          .prefetch = prefetch};
+    };
+    const auto multiply = [&](const SpmmPiece& piece, NarrowIndices narrow) {
+      if (!spmv) return result.kernels.spmm(piece);
+      scans ? spmv->scan(piece) : spmv->piece(piece, narrow);
     };
 
     std::mutex mutex;
     std::vector<LongRow> long_rows;
-    for_row_runs(pattern, width, result, [&](int64_t member, int32_t begin, int32_t end) {
+    // Only the last of these rows may be long.
+    const auto run_rows = [&](int64_t member, int32_t begin, int32_t end,
+                              NarrowIndices narrow = {}) {
       if (pattern.indptr[end] - pattern.indptr[end - 1] > kLongRow) {
         std::lock_guard lock(mutex);
         long_rows.push_back({member, --end});
       }
-      result.kernels.spmm(make_piece(member, begin, end));
-    });
-    if (!long_rows.empty()) sum_long_rows(pattern, long_rows, width, result, partials, make_piece);
+      multiply(make_piece(member, begin, end), narrow);
+    };
+    const auto run_section = [&](int64_t member, const PlanSection& section) {
+      if (!section.steps.empty()) {
+        const SpmmPiece whole = make_piece(member, 0, pattern.rows);
+        return spmv->planned(section.lists(), whole.values, whole.x.data, whole.out);
+      }
+      for (int32_t begin = section.begin, end; begin < section.end; begin = end) {
+        const int32_t *starts = pattern.indptr, done = starts[begin] - starts[section.begin];
+        const int64_t limit = int64_t{starts[begin]} + (kMaxPiece - kLongRow);
+        end = std::lower_bound(starts + begin, starts + section.end, limit) - starts;
+        const uint16_t* offsets = section.narrow.empty() ? nullptr : section.narrow.data() + done;
+        run_rows(member, begin, end, {offsets, section.base});
+      }
+    };
+
+    const int64_t members = count_of(result.batch);
+    if (const auto* sections = may_plan ? plan->sections(pattern, members) : nullptr) {
+      const int64_t count = sections->size();
+      parallel_for(
+          members * count, threads_for(1.0 * members * RowRuns::units(pattern)),
+          [&](int64_t task, int) { run_section(task / count, (*sections)[task % count]); });
+    } else {
+      for_row_runs(pattern, width, result, run_rows);
+    }
+    if (!long_rows.empty())
+      sum_long_rows(pattern, long_rows, width, result, partials, make_piece, multiply);
   };
 }
 

@@ -1,34 +1,12 @@
-// Sparse times dense.
+// Sparse times dense, other than one real column.
 #pragma once
 
+#include "backend/cpu/simd/piece_values.h"
 #include "backend/cpu/simd/row_groups.h"
-#include "backend/cpu/simd/spmv.h"
 #include "backend/cpu/simd/vector.h"
 
 namespace sparse::cpu {
 namespace {
-
-// The piece's values as contiguous reals, so that the loops below need one form. Gathering them in
-// a loop of its own also lets the processor overlap the cache misses.
-template <class T>
-const Real<T>* piece_values(const SpmmPiece& piece, Real<T>* buffer) {
-  const int32_t begin = piece.pattern.indptr[0];
-  const int32_t count = piece.pattern.indptr[piece.pattern.rows] - begin;
-  const auto* values = static_cast<const Part<T>*>(piece.values);
-  constexpr int P = kParts<T>;
-  if (values == nullptr) {
-    for (int32_t i = 0; i < count * P; ++i) buffer[i] = i % P == 0;
-  } else if (const int32_t* order = piece.pattern.order) {
-    for (int32_t i = 0; i < count; ++i) {
-      store<P>(buffer + i * P, load<P>(values + int64_t{order[begin + i]} * P));
-    }
-  } else if constexpr (kIsHalf<T>) {
-    copy_reals(values + begin, count, buffer);
-  } else {
-    return values + int64_t{begin} * P;
-  }
-  return buffer;
-}
 
 // How a piece's rows are walked.
 enum class Walk { plain, prefetching, by_groups };
@@ -126,14 +104,8 @@ void spmm(const SpmmPiece& piece) {
     reals.x.stride *= 2;
     return spmm<float>(reals);
   }
-  if constexpr (!kIsComplex<T>) {
-    if (piece.width == 1 && try_selection<T>(piece)) return;
-  }
-  alignas(kCacheLine) Real<T> buffer[kMaxPiece * kParts<T> + kLanes<T>];
+  alignas(kCacheLine) Real<T> buffer[kMaxPiece * kParts<T>];
   const Real<T>* values = piece_values<T>(piece, buffer);
-  if constexpr (!kIsComplex<T>) {
-    if (piece.width == 1) return spmv<T>(piece, values, buffer);
-  }
   with_lanes<kLanes<T>, 2>(int64_t{piece.width} * kParts<T>, [&]<int N>(Count<N>) {
     constexpr int kMost = N == kLanes<T> ? 8 / kParts<T> : (N == kParts<T> ? 1 : 2);
     if constexpr (N == kLanes<T>) {
