@@ -39,5 +39,7 @@
 #define ATOMIC_OR(at, value) metal::atomic_fetch_or_explicit(at, value, metal::memory_order_relaxed)
 
 #define COUNT_BITS(bits) int(metal::popcount(bits))
+#define EXP2(value) metal::fast::exp2(value)
+#define FLOAT_OF_BITS(bits) as_type<float>(int(bits))
 #define IS_NAN(value) metal::isnan(value)
 #define MAKE_COMPLEX(real, imaginary) float2(real, imaginary)

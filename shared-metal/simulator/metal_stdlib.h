@@ -103,6 +103,11 @@ DEFINE(ulong);
 inline bool isnan(float x) {
   return x != x;
 }
+namespace fast {
+inline float exp2(float x) {
+  return __builtin_exp2f(x);
+}
+}  // namespace fast
 inline uint ctz(uint x) {
   return x == 0 ? 32 : __builtin_ctz(x);
 }

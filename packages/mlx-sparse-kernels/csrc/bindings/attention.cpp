@@ -12,6 +12,9 @@ const Bindings attention_bindings([](nb::module_& m) {
   m.def("attention_gradient", [](const Operands& in, double scale, Where s) {
     return apply(AttentionGradient{scale}, {}, in, s);
   });
+  m.def("attention_sum", [](const Operands& in, double scale, bool transposed, Where s) {
+    return attention_sum({scale, transposed}, in, s);
+  });
 });
 
 }  // namespace

@@ -43,7 +43,7 @@ array unfused(const Operands& in, const array& statistics, double scale, mx::Str
   const array q = wide(kQ), k = wide(kK);
   const auto sum = [&](const array& v) {
     const Operands operands{in[kOffsets], in[kKeyOffsets], q, k, v, statistics};
-    return apply(AttentionSum{scale, false}, {}, operands, s)[0];
+    return attention_sum({scale, false}, operands, s);
   };
   const array one(1, statistics.dtype());
   const array total = sum(mx::broadcast_to(one, {k.shape(-3), k.shape(-2), 1}, s));
@@ -133,6 +133,11 @@ Operands AttentionSum::given(const Call& call) {
   return in;
 }
 
+// The Metal kernel takes two factors, which is enough for second derivatives.
+array attention_sum(const AttentionSum& op, const Operands& in, mx::StreamOrDevice stream) {
+  return apply(op, {}, in, in.size() > op.kFactors + 4 ? cpu_stream(stream) : stream)[0];
+}
+
 Outputs AttentionSum::outputs(const Call& call) const {
   using namespace attend;
   const mx::Shape shape = result_shape(call);
@@ -160,7 +165,7 @@ Arrays AttentionSum::tangents(const Call& call, const Operands& d) const {
     } else {
       others[slot] = d[slot];
     }
-    const array term = call.with(others)[0];
+    const array term = attention_sum(*this, others, call.stream);
     terms.push_back(slot > kK ? term : mx::multiply(term, array(scale, term.dtype()), call.stream));
   }
   return call.total_tangent(terms);
@@ -179,7 +184,7 @@ Operands AttentionSum::cotangents(const Call& call, const Backward& backward) co
       for (size_t a = kFactors; a < operands.size(); a += 2)
         std::swap(operands[a], operands[a + 1]);
     }
-    return apply(AttentionSum{scale, transposed != over_queries}, {}, operands, call.stream)[0];
+    return attention_sum({scale, transposed != over_queries}, operands, call.stream);
   };
   Operands d(call.operands.size());
   for (size_t slot = kQ; slot < in.size(); ++slot) {

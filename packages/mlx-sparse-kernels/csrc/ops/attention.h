@@ -80,4 +80,6 @@ struct AttentionSum {
   static Operands given(const Call&);
 };
 
+array attention_sum(const AttentionSum&, const Operands&, mx::StreamOrDevice);
+
 }  // namespace sparse

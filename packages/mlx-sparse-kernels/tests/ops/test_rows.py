@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import math
 
@@ -20,6 +21,7 @@ from twins import (
 )
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels._ops import rows
 
 REALS = [dtype for dtype in DTYPES if dtype != mx.complex64]
 
@@ -88,18 +90,26 @@ def check(name, arrays, cotangent):
         assert_close(actual, expected)
 
 
-@pytest.fixture
+@contextlib.contextmanager
 def on_cpu():
+    """For tests of the kernels themselves, which a GPU would replace with stock operations."""
     with mx.stream(mx.cpu):
         yield
 
 
-@pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("dtype", REALS, ids=name_of)
 @pytest.mark.parametrize("name", FUNCTIONS)
+@on_cpu()
 def test_values_and_gradients(name, dtype, instruction_set, rng):
     for shape in [(9, 3), (5, 32), (2, 3, 37)]:
         check(name, operands(name, rng, shape, dtype), random_array(rng, shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16], ids=name_of)
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_the_stock_operations_of_a_gpu(name, dtype, rng, monkeypatch):
+    monkeypatch.setattr(rows, "_has_kernel", lambda dtype, stream: False)
+    check(name, operands(name, rng, (9, 5), dtype), random_array(rng, (9, 5), dtype))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -114,9 +124,9 @@ def test_strided_and_broadcast_operands(name, rng):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("stack", STACKS, ids=name_of)
+@on_cpu()
 def test_under_transforms(stack, name, rng):
-    with mx.stream(mx.cpu):
-        check_twins(*FUNCTIONS[name], operands(name, rng, (2, 2, 3), mx.float64), stack)
+    check_twins(*FUNCTIONS[name], operands(name, rng, (2, 2, 3), mx.float64), stack)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -124,8 +134,8 @@ def test_second_derivatives_on_the_default_device(name, rng):
     check_twins(*FUNCTIONS[name], operands(name, rng, (3, 5)), ("grad", "grad"))
 
 
-@pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("name", ["silu", "softmax", "layer_norm"])
+@on_cpu()
 def test_shapeless_and_unmapped(name, rng):
     function, arrays = FUNCTIONS[name][0], operands(name, rng, (3, 5))
     assert check_unmapped(function, arrays)
@@ -134,8 +144,8 @@ def test_shapeless_and_unmapped(name, rng):
     check_shapeless(gradient, batches_of(arrays, (2, 4, 3), batched=[0]))
 
 
-@pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@on_cpu()
 def test_activations_at_their_limits(name, instruction_set):
     function = ACTIVATIONS[name][0]
     x = mx.array([-np.inf, -1e30, -200, 200, 1e30, np.inf, np.nan])
@@ -148,7 +158,7 @@ def test_activations_at_their_limits(name, instruction_set):
     assert function(mx.array(2)).item() == function(mx.array([2.0])).item()
 
 
-@pytest.mark.usefixtures("on_cpu")
+@on_cpu()
 def test_tails_keep_their_relative_accuracy(instruction_set):
     x = mx.linspace(-9, 9, 2001)
     exact = to_numpy(x) * np.vectorize(math.erfc)(to_numpy(x) / -math.sqrt(2)) / 2
@@ -156,7 +166,7 @@ def test_tails_keep_their_relative_accuracy(instruction_set):
     np.testing.assert_allclose(kernels.sigmoid(8 * x), 1 / (1 + np.exp(-8 * to_numpy(x))), 1e-5)
 
 
-@pytest.mark.usefixtures("on_cpu")
+@on_cpu()
 def test_rows_far_from_zero(instruction_set, rng):
     x = random_array(rng, (3, 50)) + 1e5
     assert_close(kernels.layer_norm(x, eps=0.25), layer_norm(widen(x)))
@@ -173,8 +183,8 @@ def test_empty_arrays(name, shape, rng):
 
 
 @pytest.mark.large
-@pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("name", ["gelu", "softmax", "layer_norm"])
+@on_cpu()
 def test_any_number_of_threads(name, rng, assert_same_bits_on_any_threads):
     arrays = operands(name, rng, (3001, 37))
     assert_same_bits_on_any_threads(lambda: [transformed(FUNCTIONS[name][0], ["grad"])(*arrays)])
@@ -183,11 +193,11 @@ def test_any_number_of_threads(name, rng, assert_same_bits_on_any_threads):
 
 
 @pytest.mark.large
-@pytest.mark.usefixtures("on_cpu")
+@on_cpu()
 def test_long_sums_do_not_drift():
     x = mx.tile(mx.array([0.0, 0.1]), 1 << 20)
     assert_close(kernels.layer_norm(x, eps=0)[:2], [-1, 1], mx.float16)
     assert abs(to_numpy(kernels.softmax(x)).sum() - 1) < 1e-4
-    rows, g = x.reshape(-1, 2), mx.full((1 << 20, 2), 0.1)
-    found = with_gradients(kernels.layer_norm, [rows, mx.ones(2), mx.zeros(2)], g)
-    assert_close(found[3], [0.1 * len(rows)] * 2, mx.float16)
+    pairs, g = x.reshape(-1, 2), mx.full((1 << 20, 2), 0.1)
+    found = with_gradients(kernels.layer_norm, [pairs, mx.ones(2), mx.zeros(2)], g)
+    assert_close(found[3], [0.1 * len(pairs)] * 2, mx.float16)

@@ -1,5 +1,6 @@
 """Activations, softmax and layer normalization: our kernels on the CPU, and MLX's on a GPU."""
 
+import functools
 import math
 from collections.abc import Callable
 from numbers import Real
@@ -7,7 +8,14 @@ from numbers import Real
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_integer, require_arrays, require_choice, require_type
+from .._arguments import (
+    StreamOrDevice,
+    as_integer,
+    require_arrays,
+    require_choice,
+    require_type,
+    widen,
+)
 from .krylov_vectors import _on_cpu
 
 # In the order of the extension's kinds.
@@ -19,7 +27,11 @@ _ACTIVATIONS: dict[str, Callable[[mx.array], mx.array]] = {
     "fast": lambda x: x * mx.sigmoid(1.702 * x),
 }
 _KINDS = {kind: number for number, kind in enumerate(_ACTIVATIONS)}
-_FUSED = {kind: mx.compile(function, shapeless=True) for kind, function in _ACTIVATIONS.items()}
+
+
+@functools.cache
+def _fused(kind: str) -> Callable[[mx.array], mx.array]:
+    return mx.compile(lambda x: _ACTIVATIONS[kind](widen(x)).astype(x.dtype), shapeless=True)
 
 
 def _as_real(x: mx.array, operation: str, stream: StreamOrDevice, name: str = "x") -> mx.array:
@@ -37,7 +49,7 @@ def _activate(operation: str, kind: str, x: mx.array, stream: StreamOrDevice) ->
     x = _as_real(x, operation, stream)
     if not _has_kernel(x.dtype, stream):
         with mx.stream(stream or mx.default_device()):
-            return _FUSED[kind](x)
+            return _fused(kind)(x)
     if x.ndim == 0:
         row = _ext.activation(_KINDS[kind], x.reshape(1, stream=stream), stream)
         return row.reshape((), stream=stream)

@@ -1,7 +1,8 @@
 """Sample problems with known answers, which between them reach every Metal kernel instance.
 
-Values are small integers, so sums are exact in any order and results must match to the bit. The
-samples call the extension directly, since they may run in the middle of a traced function.
+Values are small integers, so sums are exact in any order, and results that need no exponential must
+match to the bit. The samples call the extension directly, since they may run in the middle of a
+traced function.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ _VALUES = (*_REALS, mx.complex64)
 class Problem(NamedTuple):
     run: Callable[[StreamOrDevice], list[mx.array]]
     answer: Callable[[], list[NDArray[Any]]]
+    tolerance: float = 0  # as a share of a result's largest magnitude
 
 
 class Graph:
@@ -186,6 +188,76 @@ def _batch_norm(g: Graph, width: int) -> Problem:
     )
 
 
+class _Heads:
+    """Operands of attention. Every 70 rows make two groups, and the first row is padding."""
+
+    def __init__(self, g: Graph, width: int) -> None:
+        self.g, self.shape, self.scale = g, (g.size, 2 if width < 64 else 1, width), 1 / width
+        starts = np.arange(0, g.size, 70)[:, None]
+        self.ends = [np.minimum(starts + cut, g.size).ravel() for cut in ([1, 38, 70], [1, 6, 70])]
+        (q, self.q), (k, self.k), (v, self.v) = (self.operand() for _ in range(3))
+        self.slots = [*map(_int32, self.ends), q, k, v]
+
+    def operand(self) -> tuple[mx.array, NDArray[Any]]:
+        return self.g.operand(*self.shape)
+
+    def weights(self) -> NDArray[Any]:
+        """exp(score) as (heads, queries, keys), or zero between groups."""
+        mine, theirs = (np.searchsorted(e, np.arange(self.g.size), "right") for e in self.ends)
+        together = (mine[:, None] == theirs) & (theirs > 0)
+        return np.asarray(np.exp(self.scale * _dots(self.q, self.k)) * together)
+
+
+def _dots(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.einsum("ihc,jhc->hij", a, b))
+
+
+def _weigh(weights: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.einsum("hij,jhc->ihc", weights, values))
+
+
+def _attention(g: Graph, width: int) -> Problem:
+    heads = _Heads(g, width)
+    cotangent, c = heads.operand()
+
+    def run(stream: StreamOrDevice) -> list[mx.array]:
+        found = _ext.attention(heads.slots, heads.scale, stream)
+        slots = [*heads.slots, cotangent, *found]
+        return [found[0], *_ext.attention_gradient(slots, heads.scale, stream)]
+
+    def answer() -> list[NDArray[Any]]:
+        p, dp = heads.weights(), _dots(c, heads.v)
+        p /= np.maximum(p.sum(-1, keepdims=True), 1e-30)
+        ds = heads.scale * p * (dp - (p * dp).sum(-1, keepdims=True))
+        terms = (p, heads.v), (ds, heads.k), (ds.swapaxes(1, 2), heads.q), (p.swapaxes(1, 2), c)
+        return [_weigh(*pair) for pair in terms]
+
+    return Problem(run, answer, max(2e-5, 2 * mx.finfo(g.dtype).eps))
+
+
+def _attention_sum(g: Graph, width: int) -> Problem:
+    heads = _Heads(g, width)
+    statistics, largest = g.operand(*heads.shape[:2], 2)
+    # The kernel relies on these being no less than the scores.
+    statistics, largest = mx.add(statistics, 6, stream=mx.cpu), largest[..., 0].T + 6
+    factors = [heads.operand() for _ in range(4)]
+    slots, transposed = [*heads.slots, statistics, *(a for a, _ in factors)], g.transposed
+
+    def answer() -> list[NDArray[Any]]:
+        a, b, c, d = (values for _, values in factors)
+        weights = heads.weights() / 2 ** np.expand_dims(largest, 1 if transposed else 2)
+        return [_weigh(w, heads.v) for w in (weights, weights * _dots(a, b) * _dots(c, d))]
+
+    return Problem(
+        lambda stream: [
+            _ext.attention_sum(given, heads.scale, transposed, stream)
+            for given in (slots[:6], slots)
+        ],
+        answer,
+        2e-5,
+    )
+
+
 def _coordinates(g: Graph, width: int) -> Problem:
     reach = round(g.row.size ** (1 / 3))
     points = g.rng.integers((0, -reach, -reach, -reach), (2, reach, reach, reach), (g.row.size, 4))
@@ -228,6 +300,8 @@ OPERATIONS = {
     "channel_affine": Operation(_channel_affine, _REALS, (37,)),
     "channel_sums": Operation(_channel_sums, _REALS, (5, 37)),
     "batch_norm": Operation(_batch_norm, (mx.float32,), (137,)),
+    "attention": Operation(_attention, _REALS, (5, 70)),
+    "attention_sum": Operation(_attention_sum, (mx.float32,), (5, 70)),
     "coordinates": Operation(_coordinates, (mx.int32,), (3,)),
 }
 
@@ -246,7 +320,7 @@ def _to_numpy(array: mx.array) -> NDArray[Any]:
 
 def find_fault(operation: str, dtype: mx.Dtype, stream: StreamOrDevice) -> str | None:
     """What is wrong with the operation's kernels for this type on this stream, if anything."""
-    for run, answer in _tiny_problems(operation, dtype):
+    for run, answer, tolerance in _tiny_problems(operation, dtype):
         try:
             results = run(stream)
             # Reading an array through NumPy can lose the error of its evaluation.
@@ -255,6 +329,7 @@ def find_fault(operation: str, dtype: mx.Dtype, stream: StreamOrDevice) -> str |
             return str(error)
         for result, exact in zip(results, answer(), strict=True):
             expected = _to_numpy(mx.array(exact).astype(result.dtype, stream=mx.cpu))
-            if wrong := np.count_nonzero(_to_numpy(result) != expected):
+            allowed = tolerance * np.abs(expected).max(initial=0)
+            if wrong := np.count_nonzero(~(np.abs(_to_numpy(result) - expected) <= allowed)):
                 return f"{wrong} values of a result of shape {result.shape} are wrong"
     return None
