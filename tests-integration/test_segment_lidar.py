@@ -40,7 +40,9 @@ def scans(tmp_path, rng):
     return paths
 
 
-def test_resuming_gives_the_same_weights(tmp_path, scans):
+@pytest.mark.parametrize("model", ["minkunet", "ptv3"])
+def test_resuming_gives_the_same_weights(model, tmp_path, scans):
+    scans = [*scans, "--model", model]
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     segment(*scans, *TINY, "--out", whole)
     segment(*scans, *TINY, "--out", parts, "--stop-after", "2")

@@ -137,26 +137,55 @@ def augmented_crop(scans: list[Scan], side: float, rng: np.random.Generator) -> 
     return points[inside] + shift, scan.feats[inside], scan.labels[inside]
 
 
+def point_transformer(features: int, widths: list[int]) -> ml.models.PointTransformerV3:
+    heads = [width // 16 if width % 16 == 0 else 1 for width in widths]
+    sizes = {"depths": [1] * len(widths), "channels": widths, "num_head": heads}
+    sizes["patch_size"] = [128] * len(widths)
+    model = ml.models.PointTransformerV3(
+        features,
+        order=["z", "z-trans", "hilbert", "hilbert-trans"],
+        stride=[2] * (len(widths) - 1),
+        drop_path=0.1,
+        norm=ml.nn.SyncBatchNorm,
+        **{f"enc_{name}": values for name, values in sizes.items()},
+        **{f"dec_{name}": values[:-1] for name, values in sizes.items()},
+        enc_mode=len(widths) == 1,
+    )
+    for layer in model.modules():
+        if isinstance(layer, ml.nn.BatchNorm):
+            layer.momentum = 0.1  # the original's 0.01 needs thousands of steps
+    return model
+
+
 class Segmenter(mlx.nn.Module):
     """A U-Net on voxels, and a small head on points, since a voxel can hold grass and ground."""
 
-    def __init__(self, features: int, classes: int, widths: list[int], voxel: float) -> None:
+    def __init__(
+        self, features: int, classes: int, widths: list[int], voxel: float, model: str = "minkunet"
+    ) -> None:
         super().__init__()
         self.voxel = voxel
-        self.unet = ml.models.MinkUNet(
-            features,
-            widths[0],
-            stem_width=widths[0],
-            widths=widths[1:] + widths[-2::-1],
-            depths=1,
-            norm=ml.nn.SyncBatchNorm,
-        )
+        if model == "ptv3":
+            self.unet = point_transformer(features, widths)
+        else:
+            self.unet = ml.models.MinkUNet(
+                features,
+                widths[0],
+                stem_width=widths[0],
+                widths=widths[1:] + widths[-2::-1],
+                depths=1,
+                norm=ml.nn.SyncBatchNorm,
+            )
         self.own = mlx.nn.Linear(features, widths[0])
         self.head = mlx.nn.Linear(widths[0], classes)
 
     def __call__(
         self, points: np.ndarray, feats: np.ndarray, batch: np.ndarray | None = None
     ) -> mx.array:
+        if isinstance(self.unet, ml.models.PointTransformerV3):
+            # Its curves start at zero. Moving by whole cells keeps the points' places in them.
+            cell = self.voxel * 2 ** len(self.unet.stride)
+            points = points - (points.min(axis=0) // cell - 1) * cell
         voxels = self.unet(ops.voxelize(points, feats, self.voxel, batch_indices=batch))
         context = ops.devoxelize(
             points, voxels, self.voxel, batch_indices=batch, interpolation="nearest"
@@ -243,6 +272,7 @@ def train(
             )
             for i in range(rank, args.batch, ranks)
         ]
+        mx.random.seed(int(np.random.default_rng([args.seed, step, rank]).integers(2**32)))
         loss, gradients = loss_and_gradients(model, crops)
         optimizer.update(model, gradients)
         mx.eval(model.parameters(), optimizer.state)
@@ -354,6 +384,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--voxel", type=float, default=0.5, help="width, in the scans' unit (%(default)s)")
     add("--crop", type=int, default=40, help="side of a training crop, in voxels (%(default)s)")
     add("--batch", type=int, default=6, help="crops in a step, over all ranks (%(default)s)")
+    add("--model", choices=["minkunet", "ptv3"], default="minkunet", help="network (%(default)s)")
     add("--widths", nargs="+", type=int, default=[16, 32, 48, 64], help="channels of each level")
     add("--rate", type=float, default=0.01, help="highest learning rate (%(default)s)")
     add("--seed", type=int, default=0)
@@ -376,8 +407,10 @@ def run(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
 
     mx.random.seed(args.seed)  # the same start on every rank
-    model = Segmenter(training[0].feats.shape[1], len(classes), args.widths, args.voxel)
+    model = Segmenter(training[0].feats.shape[1], len(classes), args.widths, args.voxel, args.model)
     settings = {name: getattr(args, name) for name in SETTINGS}
+    if args.model != "minkunet":  # so that checkpoints which name no model still resume
+        settings["model"] = args.model
     train(
         model, training, json.dumps([settings, classes, fields, [s.name for s in training]]), args
     )

@@ -1,11 +1,11 @@
-"""Convolution on a sphere and on one of ten times the area."""
+"""Convolution and a transformer, on a sphere and on one of ten times the area."""
 
 from collections.abc import Iterator
 
 import mlx.core as mx
 import numpy as np
 from growth import Job, compare_sizes
-from scans import sphere
+from scans import point_transformer, sphere
 
 from mlx_lattice import SparseTensor, ops
 
@@ -31,6 +31,10 @@ def jobs(scale: int) -> Iterator[Job]:
         lambda: ops.subm_conv3d(SparseTensor(coords, x), weights).feats,
     )
     yield Job(f"{operation}, gradients", pairs, lambda: mx.vjp(convolve, [x, weights], [x]))
+
+    model, small = point_transformer(), sphere(40_000 * scale)
+    cells = np.array(small.coords - small.coords.min(axis=0))
+    yield Job("PTv3 inference", len(cells), lambda: model(SparseTensor(cells, small.feats)).feats)
 
 
 if __name__ == "__main__":

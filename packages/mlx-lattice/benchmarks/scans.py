@@ -1,11 +1,12 @@
-"""The benchmarks' point clouds, as voxels."""
+"""The benchmarks' point clouds, as voxels, and the transformer that two of them run."""
 
 from collections.abc import Iterator
 
+import mlx.core as mx
 import numpy as np
 from timing import data_file
 
-from mlx_lattice import SparseTensor, io, ops
+from mlx_lattice import SparseTensor, io, models, ops
 
 SCANS = [
     ("SemanticKITTI, 5 cm", "clouds/semantickitti_000000.bin", 0.05),
@@ -32,3 +33,10 @@ def scans() -> Iterator[tuple[str, SparseTensor]]:
         yield name, voxels_of(io.read_points(path, labels=False).points, size)
     if not found:
         yield "sphere", sphere(200_000)
+
+
+def point_transformer() -> models.PointTransformerV3:
+    """At the sizes of the published outdoor configuration."""
+    mx.random.seed(0)
+    orders = "z", "z-trans", "hilbert", "hilbert-trans"
+    return models.PointTransformerV3(3, order=orders, enc_patch_size=[1024] * 5).eval()

@@ -27,7 +27,7 @@ def _axis_order(axes: str, operation: str) -> list[int]:
     return [axes.index(axis) for axis in "xyz"]
 
 
-def _from_torch(value: Any) -> Any:
+def from_torch(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
@@ -57,7 +57,7 @@ def convert_weight(
     operation = "convert_weight"
     require_choice(library, _LIBRARIES, operation, "library")
     order = _axis_order(axes, operation)
-    array = as_values(_from_torch(weight), operation, "weight")
+    array = as_values(from_torch(weight), operation, "weight")
     size = None if kernel_size is None else as_triple(kernel_size, operation, "kernel_size")
     if array.ndim not in ((5,) if library == "spconv" else (2, 3)):
         layout = "(C_out, K, K, K, C_in)" if library == "spconv" else "(K, C_in, C_out)"
@@ -135,7 +135,7 @@ def convert_coordinates(
     """
     operation = "convert_coordinates"
     columns = _columns(library, axes, operation)
-    theirs = np.array(as_indices(_from_torch(coords), operation, "coords"))
+    theirs = np.array(as_indices(from_torch(coords), operation, "coords"))
     require_shape(theirs, ("N", 4), operation, "coords")
     unit = np.array([1, *as_triple(stride, operation, "stride")]) if library in _FINEST_GRID else 1
     ours, remainder = np.divmod(theirs[:, columns].astype(np.int64), unit)
@@ -210,7 +210,7 @@ def load_weights(
             problems.append(f"{theirs} matches no unused parameter of the model")
             continue
         ours, current = targets[name]
-        array = as_values(_from_torch(value), "load_weights", theirs)
+        array = as_values(from_torch(value), "load_weights", theirs)
         try:
             if current.ndim == 5:
                 stride = modules[ours.rpartition(".")[0]].spec.stride
@@ -225,7 +225,9 @@ def load_weights(
         except ValueError as error:
             problems.append(f"{theirs}: {error}")
         loaded[ours] = array.astype(current.dtype)
-    problems += [f"{ours} is missing" for ours, _ in targets.values() if ours not in loaded]
+    for name, (ours, _) in targets.items():
+        if ours not in loaded:
+            problems.append(f"{name} is missing" + ("" if name == ours else f", for {ours}"))
     if problems:
         raise ValueError("[load_weights] the weights do not fit:\n  " + "\n  ".join(problems))
     model.load_weights(list(loaded.items()))

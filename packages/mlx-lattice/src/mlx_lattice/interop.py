@@ -1,6 +1,6 @@
-"""Weights and coordinates of MinkowskiEngine, spconv and TorchSparse.
+"""Weights and coordinates of MinkowskiEngine, spconv and TorchSparse, and checkpoints.
 
-None of those libraries, nor PyTorch, is imported.
+None of those libraries is imported, and PyTorch only to read a checkpoint in its format.
 """
 
 from ._interop import (
@@ -10,11 +10,13 @@ from ._interop import (
     export_coordinates,
     load_weights,
 )
+from ._load_model import load_model
 
 __all__ = [
     "convert_coordinates",
     "convert_weight",
     "convolution_options",
     "export_coordinates",
+    "load_model",
     "load_weights",
 ]

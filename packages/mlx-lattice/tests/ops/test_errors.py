@@ -18,7 +18,7 @@ W = mx.ones((8, 1, 1))
     [
         (lambda: X + COARSE, "same stride"),
         (lambda: X + ops.cat([X, X]), "number of channels"),
-        (lambda: X * mx.ones((2, 1)), "other operand"),
+        (lambda: X * mx.ones((3, 1)), "other operand"),
         (lambda: ops.cat([]), "at least one"),
         (lambda: ops.sparse_add(X, X, join="full"), "join"),
         (lambda: ops.sparse_binary(X, X, "pow"), "op must"),

@@ -74,7 +74,7 @@ def test_no_points():
         ({"origin": (0, 1)}, "origin"),
         ({"batch_indices": [-1]}, "batch"),
         ({"batch_indices": [0, 0]}, "batch_indices"),
-        ({"reduction": "max"}, "reduction"),
+        ({"reduction": "median"}, "reduction"),
     ],
 )
 def test_bad_arguments(arguments, message):

@@ -92,6 +92,11 @@ class CoordinateMap(kernels.Structure):
         return self._coords.array
 
     @property
+    def axes(self) -> int:
+        """The number of spatial axes."""
+        return len(self.stride)
+
+    @property
     def active_rows(self) -> mx.array:
         return self.table.active_rows
 
@@ -135,9 +140,13 @@ class CoordinateMap(kernels.Structure):
         first = mx.where(self.active_rows > 0, feats[..., :1, :], mx.ones((), feats.dtype))
         return mx.where(self.is_active[:, None], feats, mx.stop_gradient(first))
 
+    def keep_alive(self, *arrays: mx.array | None) -> None:
+        """Hold arrays by whose ids this map is found, so that no others take those ids."""
+        self._sources += [FrozenArray(array) for array in arrays if array is not None]
+
     def register(self, coords: mx.array, active_rows: mx.array | None) -> None:
         """Let `find_map` find this map by these arrays, with its manager or with none."""
-        self._sources += [FrozenArray(a) for a in (coords, active_rows) if a is not None]
+        self.keep_alive(coords, active_rows)
         for manager in (None, self.manager):
             _live.setdefault(_lookup_key(manager, coords, active_rows, self.stride), self)
 
@@ -150,7 +159,7 @@ class CoordinateMap(kernels.Structure):
         if any(remainders):
             raise ValueError(
                 f"[{operation}] the tensor's stride must be a multiple of the upsampling stride "
-                f"{step} but is {self.stride}."
+                f"{step} but is {self.stride}. ops.subdivide takes any stride."
             )
         return x, y, z
 
@@ -183,13 +192,13 @@ class CoordinateMap(kernels.Structure):
 
         def build() -> CoordinateMap:
             coords = take_indices(self.table.coords, mx.arange(capacity))
-            return self._child(self.stride, coords, self.active_rows, keep_capacity=True)
+            return self.child(self.stride, coords, self.active_rows, keep_capacity=True)
 
         return self._derived_map(("capacity", capacity), build)
 
     def subset(self, rows: mx.array, count: mx.array) -> "CoordinateMap":
         """The first `count` of those distinct rows."""
-        return self._child(self.stride, take_indices(self.table.coords, rows), count)
+        return self.child(self.stride, take_indices(self.table.coords, rows), count)
 
     def downsampled(self, step: Triple, operation: str) -> "CoordinateMap":
         """The distinct floor(coordinates / step), by first appearance."""
@@ -198,7 +207,7 @@ class CoordinateMap(kernels.Structure):
 
         def build() -> CoordinateMap:
             stride = self.stride_after(step, operation)
-            return self._child(stride, self.table.coords, self.active_rows, stride=step)
+            return self.child(stride, self.table.coords, self.active_rows, stride=step)
 
         return self._derived_map(("downsampled", step), build)
 
@@ -245,7 +254,7 @@ class CoordinateMap(kernels.Structure):
                 coords = mx.concatenate([self.table.coords, other.table.coords])
                 keep = mx.concatenate([self.is_active, other.is_active])
             rows, count = compact(keep)
-            child = self._child(self.stride, take_indices(coords, rows), count, other)
+            child = self.child(self.stride, take_indices(coords, rows), count, other)
             return self if not child.traced and child.count == self.count else child
 
         return self._derived_map(("join", join), build, other)
@@ -302,13 +311,14 @@ class CoordinateMap(kernels.Structure):
             rows, count = compact(keep, self.capacity * max_per_row)
             coords = take_indices(coords, rows)
         try:
-            return self._child(stride, coords, count)
+            return self.child(stride, coords, count)
         except ValueError as error:
             raise ValueError(f"[{operation}] the output must fit in int32. {error}") from None
 
-    def _child(
+    def child(
         self, stride: Triple, coords: mx.array, count: mx.array, /, *others: Any, **options: Any
     ) -> "CoordinateMap":
+        """The map of the first `count` coordinates, which come from this map and the others."""
         table = kernels.hash_coordinates(coords, active_rows=count, clip_active=True, **options)
         return CoordinateMap(self.manager, table, stride, parents=[self, *others])
 

@@ -76,7 +76,9 @@ class SparseTensor(kernels.Container):
     Stock MLX transforms take tensors. A gradient is a tensor on the same coordinates.
 
     Between tensors, `+` and `-` join outer, and `*`, `&` and `/` join inner, as in
-    `ops.align_sparse`. A number or a (C,) array applies to the active rows.
+    `ops.align_sparse`. A number or a (C,) array applies to every active row. A matrix with C
+    columns, or one, applies batch by batch if it has a row for each batch, and otherwise row by
+    row.
 
     Args:
         coords: (N, 4) integers, in units of this tensor's own stride.
@@ -93,7 +95,7 @@ class SparseTensor(kernels.Container):
 
     __module__ = _PUBLIC_MODULE
     __slots__ = ()
-    advice = "Use its feats or coords, as in x.feats[0]."
+    advice = "Use its feats or coords, as in x.feats[0], or ops.select_batches."
 
     def __new__(
         cls,
@@ -386,19 +388,36 @@ class SparseTensor(kernels.Container):
 
 
 def _apply_operator(op: str, x: SparseTensor, other: Any) -> SparseTensor:
-    """A number or a (C,) array applies to the active rows."""
     if isinstance(other, SparseTensor):
         return apply_binary(op, x, other, "outer" if op in ("add", "sub") else "inner")
     operation, layout = f"sparse_{op}", layout_of(x)
-    feats = layout.map.fill_padding(features_of(x, operation))
+    feats = features_of(x, operation)
     if not isinstance(other, int | float):
-        other = as_values(other, operation, "the other operand")
-        if other.shape not in ((), (1,), (x.channels,)):
-            raise ValueError(
-                f"[{operation}] the other operand must be a SparseTensor, a number or of shape "
-                f"({x.channels},), but has shape {other.shape}. For rows, use replace(feats=...)."
-            )
-    return make_tensor(layout, layout.map.zero_padding(combine_with_vector(op, feats, other)))
+        other = _as_operand(operation, layout, as_values(other, operation, "the other operand"), x)
+        if other.ndim == 2:
+            other = mx.broadcast_to(other, feats.shape)
+            return make_tensor(layout, combine(operation, op, layout.map, feats, other))
+    result = combine_with_vector(op, layout.map.fill_padding(feats), other)
+    return make_tensor(layout, layout.map.zero_padding(result))
+
+
+def _as_operand(operation: str, layout: TensorLayout, other: mx.array, x: SparseTensor) -> mx.array:
+    """A number or a vector for all rows, or a matrix with a row for each row of x."""
+    batches = layout.known_batches if other.ndim == 2 else None
+    if other.ndim <= 2 and other.shape[-1:] in ((), (1,), (x.channels,)):
+        if other.ndim < 2:
+            return other
+        if len(other) == 1:
+            return other.squeeze(0)
+        if len(other) == batches or (batches is None and len(other) != x.capacity):
+            return gather(layout.batch_plan(len(other)), other)
+        if len(other) == x.capacity:
+            return other
+    raise ValueError(
+        f"[{operation}] the other operand must be a SparseTensor, or broadcast to "
+        f"({layout.known_batches or 'batches'}, {x.channels}) for the batches or to {x.shape} for "
+        f"the rows, but has shape {other.shape}."
+    )
 
 
 def apply_binary(

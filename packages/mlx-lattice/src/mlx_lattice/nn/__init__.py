@@ -1,5 +1,6 @@
 """Layers on sparse tensors. They are `mlx.nn` modules, and mix freely with those."""
 
+from ._attention import CrossAttention, GlobalAttention, PatchAttention, WindowAttention
 from ._convolution import (
     Conv3d,
     ConvTranspose3d,
@@ -25,6 +26,7 @@ from ._features import (
     Softplus,
     Tanh,
 )
+from ._group_norm import GroupNorm
 from ._pooling import (
     AvgPool3d,
     Broadcast,
@@ -38,6 +40,7 @@ from ._pooling import (
     TrilinearUpsample3d,
 )
 from ._structure import Add, Concatenate, Crop, Devoxelize, Prune, Reindex, TopK, Voxelize
+from ._subdivision import ChannelToSpatial, SpatialToChannel, Subdivide
 from ._sync_batch_norm import SyncBatchNorm
 
 __all__ = [
@@ -46,16 +49,20 @@ __all__ = [
     "AvgPool3d",
     "BatchNorm",
     "Broadcast",
+    "ChannelToSpatial",
     "Concatenate",
     "Conv3d",
     "ConvTranspose3d",
     "Crop",
+    "CrossAttention",
     "Devoxelize",
     "Dropout",
     "GenerativeConvTranspose3d",
+    "GlobalAttention",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GlobalSumPool",
+    "GroupNorm",
     "InstanceNorm",
     "LayerNorm",
     "LeakyReLU",
@@ -64,6 +71,7 @@ __all__ = [
     "NormalizedConvTranspose3d",
     "NormalizedGenerativeConvTranspose3d",
     "NormalizedSubmConv3d",
+    "PatchAttention",
     "Pool3d",
     "PoolTranspose3d",
     "Prune",
@@ -74,6 +82,8 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SpatialToChannel",
+    "Subdivide",
     "SubmConv3d",
     "SumPool3d",
     "SyncBatchNorm",
@@ -81,4 +91,5 @@ __all__ = [
     "TopK",
     "TrilinearUpsample3d",
     "Voxelize",
+    "WindowAttention",
 ]

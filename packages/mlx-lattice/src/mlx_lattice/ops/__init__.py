@@ -15,6 +15,8 @@ from ._algebra import (
     sparse_mul,
     sparse_sub,
 )
+from ._attention import cross_attention, global_attention, patch_attention, window_attention
+from ._batches import cat_batches, select_batches
 from ._collate import sparse_collate, sparse_from_coordinates
 from ._convolution import (
     conv3d,
@@ -33,6 +35,8 @@ from ._coordinates import (
     lookup_coords,
     union_coords,
 )
+from ._detection import HardVoxels, hard_voxelize, height_compression
+from ._embeddings import position_embedding, rotary_embedding
 from ._features import (
     activation,
     dropout,
@@ -54,6 +58,7 @@ from ._global_pooling import (
     global_pool,
     global_sum_pool,
 )
+from ._group_norm import group_norm
 from ._linear import linear, linear_features
 from ._normalization import (
     batch_norm,
@@ -86,6 +91,8 @@ from ._relations import (
     transposed_kernel_relation,
 )
 from ._selection import crop, prune, prune_mask, topk_rows
+from ._serialization import serialization_codes, serialization_order
+from ._subdivision import channel_to_spatial, child_mask, parent_rows, spatial_to_channel, subdivide
 from ._voxelize import (
     build_point_voxel_map,
     devoxelize,
@@ -97,6 +104,7 @@ from ._voxelize import (
 )
 
 __all__ = [
+    "HardVoxels",
     "activation",
     "align_sparse",
     "avg_pool3d",
@@ -111,10 +119,14 @@ __all__ = [
     "build_target_kernel_relation",
     "build_transposed_kernel_relation",
     "cat",
+    "cat_batches",
+    "channel_to_spatial",
+    "child_mask",
     "contains_coords",
     "conv3d",
     "conv_transpose3d",
     "crop",
+    "cross_attention",
     "devoxelize",
     "downsample_coords",
     "dropout",
@@ -122,10 +134,14 @@ __all__ = [
     "gelu",
     "generative_conv_transpose3d",
     "generative_kernel_relation",
+    "global_attention",
     "global_avg_pool",
     "global_max_pool",
     "global_pool",
     "global_sum_pool",
+    "group_norm",
+    "hard_voxelize",
+    "height_compression",
     "instance_norm",
     "interpolate_point_features",
     "intersection_coords",
@@ -144,8 +160,11 @@ __all__ = [
     "normalized_conv_transpose3d",
     "normalized_generative_conv_transpose3d",
     "normalized_subm_conv3d",
+    "parent_rows",
+    "patch_attention",
     "pool3d",
     "pool_transpose3d",
+    "position_embedding",
     "prune",
     "prune_mask",
     "reindex_sparse",
@@ -153,6 +172,10 @@ __all__ = [
     "replace_feature",
     "rms_norm",
     "rms_norm_features",
+    "rotary_embedding",
+    "select_batches",
+    "serialization_codes",
+    "serialization_order",
     "sigmoid",
     "silu",
     "softmax",
@@ -168,6 +191,8 @@ __all__ = [
     "sparse_mul",
     "sparse_quantize",
     "sparse_sub",
+    "spatial_to_channel",
+    "subdivide",
     "subm_conv3d",
     "submanifold_kernel_relation",
     "sum_pool3d",
@@ -179,4 +204,5 @@ __all__ = [
     "union_coords",
     "voxelize",
     "voxelize_with_quantization",
+    "window_attention",
 ]

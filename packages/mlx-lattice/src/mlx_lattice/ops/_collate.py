@@ -19,7 +19,7 @@ from ..core._tensor import SparseTensor, make_tensor
 from ..core._tensor_layout import declared_layout, require_counts
 
 #: The pooling mode of each reduction of duplicates.
-REDUCTIONS = {"mean": "avg", "sum": "sum"}
+REDUCTIONS = {"mean": "avg", "sum": "sum", "max": "max"}
 
 
 def merged_map(
@@ -51,8 +51,8 @@ def sparse_from_coordinates(
 
     Args:
         batch_counts: The rows of each batch, before any are merged.
-        duplicate_reduction: "mean" or "sum" merges duplicates, by first appearance. With "none"
-            they are an error.
+        duplicate_reduction: "mean", "sum" or "max" merges duplicates, by first appearance. With
+            "none" they are an error.
     """
     operation = "sparse_from_coordinates"
     require_choice(duplicate_reduction, ["none", *REDUCTIONS], operation, "duplicate_reduction")

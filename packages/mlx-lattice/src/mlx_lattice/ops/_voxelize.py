@@ -48,7 +48,7 @@ def _as_points(points: Any, operation: str) -> mx.array:
     return array
 
 
-def _active_mask(size: int, active_rows: Any, operation: str) -> mx.array:
+def active_mask(size: int, active_rows: Any, operation: str) -> mx.array:
     if active_rows is None:
         return mx.ones(size, mx.bool_)
     active = as_integers(active_rows, None, operation, "active_rows")
@@ -85,7 +85,7 @@ def _locate(
     if batch_indices is None:
         batch_indices = mx.zeros(count, mx.int32)
     batch_indices = as_integers(batch_indices, (count,), operation, "batch_indices")
-    is_active = _active_mask(count, active_rows, operation)
+    is_active = active_mask(count, active_rows, operation)
     narrow = points.dtype in (mx.float32, mx.float16, mx.bfloat16)
     dtype = mx.float32 if narrow else mx.float64
     # Only the CPU has float64, and only its division is sure to round as NumPy's does.
@@ -135,7 +135,7 @@ def voxelize(
         feats: (N, C).
         batch_indices: (N,) integers; by default all 0.
         active_rows: An array of one integer. The points from this one on are ignored.
-        reduction: "mean" or "sum".
+        reduction: "mean", "sum" or "max".
         stride: A label for the result. It does not change the cells.
         batch_size: Declares the number of batches, which cannot be counted under a trace.
     """
@@ -179,7 +179,7 @@ def voxelize_with_quantization(
     operation = "voxelize_with_quantization"
     map = find_or_insert(operation, None, quantization.coords, 1, quantization.active_rows)
     voxels = quantization.inverse_rows
-    voxels = mx.where(_active_mask(len(voxels), active_rows, operation), voxels, -1)
+    voxels = mx.where(active_mask(len(voxels), active_rows, operation), voxels, -1)
     merged = map.guard(merge_features(operation, voxels, map.capacity, feats, reduction))
     if template is None:
         map = map.with_stride(as_triple(stride, operation, "stride"))
