@@ -10,16 +10,44 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.tracing import is_traced
 
 from ._base.dtypes import as_floating, to_numpy
+from ._base.masks import as_numbers, keeping_masks, mask_on
 from ._base.precision import name_of
 from ._base.stored import CLASSES, SparseBase, assemble, from_pattern, shallow_copy
-from ._ops import complex_math, convert, elementwise, filter, index, matmul, reduce, scipy
+from ._ops import (
+    compare,
+    convert,
+    elementwise,
+    extrema,
+    filter,
+    matmul,
+    reduce,
+    scipy,
+    ufuncs,
+    update,
+)
 
 
-def _elementwise_method(function: Callable[[mx.array], mx.array]) -> Callable[[Any], "SparseArray"]:
+def _elementwise_method(name: str) -> Callable[[Any], "SparseArray"]:
     def method(self: "SparseArray") -> "SparseArray":
-        return elementwise.map_elements(self, function)
+        return ufuncs.apply(self, name)
 
-    method.__doc__ = f"The {function.__name__} of each element, after summing duplicates."
+    method.__doc__ = f"""Apply NumPy's `{name}` to each stored element, after summing duplicates.
+
+    Returns:
+        A sparse array on the same positions.
+
+    Example:
+        >>> A = ms.csr_array([[0.0, 0.25]])
+        >>> np.allclose(np.{name}(A).todense(), np.{name}([[0.0, 0.25]]))
+        True
+    """
+    return method
+
+
+def _operator(function: Callable[..., "SparseArray"], symbol: str) -> Callable[[Any, Any], Any]:
+    def method(self: "SparseArray", other: Any) -> "SparseArray":
+        return function(self, other, symbol)
+
     return method
 
 
@@ -33,6 +61,10 @@ class SparseArray(SparseBase):
     entries by a number or a dense array, `**` is `power`, and `A[rows, columns]` takes integers,
     slices, index arrays and masks. Two integers, or two index arrays that pair up, give dense
     elements. Anything else gives a sparse array with two axes. A row is `A[i, :]`.
+
+    A comparison gives a mask: an array of booleans on the pattern of its operands. Masks combine
+    with `&`, `|` and `^`, count as 0 and 1 in arithmetic, and select elements in `A[mask]`.
+    A comparison that is true of zeros raises, as its result would be dense.
     """
 
     __slots__ = ()
@@ -58,6 +90,12 @@ class SparseArray(SparseBase):
     mean = reduce.mean
     max = reduce.max
     min = reduce.min
+    argmax = extrema.argmax
+    argmin = extrema.argmin
+    nanmax = extrema.nanmax
+    nanmin = extrema.nanmin
+    nansum = extrema.nansum
+    nanmean = extrema.nanmean
     row_sums = reduce.row_sums
     col_sums = column_sums = reduce.col_sums
     row_norms = reduce.row_norms
@@ -69,23 +107,69 @@ class SparseArray(SparseBase):
     __add__ = __radd__ = elementwise.add
     __sub__ = elementwise.subtract
     __mul__ = __rmul__ = elementwise.multiply
+    __matmul__ = matmul.matmul
     __truediv__ = elementwise.divide
     power = __pow__ = elementwise.power
     maximum = elementwise.maximum
     minimum = elementwise.minimum
     conj = conjugate = elementwise.conj
     vdot = elementwise.vdot
-    __abs__ = _elementwise_method(complex_math.magnitude)
-    sqrt = _elementwise_method(mx.sqrt)
-    sign = _elementwise_method(complex_math.sign)
-    sin = _elementwise_method(mx.sin)
-    tanh = _elementwise_method(mx.tanh)
-    expm1 = _elementwise_method(complex_math.expm1)
-    log1p = _elementwise_method(mx.log1p)
 
-    __matmul__ = matmul.matmul
+    __abs__ = _elementwise_method("absolute")
+    __round__ = ufuncs.round_to
+    sqrt = _elementwise_method("sqrt")
+    sign = _elementwise_method("sign")
+    expm1 = _elementwise_method("expm1")
+    log1p = _elementwise_method("log1p")
+    sin = _elementwise_method("sin")
+    tan = _elementwise_method("tan")
+    arcsin = _elementwise_method("arcsin")
+    arctan = _elementwise_method("arctan")
+    sinh = _elementwise_method("sinh")
+    tanh = _elementwise_method("tanh")
+    arcsinh = _elementwise_method("arcsinh")
+    arctanh = _elementwise_method("arctanh")
+    floor = _elementwise_method("floor")
+    ceil = _elementwise_method("ceil")
+    rint = _elementwise_method("rint")
+    trunc = _elementwise_method("trunc")
+    deg2rad = _elementwise_method("deg2rad")
+    rad2deg = _elementwise_method("rad2deg")
+    __array_ufunc__ = ufuncs.array_ufunc  # type: ignore[assignment]
+
+    __lt__ = _operator(compare.compare, "<")
+    __le__ = _operator(compare.compare, "<=")
+    __gt__ = _operator(compare.compare, ">")
+    __ge__ = _operator(compare.compare, ">=")
+    __eq__ = _operator(compare.compare, "==")
+    __ne__ = _operator(compare.compare, "!=")
+    __and__ = __rand__ = _operator(compare.combine, "&")
+    __or__ = __ror__ = _operator(compare.combine, "|")
+    __xor__ = __rxor__ = _operator(compare.combine, "^")
+    __invert__ = compare.invert
+
     __getitem__ = SparseBase.__getitem__  # calls `_index`, unless MLX is walking a tree
-    _index = index.getitem  # type: ignore[assignment]
+    _index = keeping_masks(compare.getitem)  # type: ignore[assignment]
+
+    @property
+    def at(self) -> update.Indexer:
+        """Update elements: `A.at[key].set(values)` and `A.at[key].add(values)` give a new array.
+
+        The key is anything that `A[key]` takes. The values broadcast to the selection and take the
+        type of A. A block of rows and columns also takes a sparse array of its shape. If a position
+        is selected twice, `set` keeps the last value and `add` adds both.
+
+        Selected positions become stored entries, unless the values are zeros from Python or NumPy:
+        then the pattern gains nothing, and `set` leaves stored zeros. Repeating a few values over
+        a block far larger than A raises. The result has A's format, and derivatives in A and in
+        the values.
+
+        Example:
+            >>> A, fixed = ms.csr_array([[2.0, -1.0], [-1.0, 2.0]]), [0]
+            >>> A.at[fixed, :].set(0).at[fixed, fixed].set(1).todense().tolist()
+            [[1.0, 0.0], [-1.0, 2.0]]
+        """
+        return update.Indexer(self)
 
     @property
     def H(self) -> "SparseArray":
@@ -117,10 +201,13 @@ class SparseArray(SparseBase):
         return elementwise.subtract(other, self)
 
     def __neg__(self) -> Self:
-        return self.with_data(-self.data)
+        return self.with_data(-as_numbers(self).data)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError("[indexing] a sparse array is immutable. Add an array, or use with_data.")
+        raise TypeError(
+            "[indexing] a sparse array is immutable. For `A[i, j] = v`, write "
+            "A = A.at[i, j].set(v), and for `A[i, j] += v`, A = A.at[i, j].add(v)."
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through NumPy, because MLX's own pickles narrow float64.
@@ -150,6 +237,8 @@ class SparseArray(SparseBase):
 def _unpickle(format: str, shape: Any, dtype: str, data: Any, *indices: Any) -> SparseArray:
     """Stored pickles name this function and pass it these arguments."""
     pattern = getattr(Pattern, format)(*indices, shape)
+    if dtype == "bool":
+        return mask_on(pattern, mx.array(data))
     return from_pattern(pattern, as_floating(data, "unpickling", "data", dtype))
 
 

@@ -39,8 +39,8 @@ def documented():
 TABLE = documented()
 # The operations whose result has another type than their operands.
 AS_FLOAT32 = {
-    **dict.fromkeys([mx.float16, mx.bfloat16], ("vdot", "row-norms", "col-norms")),
-    mx.complex64: ("parts", "abs", "root", "row-norms", "col-norms"),
+    **dict.fromkeys([mx.float16, mx.bfloat16], ("vdot", "row-norms", "col-norms", "norms")),
+    mx.complex64: ("parts", "abs", "root", "row-norms", "col-norms", "norms"),
 }
 
 
@@ -157,7 +157,7 @@ def test_compiled(format):
 MAY_RAISE_UNMAPPED = {
     *("max", "min", "max-rows", "min-all", "softmax-rows", "softmax-columns", "row-norms"),
     *("col-norms", "element", "sum-None", "mean-None", "trace", "vdot", "sampled", "times-row"),
-    *("kronsum", "diags"),
+    *("kronsum", "diags", "argmax", "nanmin", "norms", "laplacian-normed"),
 }
 
 
@@ -219,7 +219,10 @@ def test_editing_a_result_leaves_the_operands_alone(name, format):
 
 
 # Their patterns depend on values or on index arrays, or come from a dense operand.
-UNCACHED = {"fromdense", "element", "submatrix", "blocks", "kronsum", "diags"}
+UNCACHED = {
+    *("fromdense", "element", "submatrix", "blocks", "kronsum", "diags", "select", "at-set"),
+    *("at-add", "matrix-power", "laplacian", "laplacian-normed"),
+}
 
 
 @pytest.mark.large

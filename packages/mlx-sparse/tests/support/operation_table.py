@@ -104,6 +104,41 @@ def pick(a, chosen_rows, chosen_columns):
     return left @ a @ right.T
 
 
+def position_of_largest(a, axis):
+    return mx.stop_gradient(mx.argmax(a, axis)).astype(a.dtype)
+
+
+def holes(a):
+    """NaN in place of the elements below -1/2."""
+    return a.with_data(mx.where(a.data < -0.5, mx.nan, a.data))
+
+
+def positive(a):
+    """One matrix of positive values, which are traced if a's are."""
+    return a.with_data(mx.stop_gradient(abs(a.data).reshape(-1, a.nnz)[0]) + 1)
+
+
+def marked(chosen_rows, chosen_columns):
+    marks = np.zeros(SHAPE, bool)
+    marks[chosen_rows, chosen_columns] = True
+    return mx.array(marks)
+
+
+def laplacian(a, normed):
+    edges = a * (1 - mx.eye(4))
+    degrees = edges.sum(-2, keepdims=True)
+    if not normed:
+        return mx.eye(4) * degrees - edges
+    return mx.eye(4) - edges / mx.sqrt(degrees) / T(mx.sqrt(degrees))
+
+
+def square_part(a):
+    """Rows 1 to 4, by a route that takes traced indices."""
+    row, col = a.tocoo().coords
+    values = mx.where(row > 0, a.data, 0)
+    return ms.coo_array((values, (mx.maximum(row - 1, 0), col)), (4, 4))
+
+
 @dataclass
 class Case:
     label: str  # its row in docs/operations.md
@@ -286,5 +321,84 @@ CASES = {
         "`diags`",
         lambda A, B, X: ms.diags([X[..., 0, :], X[..., 1, 0]], [0, 2], shape=(5, 5)),
         lambda A, B, X, M: mx.eye(5) * X[..., :1, :] + mx.eye(5, k=2) * X[..., 1:2, :1],
+    ),
+    "masks": Case(
+        "`A > s`, `A != B`, ...; `&`, `^`, ... of masks",
+        lambda A, B, X: (((A > 0.3) | (B < -0.3)) ^ ((A > B) & (A != B))) * T(X),
+        lambda A, B, X, M: mx.where(mx.logical_or(A > 0.3, B < -0.3) == (A > B), 0, T(X)),
+    ),
+    "select": Case(
+        "`A[mask]`",
+        lambda A, B, X: A[positive(B) > 0],
+        lambda A, B, X, M: A.flatten(-2) @ mx.eye(20)[mx.array([1, 3, 5, 8, 12, 17])].T,
+    ),
+    "argmax": Case(
+        "`argmax`, `argmin`",
+        lambda A, B, X: (A.argmax(1).astype(A.dtype) + A.argmin()[..., None]) * B.sum(1),
+        lambda A, B, X, M: (
+            (position_of_largest(A, -1) + position_of_largest(-A.flatten(-2), -1)[..., None])
+            * B.sum(-1)
+        ),
+    ),
+    "nanmin": Case(
+        "`nanmax`, `nanmin`",
+        lambda A, B, X: holes(A.sum_duplicates()).nanmin(0),
+        lambda A, B, X, M: -first_largest(mx.where(A < -0.5, -mx.inf, -A), -2),
+    ),
+    "nanmean": Case(
+        "`nansum`, `nanmean`",
+        lambda A, B, X: holes(A.sum_duplicates()).nanmean(0),
+        lambda A, B, X, M: mx.where(A < -0.5, 0, A).sum(-2) / (A >= -0.5).sum(-2).astype(A.dtype),
+    ),
+    "ufuncs": Case(
+        "`np.log1p(A)` and other ufuncs",
+        lambda A, B, X: np.arcsinh(np.square(A) / 8),
+        lambda A, B, X, M: mx.arcsinh(A * A / 8),
+    ),
+    "at-set": Case(
+        "`A.at[i, j].set(v)`, `.add(v)`",
+        lambda A, B, X: A.at[[0, 2], :].set(0).at[range(5), [0, 1, 2, 3, 3]].set(A.sum(1)),
+        lambda A, B, X, M: mx.where(
+            marked(range(5), [0, 1, 2, 3, 3]),
+            A.sum(-1, keepdims=True),
+            mx.where(marked([0, 2], slice(None)), 0, A),
+        ),
+    ),
+    "at-add": Case(
+        "`A.at[i, j].set(v)`, `.add(v)`",
+        lambda A, B, X: A.at[::-1, :].add(A).at[[3, 3], :].add(A.sum(0)[..., None, :]),
+        lambda A, B, X, M: (
+            A
+            + pick(A, [4, 3, 2, 1, 0], [0, 1, 2, 3])
+            + 2 * marked(3, slice(None)) * A.sum(-2, keepdims=True)
+        ),
+    ),
+    "at-mask": Case(
+        "`A.at[mask].set(s)`, `A.at[i, :].set(0)`",
+        lambda A, B, X: A.at[B > 0].set(2).at[1:4:2, :].set(0),
+        lambda A, B, X, M: mx.where(marked([1, 3], slice(None)), 0, mx.where(B > 0, 2, A)),
+    ),
+    "norms": Case(
+        "`linalg.norm`",
+        lambda A, B, X: ms.linalg.norm(B, 3, axis=1) * ms.linalg.norm(A)[..., None],
+        lambda A, B, X, M: (
+            mx.where(B == 0, 0, size(mx.where(B == 0, 1, B)) ** 3).sum(-1) ** (1 / 3)
+            * mx.sqrt((A * mx.conj(A)).real.sum((-2, -1)))[..., None]
+        ),
+    ),
+    "matrix-power": Case(
+        "`linalg.matrix_power`",
+        lambda A, B, X: ms.linalg.matrix_power(square_part(A), 3),
+        lambda A, B, X, M: (lambda a: a @ a @ a)(A[..., 1:, :]),
+    ),
+    "laplacian": Case(
+        "`csgraph.laplacian`",
+        lambda A, B, X: ms.csgraph.laplacian(square_part(A)),
+        lambda A, B, X, M: laplacian(A[..., 1:, :], False),
+    ),
+    "laplacian-normed": Case(
+        "`csgraph.laplacian`",
+        lambda A, B, X: ms.csgraph.laplacian(square_part(A**2), True, symmetrized=True),
+        lambda A, B, X, M: (lambda a: laplacian(a + mx.conj(T(a)), True))((A * A)[..., 1:, :]),
     ),
 }

@@ -24,6 +24,8 @@ Indices: TypeAlias = mx.array | HostArray
 
 def apply_plan(plan: Plan | Pattern, values: mx.array) -> mx.array:
     """Maps (..., n) to (..., m) for a plan of shape (m, n)."""
+    if values.dtype == mx.bool_:
+        return apply_plan(plan, values.astype(mx.float32)).astype(mx.bool_)
     if isinstance(plan, Plan):
         return plan.apply(values)
     if values.ndim == 1:

@@ -15,6 +15,7 @@ from mlx_sparse_kernels.arguments import as_integer, as_shape
 
 from .._array import SparseArray
 from .._base.dtypes import as_format, require_count_fits
+from .._base.masks import as_numbers
 from .._base.plans import apply_plan, coo_pattern, gather_plan, join_values, widest_index
 from .._base.stored import issparse, result_of
 from .._ops.convert import canonical
@@ -150,7 +151,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
 def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
     """`kron(I, A) + kron(B, I)` for square operands. It is canonical COO by default."""
-    a, b = as_blocks([A, B], "kronsum")
+    a, b = as_blocks([as_numbers(A, B), as_numbers(B, A)], "kronsum")
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
     shape = as_shape((a.shape[0] * b.shape[0],) * 2, "kronsum")

@@ -10,7 +10,9 @@ from mlx_sparse_kernels.arguments import as_integer, as_shape, require_choice
 from mlx_sparse_kernels.builders import Plan
 
 from .._base.dtypes import Format, as_floating, as_format, require_count_fits
+from .._base.masks import as_numbers, keeping_masks, mask_on
 from .._base.plans import apply_plan, coo_pattern, gather_plan, scatter_plan
+from .._base.precision import name_of
 from .._base.stored import SparseArray, from_pattern, require_sparse, result_of, shallow_copy
 
 
@@ -47,9 +49,10 @@ def canonical(a: SparseArray, format: Format) -> SparseArray:
         return shallow_copy(a)
     if pattern.traced:
         a = sorted_as(a, format)
-        return a.with_data(apply_plan(scatter_plan(_first_duplicate(a.pattern), a.nnz), a.data))
+        totals = apply_plan(scatter_plan(_first_duplicate(a.pattern), a.nnz), a.data)
+        return result_of(a.pattern, totals)
     result, plan = builders.sort_entries(pattern, format, sum_duplicates=True)
-    return result_of(result, plan.apply(a.data), a)
+    return result_of(result, apply_plan(plan, a.data), a)
 
 
 def has_duplicates(pattern: Pattern, format: Format) -> bool:
@@ -135,13 +138,20 @@ def sum_duplicates(a: SparseArray) -> SparseArray:
     return canonical(a, a.pattern.format)
 
 
+@keeping_masks
 def copy(a: SparseArray) -> SparseArray:
     """Copy the values into new memory, on the same pattern."""
     return a.with_data(mx.array(a.data))
 
 
 def astype(a: SparseArray, dtype: Any, copy: bool = True) -> SparseArray:
-    """Convert the values to an MLX or NumPy type. Complex to real raises `TypeError`."""
+    """Convert the values to an MLX or NumPy type. Complex to real raises `TypeError`.
+
+    `bool` gives the mask `A != 0`.
+    """
+    if name_of(dtype) == "bool":
+        elements = deduplicate(as_numbers(a))
+        return mask_on(elements.pattern, elements.mask_duplicates(elements.values) != 0)
     return a.with_data(as_floating(a.data, "astype", "data", dtype))
 
 

@@ -12,6 +12,7 @@ from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import Format, as_operand, require_count_fits
+from .._base.masks import combining_masks, keeping_masks, on_numbers, on_two
 from .._base.plans import (
     apply_plan,
     as_one_row,
@@ -107,6 +108,7 @@ def _sparse_first(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
     return a, b if other is None else other
 
 
+@combining_masks
 def add(A: Any, B: Any) -> Any:
     """Add two arrays. The sum is dense if either is; otherwise canonical, with cancelled zeros.
 
@@ -127,6 +129,7 @@ def add(A: Any, B: Any) -> Any:
     return todense(a) + dense
 
 
+@on_two
 def subtract(A: Any, B: Any) -> Any:
     """Subtract B from A; see `add`."""
     if not (isinstance(B, Number) or hasattr(B, "tocsr")):
@@ -224,6 +227,7 @@ def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
     return canonical(result_of(pattern, values, a, b), a.pattern.format)
 
 
+@combining_masks
 def multiply(a: Any, b: Any) -> SparseArray:
     """Multiply a sparse array elementwise by an array or a number, with broadcasting.
 
@@ -233,6 +237,7 @@ def multiply(a: Any, b: Any) -> SparseArray:
     return _sparse_product(a, b) if issparse(b) else _scale(a, b, mx.multiply, "multiply")
 
 
+@on_two
 def divide(a: SparseArray, b: Any) -> SparseArray:
     """Divides the stored entries by a number or a dense array."""
     if issparse(b) or hasattr(b, "tocsr"):
@@ -243,6 +248,7 @@ def divide(a: SparseArray, b: Any) -> SparseArray:
     return _scale(a, b, mx.divide, "divide")
 
 
+@on_two
 def vdot(a: SparseArray, other: SparseArray) -> mx.array:
     """The sum of conj(A) times B over all elements. Half types give float32."""
     _require_same_shape(a.pattern, require_sparse(other, "vdot").pattern, "vdot")
@@ -268,11 +274,13 @@ def _extremum(a: SparseArray, other: Any, larger: bool, operation: str) -> Spars
     return map_elements(a, lambda values: select(values, other))
 
 
+@combining_masks
 def maximum(a: SparseArray, other: Any) -> SparseArray:
     """The larger of each element and that of a sparse array, or a number that is at most 0."""
     return _extremum(a, other, True, "maximum")
 
 
+@combining_masks
 def minimum(a: SparseArray, other: Any) -> SparseArray:
     """The smaller of each element and that of a sparse array, or a number that is at least 0."""
     return _extremum(a, other, False, "minimum")
@@ -285,6 +293,7 @@ def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> Sp
     return elements.to_array(function(elements.values))
 
 
+@on_numbers
 def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
     """Each stored element to a scalar power other than 0."""
     a = a if dtype is None else a.astype(dtype)
@@ -301,6 +310,7 @@ def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
     return map_elements(a, lambda values: values**exponent)
 
 
+@keeping_masks
 def conj(a: SparseArray, copy: bool = True) -> SparseArray:
     """The complex conjugate."""
     return a.with_data(mx.conj(a.data))

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import mlx.core as mx
 
 from .._base.dtypes import FORMATS, as_operand
+from .._base.masks import as_numbers
 from .._base.stored import SparseArray, issparse
 from . import reduce
 
@@ -25,7 +26,7 @@ def _only(format: str, function: Callable[Concatenate[SparseArray, _P], _R]) -> 
     @functools.wraps(function, assigned=())
     def alias(a: SparseArray, *args: Any, **kwargs: Any) -> _R:
         _require_format(format, a, name)
-        return function(a, *args, **kwargs)
+        return function(as_numbers(a), *args, **kwargs)
 
     alias.__name__ = alias.__qualname__ = name
     summary = str(function.__doc__).partition("\n")[0]

@@ -10,6 +10,7 @@ from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import require_choice
 
 from .._base.dtypes import as_operand
+from .._base.masks import combining_masks
 from .._base.plans import broadcast_rows, coo_pattern, host_coords, is_hypersparse, widest_index
 from .._base.stored import SparseArray, issparse, require_sparse, result_of
 from .convert import canonical, deduplicate
@@ -90,6 +91,7 @@ def _sparse_times_dense(a: SparseArray, x: mx.array, reduce: str) -> mx.array:
 def matmul(a: SparseArray, b: mx.array, *, reduce: str = ...) -> mx.array: ...
 @overload
 def matmul(a: Any, b: Any, *, reduce: str = ...) -> Any: ...
+@combining_masks
 def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
     """Multiply two matrices, of which one or both are sparse. Batches broadcast as in NumPy.
 

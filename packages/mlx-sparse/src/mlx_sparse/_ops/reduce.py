@@ -10,6 +10,7 @@ from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import as_integer, widen
 
 from .._base.dtypes import as_axis
+from .._base.masks import is_mask, keeping_masks, on_numbers
 from .._base.plans import (
     apply_plan,
     as_one_row,
@@ -41,14 +42,31 @@ def _drop_total_axis(result: mx.array, pattern: Pattern, groups: Pattern) -> mx.
     return result if groups is pattern or groups == pattern.T else pattern.guard(result.squeeze(-1))
 
 
+def _count_true(mask: SparseArray, axis: Any) -> mx.array:
+    def count(dtype: mx.Dtype) -> mx.array:
+        return mx.stop_gradient(sum(mask, axis, dtype)).astype(mx.int32)
+
+    # float32 counts exactly up to 2^24.
+    if mask.nnz <= 2**24 or _groups(mask.pattern, axis, "sum")[1] <= 2**24:
+        return count(mx.float32)
+    with mx.stream(mx.Device(mx.cpu)):
+        return count(mx.float64)
+
+
 def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
-    """The sum of all elements, of each column (axis 0) or of each row (axis 1)."""
+    """The sum of all elements, of each column (axis 0) or of each row (axis 1).
+
+    That of a mask is its count of true elements, as int32.
+    """
     _require_no_out(out, "sum")
+    if dtype is None and is_mask(a):
+        return _count_true(a, axis)
     a = a if dtype is None else a.astype(dtype)
     groups, _ = _groups(pattern := a.pattern, axis, "sum")
     return _drop_total_axis(sum_rows(groups, a.data), pattern, groups)
 
 
+@on_numbers
 def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """The mean, counting the zeros that are not stored."""
     _require_no_out(out, "mean")
@@ -85,6 +103,7 @@ def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.ar
     return _drop_total_axis(best, elements.pattern, groups)
 
 
+@keeping_masks
 def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
     """The largest element, counting zeros that are not stored unless `explicit`.
 
@@ -94,6 +113,7 @@ def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = 
     return _largest(a, axis, explicit, "max")
 
 
+@keeping_masks
 def min(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
     """The smallest element; see `max`."""
     _require_no_out(out, "min")
@@ -123,6 +143,7 @@ def _norms(elements: Deduplicated, groups: Pattern) -> mx.array:
     return mx.where(totals == 0, 0, scale * mx.sqrt(mx.where(totals == 0, 1, totals)))
 
 
+@on_numbers
 def row_norms(a: SparseArray) -> mx.array:
     """The 2-norm of each row: float64 for float64 values and otherwise float32.
 
@@ -132,6 +153,7 @@ def row_norms(a: SparseArray) -> mx.array:
     return _norms(elements, elements.pattern)
 
 
+@on_numbers
 def col_norms(a: SparseArray) -> mx.array:
     """The 2-norm of each column; see `row_norms`."""
     elements = deduplicate(a)
@@ -163,6 +185,7 @@ def diagonal(a: SparseArray, k: int = 0) -> mx.array:
     return _on_diagonal(a, as_integer(k, "diagonal", "k"), summed=False)
 
 
+@on_numbers
 def trace(a: SparseArray, offset: int = 0) -> mx.array:
     """The sum of the elements (i, i + offset)."""
     return _on_diagonal(a, as_integer(offset, "trace", "offset"), summed=True).squeeze(-1)

@@ -8,8 +8,10 @@ import numpy as np
 from mlx_sparse_kernels import Pattern, builders, files
 
 from .._base.dtypes import as_floating, as_format, as_index_dtype, to_numpy
+from .._base.masks import is_mask
 from .._base.stored import SparseArray, from_pattern, issparse, require_single
 from .convert import canonical as make_canonical
+from .filter import eliminate_zeros
 
 
 def is_scipy(x: object) -> bool:
@@ -66,8 +68,14 @@ def from_scipy(
 
 
 def to_scipy(a: SparseArray) -> Any:
-    """Copy to a SciPy sparse array in the same format. Half types become float32."""
+    """Copy to a SciPy sparse array in the same format. Half types become float32.
+
+    A mask loses its stored False entries, which SciPy's graph routines would take for edges.
+    """
     require_single(a, "to_scipy")
+    if is_mask(a):
+        kept = eliminate_zeros(a)
+        return to_scipy(kept.with_data(kept.data)).astype(bool)
     scipy_sparse = files.import_extra("scipy.sparse", "to_scipy")
     first, second = map(to_numpy, a.pattern.decompose().arrays)
     data = to_numpy(a.data)

@@ -9,6 +9,7 @@ from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import as_axis
+from .._base.masks import as_numbers
 from .._base.plans import broadcast_rows, host_coords, is_hypersparse, max_rows, sum_rows
 from .._base.stored import SparseArray, require_sparse
 from .convert import deduplicate
@@ -26,7 +27,8 @@ def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
     Positions that are not stored count as minus infinity. The result has A's pattern, after
     duplicates are summed.
     """
-    if require_sparse(A, "softmax").dtype == mx.complex64:
+    A = as_numbers(require_sparse(A, "softmax"))
+    if A.dtype == mx.complex64:
         raise TypeError("[softmax] the values must be real but are complex64.")
     elements = deduplicate(A.with_data(widen(A.data)))
     groups = elements.pattern if as_axis(axis, "softmax") == 1 else elements.pattern.T

@@ -27,7 +27,9 @@ from ._eigen import eigs, eigsh, lanczos, svds
 from ._iterative import bicgstab, cg, gmres, lsmr, minres
 from ._iterative.implicit_diff import ConvergenceError
 from ._iterative.result import SolverInfo
+from ._norm import norm
 from ._operator import LinearOperator, aslinearoperator
+from ._power import matrix_power
 from ._preconditioning.threshold import IncompleteLU, spilu
 
 sparse_cholesky = cholesky
@@ -57,7 +59,9 @@ __all__ = [
     "gmres",
     "lanczos",
     "lsmr",
+    "matrix_power",
     "minres",
+    "norm",
     "preconditioners",
     "set_suitesparse",
     "slogdet",
