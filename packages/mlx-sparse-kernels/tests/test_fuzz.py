@@ -19,6 +19,7 @@ NOT_FUZZED_HERE = {
     "tracing",  # asks about arrays, and reads none
     "builders",  # fuzzed in structure/test_builders.py
     "files",  # fuzzed through the readers, in tests-integration
+    "host",  # takes NumPy arrays; see ops/test_host.py
 }
 METHODS = ["coo", "csr", "csc", "compress", "lookup", "solve"]
 OUR_MESSAGE = re.compile(rf"\[({'|'.join([*kernels.__all__, *METHODS])})\] ")

@@ -9,6 +9,7 @@ from . import (
     arguments,
     builders,
     files,
+    host,
     tracing,
 )
 from ._ops.attention import attention
@@ -87,6 +88,7 @@ __all__ = [
     "get_num_threads",
     "get_suitesparse",
     "hash_coordinates",
+    "host",
     "incomplete_lu",
     "join_channels",
     "jvp",

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from solver_cases import (
     sparse,
     system,
 )
-from systems import as_mlx
+from systems import as_mlx, dense_solve
 from twins import assert_close, random_array, to_numpy
 
 import mlx_sparse as ms
@@ -73,3 +75,73 @@ def test_an_operator_in_numpy_keeps_float64():
 def test_a_shape_that_is_not_two_sizes_is_a_value_error(shape):
     with pytest.raises(ValueError, match=r"\[LinearOperator\] shape"):
         linalg.LinearOperator(shape, lambda x: x)
+
+
+EXPRESSIONS = {
+    "sum": lambda A, B, C: sum([A, B, A]) - C,
+    "product": lambda A, B, C: A @ (B - C) @ C.T,
+    "scaled": lambda A, B, C: np.float64(0.1) * A - B / 3 + (-C) * 2,
+    "complex scalar": lambda A, B, C: (1 + 2j) * A @ B,
+    "transposes": lambda A, B, C: (A @ B + C).T @ (B @ C).T.T,
+}
+
+
+@pytest.mark.parametrize("dtype", [mx.float64, mx.complex64])
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_operator_algebra_matches_dense_algebra(rng, dtype, name):
+    if name == "complex scalar":
+        dtype = mx.complex64
+    (A, a), (B, b), (C, c) = (system(rng, "lsmr", dtype, (5, 5)) for _ in range(3))
+    free = linalg.LinearOperator(C.shape, lambda x: C @ x, rmatvec=lambda y: C.H @ y)
+    found = EXPRESSIONS[name](*map(linalg.aslinearoperator, (A, B.todense(), free)))
+    expected, x = EXPRESSIONS[name](a, b, c), random_array(rng, (3, 5, 2), dtype)
+    assert isinstance(found, linalg.LinearOperator)
+    assert_close(found @ x, expected @ to_numpy(x))
+    assert_close(found * x[0, :, 0], expected @ to_numpy(x[0, :, 0]))
+    assert_close(to_numpy(x[0].T) @ found, to_numpy(x[0].T) @ expected)
+    for adjoint in (found.H, found.rmatmat):
+        assert_close(adjoint(x), expected.conj().T @ to_numpy(x))
+    assert_close((found**2 + found**0) @ x, (expected @ expected + np.eye(5)) @ to_numpy(x))
+    assert_close(linalg.svds(found, 1)[1], np.linalg.svd(expected)[1][:1])
+
+
+def test_a_solve_is_differentiated_through_operator_algebra(rng):
+    A, _ = system(rng, "cg", mx.float64, (6, 6))
+    arrays = [mx.array(0.7, mx.float64), A.data, random_array(rng, (6, 2), mx.float64)]
+
+    def loss(t, data, U):
+        low_rank = linalg.aslinearoperator(U)
+        free = linalg.LinearOperator((6, 6), lambda t, x: t * x, params=t)
+        total = low_rank @ low_rank.T * t + A.with_data(data) + free
+        return linalg.gmres(total, mx.ones(6), rtol=1e-14)[0].sum()
+
+    def twin(t, data, U):
+        return dense_solve(U @ U.T * t + A.with_data(data).todense() + t * mx.eye(6), b).sum()
+
+    b = mx.ones((6, 1), mx.float64)
+    for pair in zip(*(mx.grad(f, (0, 1, 2))(*arrays) for f in (loss, twin)), strict=True):
+        assert_close(*pair)
+
+
+def test_operator_algebra_refuses_what_does_not_fit():
+    A, no_adjoint = linalg.aslinearoperator(ms.eye(6, 3)), operator(lambda x: x)
+    for call, error, message in [
+        (lambda: A + A.T, ValueError, "one shape"),
+        (lambda: A @ A, ValueError, "inner dimensions"),
+        (lambda: A**2, ValueError, "square"),
+        (lambda: no_adjoint**-1, ValueError, "power"),
+        (lambda: A / A, TypeError, "scalar"),
+        (lambda: A + 1, TypeError, "A must be"),
+        (lambda: (no_adjoint @ A).T, NotImplementedError, "rmatvec"),
+        (lambda: linalg.aslinearoperator(mx.ones(3)), ValueError, "two axes"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+def test_an_operator_of_another_library_is_converted():
+    dense = np.triu(DENSE)
+    foreign = SimpleNamespace(
+        shape=(6, 6), dtype=dense.dtype, matvec=dense.__matmul__, rmatvec=dense.T.__matmul__
+    )
+    assert_close(linalg.aslinearoperator(foreign).T @ mx.eye(6), dense.T)

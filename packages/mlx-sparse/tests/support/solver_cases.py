@@ -84,3 +84,16 @@ def matrix(rng, shape, dtype, hermitian=False):
     dense = random_dense(rng, shape, dtype) * (rng.random(shape) < 0.2)
     A = ms.from_pattern(*stored(dense + dense.conj().T if hermitian else dense, dtype))
     return A, to_numpy(A.todense()).astype(dense.dtype)
+
+
+def pencil(rng, size, dtype):
+    """A Hermitian and a positive definite matrix, as sparse arrays and as NumPy's."""
+    (A, first), (_, second) = (matrix(rng, (size, size), dtype, hermitian=True) for _ in range(2))
+    M = sparse(np.diag(rng.uniform(1, 2, size)) + second / (2 * np.linalg.norm(second, 2)), dtype)
+    return (A, M), (first, to_numpy(M.todense()).astype(first.dtype))
+
+
+def pencil_eigh(A, M):
+    inverse = np.linalg.inv(np.linalg.cholesky(M))
+    values, vectors = np.linalg.eigh(inverse @ A @ inverse.conj().T)
+    return values, inverse.conj().T @ vectors

@@ -23,7 +23,8 @@ from ._direct import (
     spsolve_triangular,
 )
 from ._dot import dot, vdot
-from ._eigen import eigs, eigsh, lanczos, svds
+from ._eigen import eigs, eigsh, lanczos, lobpcg, svds
+from ._exponential import expm_multiply
 from ._iterative import bicgstab, cg, gmres, lsmr, minres
 from ._iterative.implicit_diff import ConvergenceError
 from ._iterative.result import SolverInfo
@@ -54,10 +55,12 @@ __all__ = [
     "dot",
     "eigs",
     "eigsh",
+    "expm_multiply",
     "factorized",
     "get_suitesparse",
     "gmres",
     "lanczos",
+    "lobpcg",
     "lsmr",
     "matrix_power",
     "minres",

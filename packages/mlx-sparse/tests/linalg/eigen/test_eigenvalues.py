@@ -1,7 +1,7 @@
 import mlx.core as mx
 import numpy as np
 import pytest
-from solver_cases import dtypes, matrix, sparse
+from solver_cases import dtypes, matrix, pencil, pencil_eigh, sparse
 from systems import grid
 from twins import assert_close, name_of, random_array, to_numpy
 
@@ -119,8 +119,8 @@ def test_values_have_the_derivatives_of_finite_differences(rng, name, dtype):
 
 def test_derivatives_that_are_not_offered_raise():
     A, one = ms.from_pattern(*grid(4)), mx.array(1.0)
-    with pytest.raises(ValueError, match="eigenvectors have no derivative"):
-        mx.grad(lambda t: linalg.eigsh(A * t, 1)[1][0, 0])(one)
+    with pytest.raises(ValueError, match="first derivatives only"):
+        mx.grad(mx.grad(lambda t: linalg.eigsh(A * t, 1)[1][0, 0]))(one)
     with pytest.raises(ValueError, match="eigenvalues have no derivative"):
         mx.grad(lambda t: mx.real(linalg.eigs(A * t, 1)[0][0]))(one)
     with pytest.raises(ValueError, match="first derivatives only"):
@@ -144,3 +144,85 @@ def test_failure_is_reported_with_what_did_converge(rng):
     for options in ({"k": 0}, {"k": 501}, {"which": "XX"}, {"v0": mx.zeros(501)}, {"ncv": 2}):
         with pytest.raises(ValueError, match=rf"\] {next(iter(options))} must"):
             linalg.eigsh(A, **options)
+
+
+def forest_laplacian(rng, sizes, normalized):
+    starts = np.cumsum([0, *sizes])
+    W = np.zeros((starts[-1],) * 2)
+    for start, size in zip(starts, sizes, strict=False):
+        for node in range(1, size):
+            W[start + node, start + rng.integers(node)] = 1 if normalized else rng.uniform(0.5, 2)
+    W += W.T
+    L, degrees = np.diag(W.sum(0)) - W, W.sum(0)
+    return L / np.sqrt(np.outer(degrees, degrees)) if normalized else L
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=name_of)
+@pytest.mark.parametrize("how", ["normalized", "weighted", "operator", "shifted", "beyond"])
+def test_many_zero_eigenvalues(rng, dtype, how):
+    sizes = [300, *rng.integers(2, 6, 7 if how == "beyond" else 25)]
+    dense, k = forest_laplacian(rng, sizes, how != "weighted"), 10 if how == "beyond" else 4
+    L = sparse(dense, dtype)
+    given = linalg.LinearOperator(L.shape, lambda x: L @ x) if how == "operator" else L
+    options = {"sigma": -1e-3} if how == "shifted" else {"which": "SA", "maxiter": 1000}
+    values, vectors = linalg.eigsh(given, k, **options)
+    assert_close(values + 1, np.linalg.eigvalsh(dense)[:k] + 1)
+    assert_close(L @ vectors + vectors, vectors * (values + 1))
+    assert_close(vectors.T @ vectors, np.eye(k))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_copies_are_found_wherever_they_lie(seed):
+    rng = np.random.default_rng(seed)
+    spectrum = np.repeat(rng.standard_normal(120), rng.choice([1, 1, 1, 2, 4], 120))
+    dtype, which = [mx.float32, mx.float64][seed % 2], ["LM", "LA", "SA"][seed % 3]
+    v0 = rng.standard_normal(spectrum.size) if seed > 8 else None
+    values = linalg.eigsh(sparse(np.diag(spectrum), dtype), 7, which=which, v0=v0)[0]
+    assert_close(values, np.sort(best(spectrum, which, 7)))
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("which", "sigma"), [("LA", None), ("SA", None), ("LM", 0.0), ("LM", 2.0), ("SA", 2.0)]
+)
+def test_a_mass_matrix(rng, dtype, which, sigma):
+    (A, M), dense = pencil(rng, 50, dtype)
+    spectrum = pencil_eigh(*dense)[0]
+    seen = spectrum if sigma is None else 1 / (spectrum - sigma)
+    values, V = linalg.eigsh(A, 4, M, which=which, sigma=sigma)
+    assert_close(values, np.sort(spectrum[np.argsort(SCORES[which](seen))[:4]]))
+    assert_close(A @ V + V, M @ V * values + V)
+    assert_close(mx.conj(V.T) @ (M @ V), np.eye(4))
+
+
+@pytest.mark.parametrize("step", [2, 40])
+def test_unknowns_without_mass(step):
+    n, masses = 400, np.zeros(400)
+    masses[::step] = 1e-9
+    K = 1e9 * (2 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1))
+    A, M = sparse(K, mx.float64), sparse(np.diag(masses), mx.float64)
+    values, V = map(to_numpy, linalg.eigsh(A, 6, M=M, sigma=0))
+    expected = 1 / pencil_eigh(np.diag(masses), K)[0][:-7:-1]
+    np.testing.assert_allclose(values, expected, rtol=1e-10)
+    assert np.abs(K @ V - masses[:, None] * V * values).max() < 1e-10 * np.abs(K @ V).max()
+    if step == 40:
+        with pytest.raises(ValueError, match="infinite"):
+            linalg.eigsh(A, 11, M=M, sigma=0)
+
+
+def test_a_shift_beside_a_rigid_mode_keeps_the_digits_of_the_others():
+    K = np.diag([1.0] + [2] * 98 + [1]) - np.eye(100, k=1) - np.eye(100, k=-1)
+    A, M = sparse(K, mx.float64), 2 * ms.eye(100, dtype=mx.float64)
+    values = to_numpy(linalg.eigsh(A, 5, M=M, sigma=-1e-13)[0])
+    np.testing.assert_allclose(values, 1 - np.cos(np.arange(5) * np.pi / 100), 1e-10, 1e-15)
+
+
+def test_unfit_mass_matrices_are_refused():
+    A, free = ms.diags(mx.arange(1.0, 31)), linalg.LinearOperator((30, 30), lambda x: x)
+    with pytest.raises(ValueError, match=r"M must have shape \(30, 30\)"):
+        linalg.eigsh(A, 2, M=ms.eye(3))
+    with pytest.raises(TypeError, match="lobpcg"):
+        linalg.eigsh(A, 2, M=free)
+    for sigma in (None, 0):
+        with pytest.raises(linalg.NotPositiveDefiniteError, match="M must be"):
+            linalg.eigsh(A, 2, M=ms.diags([1.0, -1] * 15), sigma=sigma)

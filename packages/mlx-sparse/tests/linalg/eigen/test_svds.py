@@ -2,7 +2,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from solver_cases import dtypes, matrix, sparse
-from systems import SOLVER_DTYPES
+from systems import SOLVER_DTYPES, random_dense
 from twins import assert_close, name_of, to_numpy
 
 from mlx_sparse import linalg
@@ -53,3 +53,38 @@ def test_svds_matches_lapack(rng, dtype, shape):
     assert_close(smallest + 1, spectrum[:-3:-1] + 1)
     for only, missing in [("u", [False, False, True]), ("vh", [True, False, False])]:
         assert [part is None for part in linalg.svds(A, 1, return_singular_vectors=only)] == missing
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(30, 12), (12, 30), (12, 12), (90, 60)])
+@pytest.mark.parametrize("k", [2, 3, 5])
+def test_null_vectors_of_both_sides(rng, dtype, shape, k):
+    rank = min(shape) - 3
+    A = sparse(
+        random_dense(rng, (shape[0], rank), dtype) @ rng.normal(size=(rank, shape[1])), dtype
+    )
+    spectrum = np.linalg.svd(to_numpy(A.todense()).astype(complex))[1]
+    free = linalg.LinearOperator(shape, lambda x: A @ x, rmatvec=lambda y: A.H @ y)
+    for given in (A, free) if 12 in shape else (A,):
+        U, s, Vh = linalg.svds(given, k, which="SM")
+        V, top = mx.conj(Vh.T), float(spectrum[0])
+        assert_close(s / top + 1, spectrum[::-1][:k] / top + 1)
+        assert_close((A @ V - U * s) / top + 1, np.ones(U.shape))
+        assert_close((A.H @ U - V * s) / top + 1, np.ones(V.shape))
+        for vectors in (U, V):
+            assert_close(mx.conj(vectors.T) @ vectors, np.eye(k))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_principal_components_without_centering_the_matrix(rng, format):
+    dense, operator = rng.poisson(0.8, (200, 70)).astype(float), linalg.aslinearoperator
+    X = sparse(dense).asformat(format)
+    mean = X.mean(axis=0)
+    expected = np.linalg.svd(dense - dense.mean(axis=0))
+    for centered in (
+        operator(X) - operator(mx.ones((200, 1))) @ operator(mean[None]),
+        linalg.LinearOperator(X.shape, lambda v: X @ v - mean @ v),
+    ):
+        _, s, Vh = linalg.svds(centered, 4)
+        assert_close(s, expected[1][:4])
+        np.testing.assert_allclose(abs(to_numpy(Vh) @ expected[2][:4].T), np.eye(4), atol=1e-4)

@@ -133,7 +133,7 @@ def test_nan_in_the_matrix_shows_with_a_zero_on_the_right(name):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda A, b: linalg.cg(A.todense(), b), TypeError, "A must be a sparse array"),
+        (lambda A, b: linalg.cg(A.todense().tolist(), b), TypeError, "A must be a sparse array"),
         (lambda A, b: linalg.cg(ms.eye(2, 3), b), ValueError, "must be square"),
         (lambda A, b: linalg.cg(A, b, x0=[1]), ValueError, "x0 must have shape"),
         (lambda A, b: linalg.cg(A, b, rtol=-1), ValueError, "rtol must be finite and at least 0"),

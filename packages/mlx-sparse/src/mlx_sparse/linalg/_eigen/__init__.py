@@ -2,5 +2,6 @@
 
 from .api import eigs, eigsh, svds
 from .lanczos import lanczos
+from .lobpcg import lobpcg
 
-__all__ = ["eigs", "eigsh", "lanczos", "svds"]
+__all__ = ["eigs", "eigsh", "lanczos", "lobpcg", "svds"]

@@ -10,8 +10,9 @@ from mlx_sparse_kernels.tracing import is_traced
 
 from .._arguments import epsilon, is_known_false, require_square, working_type
 from .._iterative.method import safe_ratio
-from .._operator import Operator
-from .driver import prepare, require_k, start_vector, to_mlx
+from .._operator import Operator, operator_map
+from .host import to_mlx
+from .problem import as_single_operator, probe, require_k, start_vector
 
 
 def lanczos(
@@ -25,10 +26,11 @@ def lanczos(
         invariant subspace: times the last entry of an eigenvector of the tridiagonal matrix, it is
         the residual of that Ritz pair. After a zero beta, it continues from a random vector.
     """
-    operator, action, probe = prepare(A, "lanczos")
+    operator = as_single_operator(A, "lanczos")
+    action = operator_map(operator)
     n = require_square(operator.shape, "lanczos")
     require_k(k, n, "lanczos")
-    start = start_vector(v0, n, working_type(probe.dtype), "lanczos")[:, None]
+    start = start_vector(v0, n, working_type(probe(operator).dtype), "lanczos")[:, None]
     inner, rng = kernels.column_inner, np.random.default_rng(1)
 
     def orthogonalized(w: mx.array, against: list[mx.array]) -> mx.array:

@@ -1,0 +1,127 @@
+#include "backend/cpu/numeric/host_matrix.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "backend/cpu/numeric/products.h"
+#include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/spmv_plan.h"
+
+namespace sparse::cpu {
+namespace {
+
+constexpr int64_t kLeastMeanRow = 32, kMostRuns = 32, kLeastRunEntries = 32768;
+
+class HeapScratch final : public Scratch {
+ public:
+  Pieces take_pieces(double bytes, int64_t count) override {
+    const int64_t stride = round_up(bytes, kCacheLine);
+    char* start = memory_.emplace_back(new char[stride * count + kCacheLine]).get();
+    return {start + -reinterpret_cast<uintptr_t>(start) % kCacheLine, stride};
+  }
+
+ private:
+  std::vector<std::unique_ptr<char[]>> memory_;
+};
+
+template <class Index, class Value>
+double row_times(
+    const Index* indices, const Value* values, int64_t p, int64_t end, const double* x) {
+  double a = 0, b = 0, c = 0, d = 0;
+  for (; p + 4 <= end; p += 4) {
+    a += values[p] * x[indices[p]];
+    b += values[p + 1] * x[indices[p + 1]];
+    c += values[p + 2] * x[indices[p + 2]];
+    d += values[p + 3] * x[indices[p + 3]];
+  }
+  for (; p < end; ++p) a += values[p] * x[indices[p]];
+  return (a + b) + (c + d);
+}
+
+// Null if any would change.
+template <class To, class From>
+std::unique_ptr<To[]> narrowed(const From* from, int64_t size) {
+  std::unique_ptr<To[]> to(new To[size]);
+  std::atomic<bool> exact{true};
+  parallel_ranges(size, 1, [&](int64_t begin, int64_t end) {
+    if (!exact) return;
+    int changed = 0;
+    for (int64_t p = begin; p < end; ++p) changed |= (to[p] = static_cast<To>(from[p])) != from[p];
+    if (changed) exact = false;
+  });
+  return exact ? std::move(to) : nullptr;
+}
+
+}  // namespace
+
+HostMatrix::HostMatrix(const Compressed& pattern, const double* values)
+    : pattern_(pattern), values_(values), plan_(std::make_shared<SpmvPlan>()) {
+  const int64_t used = pattern.indptr[pattern.rows];
+  const int64_t count = std::clamp<int64_t>(
+      used / std::max(kLeastRunEntries, 32 * int64_t{pattern.columns}), 2, kMostRuns);
+  for (int64_t run = 0; run < count; ++run) {
+    const int32_t* end = pattern.indptr + pattern.rows;
+    runs_.push_back(std::lower_bound(pattern.indptr, end, used * run / count) - pattern.indptr);
+  }
+  runs_[0] = 0;
+  runs_.push_back(pattern.rows);
+  if (used >= kLeastMeanRow * pattern.rows && pattern.columns <= 65536) {
+    short_indices_ = narrowed<uint16_t>(pattern.indices, used);
+    short_values_ = narrowed<float>(values, used);
+  }
+}
+
+template <class Body>
+void HostMatrix::with_entries(Body body) const {
+  if (!short_indices_) return body(pattern_.indices, values_);
+  short_values_ ? body(short_indices_.get(), short_values_.get())
+                : body(short_indices_.get(), values_);
+}
+
+void HostMatrix::multiply(const double* x, double* out) const {
+  const int32_t* indptr = pattern_.indptr;
+  if (pattern_.size == 0) return void(std::fill_n(out, pattern_.rows, 0.0));
+  if (short_values_) {
+    return with_entries([&](const auto* indices, const auto* values) {
+      parallel_ranges(
+          pattern_.rows, 1.0 * pattern_.size / pattern_.rows, [&](int64_t row, int64_t end) {
+            for (; row < end; ++row)
+              out[row] = row_times(indices, values, indptr[row], indptr[row + 1], x);
+          });
+    });
+  }
+  const auto operand = [](const double* data, Extents shape, Extents strides) {
+    const int rank = shape.size();
+    return Operand{reinterpret_cast<const char*>(data), sizeof(double), shape, strides, rank};
+  };
+  HeapScratch scratch;
+  spmm(
+      pattern_, operand(x, {pattern_.columns, 1}, {1, 1}), operand(values_, {pattern_.size}, {1}),
+      plan_, {kernels(ValueType::float64), {}, reinterpret_cast<char*>(out), ValueType::float64},
+      scratch)();
+}
+
+void HostMatrix::scatter(const double* x, bool gram, double* out) const {
+  const int32_t* indptr = pattern_.indptr;
+  const int64_t count = std::ssize(runs_) - 1, columns = pattern_.columns;
+  const std::unique_ptr<double[]> partials(new double[(count - 1) * columns]);
+  with_entries([&](const auto* indices, const auto* values) {
+    parallel_for(count, threads_for(pattern_.size), [&](int64_t run, int) {
+      double* const sums = run ? partials.get() + (run - 1) * columns : out;
+      std::fill_n(sums, columns, 0.0);
+      for (int32_t row = runs_[run]; row < runs_[run + 1]; ++row) {
+        const int64_t begin = indptr[row], end = indptr[row + 1];
+        const double factor = gram ? row_times(indices, values, begin, end, x) : x[row];
+#pragma GCC unroll 4
+        for (int64_t p = begin; p < end; ++p) sums[indices[p]] += factor * values[p];
+      }
+    });
+  });
+  parallel_ranges(columns, count / 4.0, [&](int64_t begin, int64_t end) {
+    for (int64_t run = 0; run + 1 < count; ++run) {
+      for (int64_t j = begin; j < end; ++j) out[j] += partials[run * columns + j];
+    }
+  });
+}
+
+}  // namespace sparse::cpu
