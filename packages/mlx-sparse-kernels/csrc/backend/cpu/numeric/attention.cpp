@@ -15,6 +15,7 @@ constexpr int64_t kSpan = 128;
 struct Place {
   const AttentionOperands& in;
   int64_t member, head, group;
+  int64_t next_head = -1, next_group = -1;  // what the thread is likely to take next, if known
 
   int64_t queries() const { return in.offsets[group + 1] - in.offsets[group]; }
   int64_t keys() const { return in.key_offsets[group + 1] - in.key_offsets[group]; }
@@ -32,6 +33,28 @@ struct Place {
 OutputRows writable(Rows rows) {
   return {const_cast<void*>(rows.data), rows.stride};
 }
+
+// The rows of these operands for the next head or group, if that is short.
+struct Upcoming {
+  using Operands = std::initializer_list<const Operand*>;
+
+  Upcoming(const Place& at, Operands by_query, Operands by_key) {
+    UpcomingRows* part = parts;
+    const Place next{at.in, at.member, at.next_head, at.next_group};
+    const auto add = [&](const Operand& a, Rows rows, int64_t count) {
+      const int64_t bytes = a.extent(-1) * a.value_size;
+      if (count > kAttentionPiece || bytes == 0) return;
+      *part++ = {static_cast<const char*>(rows.data), count, rows.stride * a.value_size, bytes};
+    };
+    if (next.group >= 0 && next.group < at.in.groups) {
+      for (const Operand* a : by_key) add(*a, next.from_key(*a, 0), next.keys());
+      for (const Operand* a : by_query) add(*a, next.from_query(*a, 0), next.queries());
+    }
+    part->data = nullptr;
+  }
+
+  UpcomingRows parts[9];
+};
 
 struct Range {
   int64_t first, count;
@@ -88,6 +111,9 @@ class Schedule {
       const int64_t group = std::upper_bound(offsets, offsets + in_.groups, begin) - offsets - 1;
       Place at{in_, task / heads_ / spans, task % heads_, group};
       for (; at.group < in_.groups && offsets[at.group] < end; ++at.group) {
+        const bool next_head = offsets[at.group + 1] >= end && at.head + 1 < heads_;
+        at.next_head = next_head ? at.head + 1 : offsets[at.group + 1] < end ? at.head : 0;
+        at.next_group = next_head ? group + (offsets[group] < begin) : at.group + 1;
         const int64_t base = offsets[at.group], size = offsets[at.group + 1] - base;
         const int64_t first = round_up(std::max<int64_t>(begin - base, 0), kAttentionPiece);
         if (first >= size || base + first >= end) continue;
@@ -96,8 +122,11 @@ class Schedule {
     });
   }
 
-  AttentionHead head(const Place& at, Range queries, Range keys, int worker) const {
+  AttentionHead head(
+      const Place& at, Range queries, Range keys, int worker,
+      const Upcoming* upcoming = nullptr) const {
     AttentionHead head = shared_;
+    head.upcoming = upcoming ? upcoming->parts : nullptr;
     head.q = at.from_query(in_.q, queries.first);
     head.k = at.from_key(in_.k, keys.first);
     head.v = at.from_key(in_.v, keys.first);
@@ -139,8 +168,9 @@ Task attention(
   return [=, schedule = Schedule(in, scratch, false)]() mutable {
     if (!schedule.begin({out, statistics}, {})) return;
     schedule.for_pieces(in.offsets, [&](const Place& at, Range queries, int worker) {
+      const Upcoming upcoming(at, {&in.q, &out}, {&in.k, &in.v});
       in.kernels.forward(
-          schedule.head(at, queries, {0, at.keys()}, worker),
+          schedule.head(at, queries, {0, at.keys()}, worker, &upcoming),
           writable(at.from_query(out, queries.first)),
           writable(at.from_query(statistics, queries.first)));
     });
@@ -161,10 +191,11 @@ Task attention_gradient(
       const auto by_key = [&](const Operand& a) {
         return for_keys ? writable(at.from_key(a, keys.first)) : OutputRows{};
       };
+      const Upcoming upcoming(at, {&result, &cotangent, &in.q, &dq}, {&in.k, &in.v, &dk, &dv});
       in.kernels.backward(
-          schedule.head(at, queries, keys, worker), by_query(cotangent), by_query(result),
-          by_query(statistics), for_queries ? writable(by_query(dq)) : OutputRows{}, by_key(dk),
-          by_key(dv));
+          schedule.head(at, queries, keys, worker, &upcoming), by_query(cotangent),
+          by_query(result), by_query(statistics),
+          for_queries ? writable(by_query(dq)) : OutputRows{}, by_key(dk), by_key(dv));
     };
     schedule.for_pieces(in.offsets, [&](const Place& at, Range queries, int worker) {
       if (schedule.is_large(at)) return run(at, queries, {0, at.keys()}, true, false, worker);

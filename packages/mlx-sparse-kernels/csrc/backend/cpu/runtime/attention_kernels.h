@@ -19,6 +19,13 @@ struct OutputRows {
   int64_t stride;
 };
 
+// Rows that the thread will soon need. Those of one head are too far apart for the processor to
+// foresee, and a short group has too little arithmetic to make up for waiting on them.
+struct UpcomingRows {
+  const char* data;
+  int64_t count, step, bytes;
+};
+
 // Rows of one head, from the first that the call covers.
 struct AttentionHead {
   Rows q, k, v;
@@ -26,6 +33,7 @@ struct AttentionHead {
   double scale;
   int64_t held_keys;  // kHeldKeys, unless no group has so many
   void* scratch;
+  const UpcomingRows* upcoming;  // ends with a part that has no data; may be null
 };
 
 struct AttentionFactor {

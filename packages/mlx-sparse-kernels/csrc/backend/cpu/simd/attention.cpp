@@ -13,16 +13,20 @@ template <class R>
 struct Forward {
   // Takes the next `keys` keys into the running statistics and sums.
   template <int V>
-  __attribute__((noinline)) void add(const R* k, const R* v, int64_t keys) const {
+  __attribute__((noinline)) void add(
+      const R* k, const R* v, int64_t keys, Prefetcher& ahead) const {
     R *const weights = this->weights, *const sums = this->sums;
     const TileRow<R> largest = tile_row(statistics, 0), total = tile_row(statistics, 1);
     Full<R> top[V], decay[V], added[V] = {};
     UNROLLED
     for (int i = 0; i < V; ++i) top[i] = largest[i];
-    multiply<V, R>({k, dim, 1}, q, kTile<R>, keys, dim, [&](int64_t key, int i, Full<R> score) {
-      tile_row(weights, key).set(i, score);
-      top[i] = greater(score, top[i]);
-    });
+    multiply<V, R>(
+        {k, dim, 1}, q, kTile<R>, keys, dim,
+        [&](int64_t key, int i, Full<R> score) {
+          tile_row(weights, key).set(i, score);
+          top[i] = greater(score, top[i]);
+        },
+        &ahead);
     for (int64_t key = 0; key < keys; ++key) {
       const TileRow<R> row = tile_row(weights, key);
       UNROLLED
@@ -39,10 +43,12 @@ struct Forward {
       total.set(i, total[i] * decay[i] + added[i]);
     }
     multiply<V, R>(
-        {v, 1, value_dim}, weights, kTile<R>, value_dim, keys, [&](int64_t c, int i, Full<R> sum) {
+        {v, 1, value_dim}, weights, kTile<R>, value_dim, keys,
+        [&](int64_t c, int i, Full<R> sum) {
           const TileRow<R> row = tile_row(sums, c);
           row.set(i, row[i] * decay[i] + sum);
-        });
+        },
+        &ahead);
   }
 
   int64_t dim, value_dim;
@@ -53,17 +59,23 @@ template <class R>
 struct Backward {
   // With P the weights and g the cotangent, dS = P (g . v - g . result) is that of the scores.
   template <int V>
-  __attribute__((noinline)) void weigh(const R* k, const R* v, int64_t keys) const {
+  __attribute__((noinline)) void weigh(
+      const R* k, const R* v, int64_t keys, Prefetcher& ahead) const {
     R *const weights = this->weights, *const slopes = this->slopes;
     const TileRow<R> largest = tile_row(statistics, 0), inverse = tile_row(statistics, 1),
                      mean = tile_row(statistics, 2);
-    multiply<V, R>({k, dim, 1}, q, kTile<R>, keys, dim, [=](int64_t key, int i, Full<R> score) {
-      tile_row(weights, key).set(i, exp2_negative<R>(score - largest[i]) * inverse[i]);
-    });
     multiply<V, R>(
-        {v, value_dim, 1}, g, kTile<R>, keys, value_dim, [=](int64_t key, int i, Full<R> dot) {
+        {k, dim, 1}, q, kTile<R>, keys, dim,
+        [=](int64_t key, int i, Full<R> score) {
+          tile_row(weights, key).set(i, exp2_negative<R>(score - largest[i]) * inverse[i]);
+        },
+        &ahead);
+    multiply<V, R>(
+        {v, value_dim, 1}, g, kTile<R>, keys, value_dim,
+        [=](int64_t key, int i, Full<R> dot) {
           tile_row(slopes, key).set(i, tile_row(weights, key)[i] * (dot - mean[i]));
-        });
+        },
+        &ahead);
   }
 
   int64_t dim, value_dim;
@@ -115,6 +127,7 @@ void forward(const AttentionHead& head, OutputRows out, OutputRows statistics) {
       arena.tile(2)};
   R* const rows = arena.tile(widest(head));
   HeldKeys<T> keys(head, arena);
+  Prefetcher ahead(head.upcoming, ceil_div(head.queries, kTile<R>) * head.keys / 4);
   const TileRow<R> largest = tile_row(tiles.statistics, 0), total = tile_row(tiles.statistics, 1);
   for (int64_t first = 0; first < head.queries; first += kTile<R>) {
     const QueryBlock<T> block{first, lesser(kTile<R>, head.queries - first)};
@@ -125,7 +138,7 @@ void forward(const AttentionHead& head, OutputRows out, OutputRows statistics) {
     for (int i = 0; i < kTileVectors; ++i) largest.set(i, splat(kLowest<R>));
     keys.for_blocks(kForwardKeys, [&](int64_t, int64_t count, const R* k, const R* v) {
       with_count<kTileVectors>(
-          block.vectors(), [&]<int V>(Count<V>) { tiles.template add<V>(k, v, count); });
+          block.vectors(), [&]<int V>(Count<V>) { tiles.template add<V>(k, v, count, ahead); });
     });
     for (int i = 0; i < block.vectors() && head.keys > 0; ++i) {
       const Full<R> inverse = R{1} / total[i];
@@ -177,6 +190,7 @@ void backward(
            *const sums = arena.tile(widest(head));
   HeldKeys<T> keys(head, arena);
   R *const k_sums = arena.take(head.held_keys * k_step), *const v_sums = arena.next;
+  Prefetcher ahead(head.upcoming, ceil_div(head.queries, kTile<R>) * head.keys * 3 / 8);
   if (dk.data) {
     clear(k_sums, head.keys * k_step);
     clear(v_sums, head.keys * v_step);
@@ -197,7 +211,7 @@ void backward(
     clear(sums, k_step * kTile<R>);
     keys.for_blocks(kBackwardKeys, [&](int64_t key, int64_t count, const R* k, const R* v) {
       with_count<kTileVectors>(
-          vectors, [&]<int V>(Count<V>) { tiles.template weigh<V>(k, v, count); });
+          vectors, [&]<int V>(Count<V>) { tiles.template weigh<V>(k, v, count, ahead); });
       if (dq.data) add_product<R>({k, 1, dim}, tiles.slopes, kTile<R>, dim, count, vectors, sums);
       if (!dk.data) return;
       const Scalars<R> slopes{tiles.slopes, kTile<R>, 1}, weights{tiles.weights, kTile<R>, 1};

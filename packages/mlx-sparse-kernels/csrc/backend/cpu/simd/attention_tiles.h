@@ -35,6 +35,29 @@ ALWAYS_INLINE TileRow<R> tile_row(R* tile, int64_t row) {
   return {tile + row * kTile<R>};
 }
 
+// Asks for the upcoming rows a few at a time, between pieces of arithmetic.
+class Prefetcher {
+ public:
+  // `steps` is about how often `step` will be called.
+  Prefetcher(const UpcomingRows* parts, int64_t steps) : next_(parts) {
+    for (; parts && parts->data; ++parts) left_ += parts->count;
+    rate_ = ceil_div(left_, steps + 1);
+  }
+
+  ALWAYS_INLINE void step() {
+    for (int64_t i = 0; i < rate_ && left_ > 0; ++i, --left_) {
+      while (row_ == next_->count) ++next_, row_ = 0;
+      const char* const row = next_->data + row_++ * next_->step;
+      for (int64_t at = 0; at < next_->bytes; at += kCacheLine) __builtin_prefetch(row + at, 0, 2);
+      __builtin_prefetch(row + next_->bytes - 1, 0, 2);
+    }
+  }
+
+ private:
+  const UpcomingRows* next_;
+  int64_t row_ = 0, left_ = 0, rate_;
+};
+
 // A factor that is read one scalar at a time.
 template <class R>
 struct Scalars {
@@ -71,11 +94,18 @@ ALWAYS_INLINE void multiply_rows(
 // Calls finish(row, v, sums) for the first V vectors in each row of a @ b. Terms add in order.
 template <int V, class R, class Finish>
 ALWAYS_INLINE void multiply(
-    Scalars<R> a, const R* b, int64_t b_step, int64_t rows, int64_t terms, Finish finish) {
+    Scalars<R> a, const R* b, int64_t b_step, int64_t rows, int64_t terms, Finish finish,
+    Prefetcher* prefetcher = nullptr) {
   constexpr int kHeight = V == 1 || (V == 2 && kRegisters == 32) ? 8 : 4;
   int64_t row = 0;
-  for (; row + kHeight <= rows; row += kHeight)
+  for (; row + kHeight <= rows; row += kHeight) {
+    if (prefetcher) prefetcher->step();
     multiply_rows<kHeight, V>(a, b, b_step, row, terms, finish);
+  }
+  if (kHeight == 8 && row + 4 <= rows) {
+    multiply_rows<4, V>(a, b, b_step, row, terms, finish);
+    row += 4;
+  }
   for (; row < rows; ++row) multiply_rows<1, V>(a, b, b_step, row, terms, finish);
 }
 

@@ -47,9 +47,14 @@ ALWAYS_INLINE Full<R> exp2_negative(Full<R> x) {
   constexpr R kLeast = kSingle ? -126 : -1022;
 #if defined(__AVX512F__)
   if constexpr (kSingle) {
-    const Full<R> whole = _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_NO_EXC);
+    // scalef rounds x down by itself, so this fit, which is as close, is for f in [0, 1).
+    const Full<R> f = _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    auto p = f * 0.00186715135f + 0.00901698507f;
+    p = p * f + 0.0557999462f;
+    p = p * f + 0.240164444f;
+    p = p * f + 0.693151295f;
     const __mmask16 normal = _mm512_cmp_ps_mask(x, splat(kLeast), _CMP_NLT_UQ);
-    return _mm512_maskz_scalef_ps(normal, exp2_fraction<R>(x - whole), whole);
+    return _mm512_maskz_scalef_ps(normal, p * f + 1.0f, x);
   }
 #endif
   // Adding this rounds x, and leaves the biased exponent of its power in the lowest bits.

@@ -11,6 +11,7 @@ namespace {
 template <class R, bool Whole>
 struct Lanes {
   static constexpr int N = kLanes<R>;
+  static constexpr bool kWhole = Whole;
 
   template <class T>
   ALWAYS_INLINE Full<R> read(const T* row) const {
@@ -23,6 +24,13 @@ struct Lanes {
     for (int i = 0; i < N - 1; ++i) values[i] = i < count ? load<1>(row + at + i) : 0;
     return values;
 #endif
+  }
+
+  // For a first pass. So much arithmetic follows each load that the processor looks little ahead.
+  template <class T>
+  ALWAYS_INLINE Full<R> stream(const T* row) const {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(row + at) + 2048));
+    return read(row);
   }
 
   template <class T>
@@ -60,11 +68,14 @@ template <class R, class Term>
 ALWAYS_INLINE R row_sum(int64_t width, Term term) {
   Full<R> total{};
   for (int64_t begin = 0; begin < width; begin += kSegmentTerms) {
-    Full<R> sum{};
+    // Two sums take turns, so that neither waits for its last addition.
+    Full<R> next{}, last{};
     for_lanes<R>(begin, lesser(width, begin + kSegmentTerms), [&](auto lanes) INLINED {
-      sum += lanes.or_else(term(lanes), 0);
+      const Full<R> sum = next + lanes.or_else(term(lanes), 0);
+      next = last;
+      last = sum;
     });
-    total += sum;
+    total += next + last;
   }
   return fold<R, kLanes<R>>(total);
 }
@@ -87,20 +98,21 @@ struct Curve {
   Full<R> value, slope;
 };
 
+// For t >= 0, the sigmoid and its slope at -t.
 template <class R>
-ALWAYS_INLINE Curve<R> sigmoid(Full<R> x) {
-  const Full<R> e = exp2_negative<R>(greater(x, -x) * -kLog2OfE<R>), upper = R{1} / (R{1} + e);
-  return {x > 0 ? upper : e * upper, e * upper * upper};
+ALWAYS_INLINE Curve<R> sigmoid_tail(Full<R> t) {
+  const Full<R> e = exp2_negative<R>(t * -kLog2OfE<R>), upper = R{1} / (R{1} + e);
+  return {e * upper, e * upper * upper};
 }
 
-// The normal distribution function. In float32, its tail over the bell curve is a minimax fit with
-// a relative error of 1.3e-7.
+// The same for the normal distribution function. In float32, its tail over the bell curve is a
+// minimax fit with a relative error of 1.3e-7.
 template <class R>
-ALWAYS_INLINE Curve<R> normal(Full<R> x) {
-  const Full<R> bell = exp2_negative<R>(x * x * (-kLog2OfE<R> / 2));
+ALWAYS_INLINE Curve<R> normal_tail(Full<R> t) {
+  const Full<R> bell = exp2_negative<R>(t * t * (-kLog2OfE<R> / 2));
   Full<R> value;
   if constexpr (std::is_same_v<R, float>) {
-    const Full<R> w = 1.0f / (greater(x, -x) * 0.3f + 1.0f);
+    const Full<R> w = 1.0f / (t * 0.3f + 1.0f);
     auto p = w * 0.0359330767f - 0.158281308f;
     p = p * w + 0.208215201f;
     p = p * w - 0.0554012015f;
@@ -108,35 +120,41 @@ ALWAYS_INLINE Curve<R> normal(Full<R> x) {
     p = p * w + 0.0996365058f;
     p = p * w + 0.120798501f;
     p = p * w + 0.119626381f;
-    const Full<R> tail = p * w * bell;
-    value = x > 0 ? 1.0f - tail : tail;
+    value = p * w * bell;
   } else {
-    for (int i = 0; i < kLanes<R>; ++i) value[i] = __builtin_erfc(x[i] * -0.7071067811865476) / 2;
+    for (int i = 0; i < kLanes<R>; ++i) value[i] = __builtin_erfc(t[i] * 0.7071067811865476) / 2;
   }
   return {value, bell * R(0.3989422804014327)};
 }
 
 enum Kind { kSigmoid, kSilu, kGelu, kGeluTanh, kGeluFast };
 
-// All but the first are x times a gate that rises from 0 to 1.
+// All but the first are x p(x), where p(x) = 1 - p(-x). That is max(x, 0) - |x| p(-|x|).
 template <Kind Which, class R>
 ALWAYS_INLINE Curve<R> curve(Full<R> x) {
-  if constexpr (Which == kSigmoid) return sigmoid<R>(x);
-  // The gate is flat beyond these bounds, where an overflow or an infinity would make NaN.
-  const Full<R> above = greater(splat<R>(-1e4), x), t = above > R(1e4) ? splat<R>(1e4) : above;
-  Curve<R> gate;
+  // The tail is zero beyond the bound, where an overflow or an infinity would make NaN.
+  Full<R> bound = splat<R>(1e4), zero{};
+  // GCC compares and blends with a constant, where it would otherwise use one instruction.
+  keep_in_register(bound);
+  keep_in_register(zero);
+  using Words = Vec<std::conditional_t<sizeof(R) == 4, uint32_t, uint64_t>, kLanes<R>>;
+  const auto size = bits_as<Full<R>>(bits_as<Words>(x) & ~Words{} >> 1);
+  const Full<R> t = bound < size ? bound : size;
+  Curve<R> tail;
   if constexpr (Which == kGelu) {
-    gate = normal<R>(t);
+    tail = normal_tail<R>(t);
   } else if constexpr (Which == kGeluTanh) {
     constexpr R a = 1.5957691216057308, b = 1.5957691216057308 * 0.044715;
-    gate = sigmoid<R>(t * (t * t * b + a));
-    gate.slope *= t * t * (3 * b) + a;
+    tail = sigmoid_tail<R>(t * (t * t * b + a));
+    tail.slope *= t * t * (3 * b) + a;
   } else {
-    constexpr R a = Which == kSilu ? 1 : 1.702;
-    gate = sigmoid<R>(t * a);
-    gate.slope *= a;
+    constexpr R a = Which == kGeluFast ? 1.702 : 1;
+    tail = sigmoid_tail<R>(t * a);
+    tail.slope *= a;
   }
-  return {above * gate.value, t * gate.slope + gate.value};
+  if constexpr (Which == kSigmoid) return {x > 0 ? R{1} - tail.value : tail.value, tail.slope};
+  const Full<R> slope = tail.value - t * tail.slope;
+  return {greater(zero, x) - t * tail.value, x > 0 ? R{1} - slope : slope};
 }
 
 template <Kind Which, class T>
@@ -146,11 +164,11 @@ void activation(const RowRun& run) {
   for_rows<T>(run, [&](const T* x, const T* g, T* out) INLINED {
     if (g) {
       for_lanes<R>(0, width, [&](auto lanes) INLINED {
-        lanes.write(out, curve<Which, R>(lanes.read(x)).slope * lanes.read(g));
+        lanes.write(out, curve<Which, R>(lanes.stream(x)).slope * lanes.stream(g));
       });
     } else {
       for_lanes<R>(0, width, [&](auto lanes) INLINED {
-        lanes.write(out, curve<Which, R>(lanes.read(x)).value);
+        lanes.write(out, curve<Which, R>(lanes.stream(x)).value);
       });
     }
   });
@@ -177,7 +195,7 @@ void softmax(const RowRun& run) {
   if (run.cotangent.data) {
     return for_rows<T>(run, [&](const T* y, const T* g, T* out) INLINED {
       const R mean =
-          row_sum<R>(width, [&](auto lanes) INLINED { return lanes.read(y) * lanes.read(g); });
+          row_sum<R>(width, [&](auto lanes) INLINED { return lanes.stream(y) * lanes.stream(g); });
       for_lanes<R>(0, width, [&](auto lanes) INLINED {
         lanes.write(out, lanes.read(y) * (lanes.read(g) - mean));
       });
@@ -186,15 +204,22 @@ void softmax(const RowRun& run) {
   for_rows<T>(run, [&](const T* x, const T*, T* out) INLINED {
     Full<R> tops = splat(kLowest<R>);
     for_lanes<R>(0, width, [&](auto lanes) INLINED {
-      tops = greater(lanes.or_else(lanes.read(x), kLowest<R>), tops);
+      tops = greater(lanes.or_else(lanes.stream(x), kLowest<R>), tops);
     });
     const R top = largest_lane<kLanes<R>, R>(tops);
-    // Computed twice, as reading a partial vector just after writing it takes longer.
     const auto weight = [&](auto lanes) INLINED {
       return exp2_negative<R>(lanes.or_else(lanes.read(x) - top, 0) * kLog2OfE<R>);
     };
-    const R inverse = 1 / row_sum<R>(width, weight);
-    for_lanes<R>(0, width, [&](auto lanes) INLINED { lanes.write(out, weight(lanes) * inverse); });
+    // Weights are computed again where storing them would round them, or take longer.
+    const auto is_stored = [](auto lanes) { return !kIsHalf<T> && lanes.kWhole; };
+    const R inverse = 1 / row_sum<R>(width, [&](auto lanes) INLINED {
+                        const Full<R> found = weight(lanes);
+                        if (is_stored(lanes)) lanes.write(out, found);
+                        return found;
+                      });
+    for_lanes<R>(0, width, [&](auto lanes) INLINED {
+      lanes.write(out, (is_stored(lanes) ? lanes.read(out) : weight(lanes)) * inverse);
+    });
   });
 }
 
@@ -210,7 +235,7 @@ void layer_norm(const RowRun& run) {
     // Taking off one of the values first keeps a mean that is large beside their spread exact.
     const R origin = load<1>(x);
     const R mean =
-        share * row_sum<R>(width, [&](auto lanes) INLINED { return lanes.read(x) - origin; });
+        share * row_sum<R>(width, [&](auto lanes) INLINED { return lanes.stream(x) - origin; });
     const auto centered = [&](auto lanes) INLINED { return lanes.read(x) - origin - mean; };
     const R variance = eps + share * row_sum<R>(width, [&](auto lanes) INLINED {
                                return centered(lanes) * centered(lanes);
@@ -225,7 +250,9 @@ void layer_norm(const RowRun& run) {
       });
     }
     const auto h = [&](auto lanes) INLINED { return weighted(lanes, lanes.read(g)); };
-    const R offset = share * row_sum<R>(width, h);
+    const R offset = share * row_sum<R>(width, [&](auto lanes) INLINED {
+                       return weighted(lanes, lanes.stream(g));
+                     });
     const R slope = share * inverse * row_sum<R>(width, [&](auto lanes) INLINED {
                       return h(lanes) * centered(lanes);
                     });
