@@ -2,7 +2,8 @@
 // ends as capacity minus the first row of its cell, whatever the order of the threads. Cells are
 // compared in the read-only input, so no thread depends on when another's write shows.
 if (item >= min(active[0], capacity)) return;
-const sparse::Cell cell = sparse::cell_of(coords, item, step_x, step_y, step_z);
+const sparse::Grid grid = {axes, step_x, step_y, step_z, step_t};
+const sparse::Cell cell = sparse::cell_of(coords, item, grid);
 const sparse::Hash hash = sparse::hash_of(cell, slot_bits);
 const int claim = capacity - int(item);
 ATOMIC_OR(&claims[hash.filter_word], hash.filter_bit);
@@ -13,7 +14,7 @@ while (true) {
   int holder = 0;
   if (ATOMIC_EXCHANGE_IF(&claims[slot], &holder, claim)) return;
   if (holder == 0) continue;
-  if (sparse::same(cell, sparse::cell_of(coords, capacity - holder, step_x, step_y, step_z))) {
+  if (sparse::same(cell, sparse::cell_of(coords, capacity - holder, grid))) {
     ATOMIC_MAX(&claims[slot], claim);
     return;
   }

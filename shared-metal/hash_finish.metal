@@ -12,13 +12,15 @@ if (item >= capacity) return;
 const int first = firsts[item];
 inverse[item] = first < 0 ? -1 : ranks[first];
 if (first == item) {
-  const sparse::Cell cell = sparse::cell_of(coords, item, step_x, step_y, step_z);
-  const long to = 4 * long(ranks[item]);
+  const sparse::Grid grid = {axes, step_x, step_y, step_z, step_t};
+  const sparse::Cell cell = sparse::cell_of(coords, item, grid);
+  const long to = (axes + 1) * long(ranks[item]);
   distinct[to] = int(cell.batch);
   distinct[to + 1] = int(cell.x);
-  distinct[to + 2] = int(cell.y);
-  distinct[to + 3] = int(cell.z);
+  if (axes > 1) distinct[to + 2] = int(cell.y);
+  if (axes > 2) distinct[to + 3] = int(cell.z);
+  if (axes > 3) distinct[to + 4] = int(cell.t);
 }
 if (item >= total) {
-  for (int axis = 0; axis < 4; ++axis) distinct[4 * item + axis] = 0;
+  for (int axis = 0; axis <= axes; ++axis) distinct[(axes + 1) * item + axis] = 0;
 }

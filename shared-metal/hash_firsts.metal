@@ -2,11 +2,12 @@
 if (item >= capacity) return;
 int first = -1;
 if (item < active[0]) {
-  const sparse::Cell cell = sparse::cell_of(coords, item, step_x, step_y, step_z);
+  const sparse::Grid grid = {axes, step_x, step_y, step_z, step_t};
+  const sparse::Cell cell = sparse::cell_of(coords, item, grid);
   int slot = sparse::hash_of(cell, slot_bits).slot;
   for (; claims[slot] != 0; slot = sparse::next_slot(slot, slot_bits)) {
     first = capacity - claims[slot];
-    if (sparse::same(cell, sparse::cell_of(coords, first, step_x, step_y, step_z))) break;
+    if (sparse::same(cell, sparse::cell_of(coords, first, grid))) break;
   }
 }
 firsts[item] = first;

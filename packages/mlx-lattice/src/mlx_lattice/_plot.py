@@ -55,7 +55,7 @@ def plot(
     colorbar: bool = True,
     **style: Any,
 ) -> Any:
-    """Draw the voxels of one batch, in units of the finest grid, and return the axes.
+    """Draw the 3D voxels of one batch, in units of the finest grid, and return the axes.
 
     Args:
         color: A channel, or a number for each row, such as its class. By default the height, or
@@ -65,7 +65,8 @@ def plot(
         resolution: A flat view has at most this many pixels along each side.
         style: Passed to matplotlib: cmap, vmin, vmax and the like.
     """
-    coords = layout_of(x, "plot").map.host_coords("plot").astype(np.int64)
+    layout_of(x, "plot").map.require_axes(3, "plot")
+    coords = layout_of(x).map.host_coords("plot").astype(np.int64)
     require_choice(view, ["3d", *_VIEWS], "plot", "view")
     if resolution < 1:
         raise ValueError(f"[plot] resolution must be at least 1 but is {resolution}.")

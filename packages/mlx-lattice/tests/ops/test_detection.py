@@ -71,7 +71,7 @@ def test_a_batch_without_points_in_range_is_kept():
         {"point_range": (1, 0, 0, 0, 1, 1)},
         {"max_points": 0},
         {"max_voxels": -1},
-        {"axes": "xy"},
+        {"axes": "xz"},
     ],
 )
 def test_bad_arguments(bad):

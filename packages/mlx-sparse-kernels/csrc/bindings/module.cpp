@@ -70,11 +70,11 @@ void bind_patterns(nb::module_& m) {
 
 void bind_coordinates(nb::module_& m) {
   m.attr("MAX_COORDINATES") = kMaxCoordinates;
-  m.def("hash_coordinates", [](array coords, array active, Triple stride, Where s) {
+  m.def("hash_coordinates", [](array coords, array active, AxisSteps stride, Where s) {
     return apply(HashCoordinates{stride}, {}, {coords, active}, s);
   });
   m.def(
-      "find_neighbors", [](array table, array hashed, array outputs, array active, Triple stride,
+      "find_neighbors", [](array table, array hashed, array outputs, array active, AxisSteps stride,
                            array offsets, Where s) {
         return apply(FindNeighbors{stride}, {}, {table, hashed, outputs, active, offsets}, s)[0];
       });

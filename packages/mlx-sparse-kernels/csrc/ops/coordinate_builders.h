@@ -1,5 +1,5 @@
-// Operations that hash rows of (batch, x, y, z), and find the neighbors that a filter covers. Rows
-// from `active` on are padding.
+// Operations that hash rows of a batch index and one to four coordinates, and find the neighbors
+// that a filter covers. Rows from `active` on are padding.
 #pragma once
 
 #include <bit>
@@ -8,7 +8,8 @@
 
 namespace sparse {
 
-using Triple = std::array<int32_t, 3>;
+// A step for each axis, so its length is the number of axes.
+using AxisSteps = std::vector<int32_t>;
 
 constexpr int64_t kMaxCoordinates = int64_t{1} << 29;
 
@@ -19,14 +20,15 @@ struct HashCoordinates {
   static constexpr OperandRule kOperands[] = {index_operand("coords"), index_operand("active")};
   static constexpr Signature kSignature{"hash_coordinates", kOperands};
 
-  Triple stride;
+  AxisSteps stride;
 
   bool operator==(const HashCoordinates&) const = default;
   // The table has a power of two of slots, at most half full, and then a byte of filter for each.
   Outputs outputs(const Call& call) const {
-    const int rows = call[kCoords].shape(0);
+    const int rows = call[kCoords].shape(0), width = stride.size() + 1;
+    call.expect(kCoords, -1, width, "columns");
     const int words = std::bit_ceil<uint64_t>(std::max<int64_t>(16, 2 * int64_t{rows})) / 4 * 5;
-    return index_outputs({{words}, {rows, 4}, {rows}, {1}});
+    return index_outputs({{words}, {rows, width}, {rows}, {1}});
   }
 };
 
@@ -38,11 +40,15 @@ struct FindNeighbors {
       index_operand("active"), index_operand("offsets")};
   static constexpr Signature kSignature{"find_neighbors", kOperands};
 
-  Triple stride;
+  AxisSteps stride;
 
   bool operator==(const FindNeighbors&) const = default;
   Outputs outputs(const Call& call) const {
     const int rows = call[kOutputs].shape(0), taps = call[kOffsets].shape(0);
+    const int axes = stride.size();
+    call.expect(kHashed, -1, axes + 1, "columns");
+    call.expect(kOutputs, -1, axes + 1, "columns");
+    call.expect(kOffsets, -1, axes, "columns");
     axis_length("map_kernel", "output rows times taps", int64_t{rows} * taps);
     return index_outputs({{rows, taps}});
   }

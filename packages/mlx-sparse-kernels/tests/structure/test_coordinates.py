@@ -66,6 +66,40 @@ def test_kernel_map(input_rows, output_rows, stride, offsets):
     assert pairs_of(relation.T) == [(i, o, tap) for o, i, tap in expected]
 
 
+@pytest.mark.parametrize("ndim", [1, 2, 4])
+@pytest.mark.parametrize("corner", [0, 2**31 - 5, -(2**31) + 4])
+def test_other_numbers_of_axes(rng, ndim, corner):
+    rows = rng.integers(-4, 5, (300, 1 + ndim)) + corner
+    rows[:, 0] %= 2
+    stride, offsets = (2, 1, 3, 4)[:ndim], rng.integers(-2, 4, (81, ndim)).tolist()
+    inputs = kernels.hash_coordinates(rows, ndim=ndim)
+    outputs = kernels.hash_coordinates(rows, stride=stride, keep_capacity=True, ndim=ndim)
+    fine, coarse = (
+        list(dict.fromkeys(map(tuple, r.tolist()))) for r in (rows, rows // (1, *stride))
+    )
+    assert list(map(tuple, inputs.coords.tolist())) == fine
+    assert list(map(tuple, outputs.coords.tolist())) == coarse + [(0,) * (1 + ndim)] * (
+        300 - len(coarse)
+    )
+    assert inputs.lookup(rows).tolist() == [fine.index(tuple(row)) for row in rows.tolist()]
+    relation = kernels.map_kernel(inputs, outputs, offsets, stride=stride)
+    assert pairs_of(relation) == reference_pairs(fine, coarse, offsets, stride) != []
+
+
+def test_the_numbers_of_axes_must_agree():
+    flat, solid = kernels.hash_coordinates([[0, 0, 0]], ndim=2), kernels.hash_coordinates([[0] * 4])
+    for call, message in [
+        (lambda: kernels.hash_coordinates([[0] * 6], ndim=5), "from 1 to 4"),
+        (lambda: kernels.hash_coordinates([[0]], ndim=0), "ndim"),
+        (lambda: kernels.hash_coordinates([[0] * 3], stride=(1, 1, 1), ndim=2), "each of 2 axes"),
+        (lambda: flat.lookup(solid.coords), r"\(N, 3\)"),
+        (lambda: kernels.map_kernel(flat, solid, [[0, 0]]), "same number of axes"),
+        (lambda: kernels.map_kernel(flat, flat, CUBE), r"\(N, 2\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
 def test_a_large_map_on_any_threads(rng, assert_same_bits_on_any_threads):
     table = kernels.hash_coordinates(rng.integers(0, (2, 30, 30, 30), (12_000, 4)))
     rows = table.coords.tolist()

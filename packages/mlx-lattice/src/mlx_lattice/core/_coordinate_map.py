@@ -14,7 +14,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX
 from mlx_sparse_kernels.tracing import FrozenArray, all_of, array_id, is_traced
 
-from ._geometry import POINTWISE, Triple, Window, as_triple
+from ._geometry import Sizes, Window, as_sizes
 from ._in_place import alias
 from ._indices import compact, in_grid, take_indices
 
@@ -54,7 +54,7 @@ class CoordinateMapKey:
     """Identifies one set of coordinates in one manager, and keeps it alive."""
 
     id: int
-    stride: Triple
+    stride: Sizes
     manager_id: int
     _map: "CoordinateMap | None" = field(default=None, compare=False, repr=False)
 
@@ -66,7 +66,7 @@ class CoordinateMap(kernels.Structure):
         self,
         manager: MapRegistry,
         table: kernels.CoordinateTable,
-        stride: Triple,
+        stride: Sizes,
         *,
         coords: mx.array | None = None,
         parents: Sequence[kernels.Structure] = (),
@@ -150,21 +150,36 @@ class CoordinateMap(kernels.Structure):
         for manager in (None, self.manager):
             _live.setdefault(_lookup_key(manager, coords, active_rows, self.stride), self)
 
-    def stride_after(self, step: Triple, operation: str) -> Triple:
-        total = [stride * factor for stride, factor in zip(self.stride, step, strict=True)]
-        return as_triple(total, operation, "the output's stride")
+    def require_axes(self, axes: int, operation: str) -> None:
+        if self.axes != axes:
+            raise ValueError(
+                f"[{operation}] needs a {axes}D tensor but got one with ndim={self.axes}."
+            )
 
-    def stride_before(self, step: Triple, operation: str) -> Triple:
-        (x, y, z), remainders = zip(*map(divmod, self.stride, step), strict=True)
+    def require_same_axes(self, other: "CoordinateMap", operation: str) -> None:
+        if self.axes != other.axes:
+            raise ValueError(
+                f"[{operation}] both tensors must have the same number of axes, but they have "
+                f"ndim={self.axes} and ndim={other.axes}."
+            )
+
+    def stride_after(self, step: Sizes, operation: str) -> Sizes:
+        self.require_axes(len(step), operation)
+        total = [stride * factor for stride, factor in zip(self.stride, step, strict=True)]
+        return as_sizes(total, self.axes, operation, "the output's stride")
+
+    def stride_before(self, step: Sizes, operation: str) -> Sizes:
+        stride, remainders = zip(*map(divmod, self.stride, step), strict=True)
         if any(remainders):
             raise ValueError(
                 f"[{operation}] the tensor's stride must be a multiple of the upsampling stride "
                 f"{step} but is {self.stride}. ops.subdivide takes any stride."
             )
-        return x, y, z
+        return stride
 
-    def require_stride(self, stride: Triple, operation: str) -> None:
+    def require_stride(self, stride: Sizes, operation: str) -> None:
         if self.stride != stride:
+            self.require_axes(len(stride), operation)
             raise ValueError(
                 f"[{operation}] the target coordinates must have the output's stride, {stride}, "
                 f"but have stride {self.stride}."
@@ -179,7 +194,7 @@ class CoordinateMap(kernels.Structure):
         build = partial(kernels.map_kernel, self.table, coarse.table, stride=window.stride)
         return self.derived(window, lambda: build(window.offsets), coarse)
 
-    def with_stride(self, stride: Triple) -> "CoordinateMap":
+    def with_stride(self, stride: Sizes) -> "CoordinateMap":
         if stride == self.stride:
             return self
         build = partial(CoordinateMap, self.manager, self.table, stride, parents=[self])
@@ -200,9 +215,9 @@ class CoordinateMap(kernels.Structure):
         """The first `count` of those distinct rows."""
         return self.child(self.stride, take_indices(self.table.coords, rows), count)
 
-    def downsampled(self, step: Triple, operation: str) -> "CoordinateMap":
+    def downsampled(self, step: Sizes, operation: str) -> "CoordinateMap":
         """The distinct floor(coordinates / step), by first appearance."""
-        if step == (1, 1, 1):
+        if step == (1,) * self.axes:
             return self
 
         def build() -> CoordinateMap:
@@ -212,10 +227,10 @@ class CoordinateMap(kernels.Structure):
         return self._derived_map(("downsampled", step), build)
 
     def covering(
-        self, window: Window, shape: Triple | None, clip: Condition, operation: str
+        self, window: Window, shape: Sizes | None, clip: Condition, operation: str
     ) -> "CoordinateMap":
         """The coarse cells whose window holds any of these rows, within `shape` if `clip`."""
-        if window == POINTWISE:
+        if window.is_pointwise:
             return self
 
         def build() -> CoordinateMap:
@@ -228,10 +243,10 @@ class CoordinateMap(kernels.Structure):
         return self._derived_map(("covering", window, shape, clip), build)
 
     def expanded(
-        self, window: Window, shape: Triple | None, clip: Condition, operation: str
+        self, window: Window, shape: Sizes | None, clip: Condition, operation: str
     ) -> "CoordinateMap":
         """The fine cells in the window of one of these coordinates, within `shape` if `clip`."""
-        if window == POINTWISE:
+        if window.is_pointwise:
             return self
 
         def build() -> CoordinateMap:
@@ -290,11 +305,11 @@ class CoordinateMap(kernels.Structure):
         cells: mx.array,
         keep: mx.array | None,
         max_per_row: int,
-        stride: Triple,
-        shape: Triple | None,
+        stride: Sizes,
+        shape: Sizes | None,
         clip: Condition,
     ) -> "CoordinateMap":
-        """The map of the kept (capacity, taps, 3) cells, each in the batch of its row."""
+        """The map of the kept (capacity, taps, axes) cells, each in the batch of its row."""
         taps = cells.shape[1]
         if self.capacity * taps > INT32_MAX:
             raise OverflowError(
@@ -316,10 +331,12 @@ class CoordinateMap(kernels.Structure):
             raise ValueError(f"[{operation}] the output must fit in int32. {error}") from None
 
     def child(
-        self, stride: Triple, coords: mx.array, count: mx.array, /, *others: Any, **options: Any
+        self, stride: Sizes, coords: mx.array, count: mx.array, /, *others: Any, **options: Any
     ) -> "CoordinateMap":
         """The map of the first `count` coordinates, which come from this map and the others."""
-        table = kernels.hash_coordinates(coords, active_rows=count, clip_active=True, **options)
+        table = kernels.hash_coordinates(
+            coords, active_rows=count, clip_active=True, ndim=self.axes, **options
+        )
         return CoordinateMap(self.manager, table, stride, parents=[self, *others])
 
 
@@ -333,13 +350,13 @@ def build_relations(requests: Sequence[tuple[CoordinateMap, CoordinateMap, Windo
 
 
 def find_map(
-    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Triple
+    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Sizes
 ) -> CoordinateMap | None:
     return _live.get(_lookup_key(manager, coords, active_rows, stride))
 
 
 def _lookup_key(
-    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Triple
+    manager: MapRegistry | None, coords: mx.array, active_rows: mx.array | None, stride: Sizes
 ) -> tuple[Any, ...]:
     active: Any = coords.shape[:1]
     if active_rows is not None:

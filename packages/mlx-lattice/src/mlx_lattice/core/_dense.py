@@ -1,4 +1,4 @@
-"""Conversion to and from dense (batch, x, y, z, channels) grids."""
+"""Conversion to and from dense (batch, *axes, channels) grids."""
 
 import math
 from typing import Any
@@ -11,16 +11,17 @@ from mlx_sparse_kernels.tracing import all_of
 
 from ._arguments import as_array, as_mask
 from ._gather import gather, gather_plan
-from ._geometry import IntOrTriple, as_triple
+from ._geometry import IntOrSizes, as_ndim, as_sizes
 from ._identity import find_or_insert
 from ._indices import compact, in_grid
 from ._tensor_layout import TensorLayout
 
 
 def to_grid(
-    layout: TensorLayout, feats: mx.array, spatial_shape: Any, origin: IntOrTriple, batch_size: Any
+    layout: TensorLayout, feats: mx.array, spatial_shape: Any, origin: IntOrSizes, batch_size: Any
 ) -> mx.array:
-    map, corner = layout.map, as_triple(origin, "to_dense", "origin", least=-INT32_MAX - 1)
+    map = layout.map
+    corner = as_sizes(origin, map.axes, "to_dense", "origin", least=-INT32_MAX - 1)
     if spatial_shape is None:
         spatial_shape = layout.spatial_shape
         # From another origin, the tensor's own shape may be too small.
@@ -28,7 +29,7 @@ def to_grid(
             known = map.host_coords("to_dense without spatial_shape")[:, 1:].astype(np.int64)
             needed = (known - corner).max(axis=0, initial=-1) + 1
             spatial_shape = np.maximum(needed, spatial_shape or 0).tolist()
-    extents = as_triple(spatial_shape, "to_dense", "spatial_shape", least=0)
+    extents = as_sizes(spatial_shape, map.axes, "to_dense", "spatial_shape", least=0)
     shape = layout.batches("to_dense", batch_size), *extents
     size = math.prod(shape)
     if size >= INT32_MAX:
@@ -42,26 +43,27 @@ def to_grid(
             f"[to_dense] row {row}, at {map.table.coords[row].tolist()}, lies outside the grid of "
             f"shape {shape[1:]} from origin {corner}. Pass another origin or spatial_shape."
         )
-    steps = mx.array([math.prod(shape[axis + 1 :]) for axis in range(4)], mx.int64)
+    steps = mx.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], mx.int64)
     # A traced row outside the grid gets an index that is out of range, and the result is NaN.
     indices = mx.where(map.is_active, mx.where(inside, (cells * steps).sum(1), size), -1)
     return layout.guard(gather(gather_plan(indices, size).T, feats)).reshape(*shape, feats.shape[1])
 
 
 def from_grid(
-    dense: Any, mask: Any, stride: IntOrTriple, origin: IntOrTriple
+    dense: Any, mask: Any, stride: IntOrSizes, origin: IntOrSizes, ndim: int
 ) -> tuple[TensorLayout, mx.array]:
-    grid = as_array(dense, ("batch", "x", "y", "z", "channels"), "from_dense", "dense")
-    shape, corner = grid.shape[:4], as_triple(origin, "from_dense", "origin", -INT32_MAX - 1)
+    ndim = as_ndim(ndim, "from_dense")
+    grid = as_array(dense, ("batch", *"xyzt"[:ndim], "channels"), "from_dense", "dense")
+    shape, corner = grid.shape[:-1], as_sizes(origin, ndim, "from_dense", "origin", -INT32_MAX - 1)
     if mask is None:
         mask = mx.any(mx.stop_gradient(grid) != 0, axis=-1)
     mask = as_mask(mask, shape, "from_dense")
     indices, count = compact(mask.flatten())
-    steps = mx.array([max(math.prod(shape[axis + 1 :]), 1) for axis in range(4)])
+    steps = mx.array([max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))])
     cells = mx.maximum(indices, 0)[:, None] // steps % mx.array([max(n, 1) for n in shape])
     if any(corner):
         cells = cells + mx.array([0, *corner], mx.int64)
-    map = find_or_insert("from_dense", None, cells, stride, count, trusted=True)
-    extent = None if any(corner) or 0 in shape[1:] else (shape[1], shape[2], shape[3])
-    feats = gather(gather_plan(indices, mask.size), grid.flatten(0, 3))
+    map = find_or_insert("from_dense", None, cells, stride, count, trusted=True, ndim=ndim)
+    extent = None if any(corner) or 0 in shape[1:] else shape[1:]
+    feats = gather(gather_plan(indices, mask.size), grid.flatten(0, ndim))
     return TensorLayout(map, shape[0], extent), feats

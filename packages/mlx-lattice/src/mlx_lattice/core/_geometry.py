@@ -1,5 +1,6 @@
 """Kernel geometry: sizes, tap offsets and output shapes."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -10,43 +11,71 @@ import numpy as np
 
 from mlx_sparse_kernels.arguments import INT32_MAX
 
+#: An integer for each axis.
+Sizes: TypeAlias = tuple[int, ...]
+IntOrSizes: TypeAlias = int | Sequence[int]
+
 Triple: TypeAlias = tuple[int, int, int]
-IntOrTriple: TypeAlias = int | Sequence[int]
+IntOrTriple: TypeAlias = IntOrSizes
 
 MAX_VOLUME = 2**20
 
+#: How a message names the alternative to one number for all axes.
+OR_PER_AXIS = {1: "", 2: " or two", 3: " or three", 4: " or four"}
 
-def as_triple(value: Any, operation: str, name: str, least: int = 1) -> Triple:
+
+def as_ndim(ndim: Any, operation: str) -> int:
+    if not isinstance(ndim, int | np.integer) or isinstance(ndim, bool) or ndim not in OR_PER_AXIS:
+        raise ValueError(f"[{operation}] ndim must be 1, 2, 3 or 4 but is {ndim!r}.")
+    return int(ndim)
+
+
+def as_sizes(value: Any, ndim: int, operation: str, name: str, least: int = 1) -> Sizes:
     try:
-        x, y, z = map(operator.index, value if hasattr(value, "__iter__") else (value,) * 3)
+        sizes = tuple(map(operator.index, value if hasattr(value, "__iter__") else (value,) * ndim))
     except (TypeError, ValueError):
+        sizes = ()
+    if len(sizes) != ndim:
         raise ValueError(
-            f"[{operation}] {name} must be one integer or three but is {value!r}."
-        ) from None
-    if min(x, y, z) < least or max(x, y, z) > INT32_MAX:
+            f"[{operation}] {name} must be one integer{OR_PER_AXIS[ndim]} but is {value!r}."
+        )
+    if min(sizes) < least or max(sizes) > INT32_MAX:
         raise ValueError(
             f"[{operation}] {name} must be from {least} to {INT32_MAX} but is {value}."
         )
+    return sizes
+
+
+def as_triple(value: Any, operation: str, name: str, least: int = 1) -> Triple:
+    x, y, z = as_sizes(value, 3, operation, name, least)
     return x, y, z
 
 
 @dataclass(frozen=True, init=False)
 class KernelSpec:
-    """The size, stride, padding and dilation of a kernel, each for x, y and z."""
+    """The size, stride, padding and dilation of a kernel, each for all `ndim` axes."""
 
-    size: Triple
-    stride: Triple
-    padding: Triple
-    dilation: Triple
+    size: Sizes
+    stride: Sizes
+    padding: Sizes
+    dilation: Sizes
 
     def __init__(
         self,
-        size: IntOrTriple = 3,
-        stride: IntOrTriple = 1,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        size: IntOrSizes = 3,
+        stride: IntOrSizes = 1,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
+        *,
+        ndim: int = 3,
     ) -> None:
-        vars(self).update(vars(kernel_spec("KernelSpec", size, stride, padding, dilation)))
+        ndim = as_ndim(ndim, "KernelSpec")
+        vars(self).update(vars(kernel_spec("KernelSpec", size, stride, padding, dilation, ndim)))
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.size)
 
     @property
     def volume(self) -> int:
@@ -56,25 +85,25 @@ class KernelSpec:
     @property
     def is_pointwise(self) -> bool:
         """Whether it has size, stride and dilation 1, and no padding."""
-        return self == KernelSpec(1)
+        return self == KernelSpec(1, ndim=self.ndim)
 
     @property
     def is_centered_submanifold(self) -> bool:
-        """Whether its sizes are odd, with stride 1 and no padding, as `ops.subm_conv3d` needs."""
+        """Whether its sizes are odd, with stride 1 and no padding, as `ops.subm_conv` needs."""
         odd = all(size % 2 for size in self.size)
-        return odd and self.stride == (1, 1, 1) and self.padding == (0, 0, 0)
+        return odd and max(self.stride) == 1 and not any(self.padding)
 
 
 def kernel_spec(
-    operation: str, size: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1
+    operation: str, size: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, ndim: int = 3
 ) -> KernelSpec:
     """A `KernelSpec`, with errors that name the operation."""
     spec = object.__new__(KernelSpec)
     vars(spec).update(
-        size=as_triple(size, operation, "kernel_size"),
-        stride=as_triple(stride, operation, "stride"),
-        padding=as_triple(padding, operation, "padding", least=0),
-        dilation=as_triple(dilation, operation, "dilation"),
+        size=as_sizes(size, ndim, operation, "kernel_size"),
+        stride=as_sizes(stride, ndim, operation, "stride"),
+        padding=as_sizes(padding, ndim, operation, "padding", least=0),
+        dilation=as_sizes(dilation, ndim, operation, "dilation"),
     )
     if spec.volume > MAX_VOLUME:
         raise ValueError(f"[{operation}] a kernel may have {MAX_VOLUME} taps but is {spec.size}.")
@@ -87,9 +116,9 @@ class Window(NamedTuple):
     Every kind of kernel is a window, so a convolution and its transpose share their pairs.
     """
 
-    size: Triple
-    stride: Triple
-    dilation: Triple
+    size: Sizes
+    stride: Sizes
+    dilation: Sizes
     start: tuple[int, ...]
 
     @staticmethod
@@ -104,10 +133,20 @@ class Window(NamedTuple):
         """The geometry of dense layers, and of every transposed kernel."""
         return Window(spec.size, spec.stride, spec.dilation, tuple(-p for p in spec.padding))
 
+    @staticmethod
+    @functools.cache
+    def pointwise(ndim: int) -> "Window":
+        """Pairs each cell with itself."""
+        return Window.centered(KernelSpec(1, ndim=ndim))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self == Window.pointwise(len(self.size))
+
     @property
     def offsets(self) -> np.ndarray[Any, np.dtype[np.int64]]:
-        """(taps, 3), z fastest."""
-        taps = np.indices(self.size, np.int64).reshape(3, -1).T
+        """(taps, axes), with the last axis fastest."""
+        taps = np.indices(self.size, np.int64).reshape(len(self.size), -1).T
         return np.asarray(taps * self.dilation + self.start, np.int64)
 
     @property
@@ -117,31 +156,30 @@ class Window(NamedTuple):
         return math.prod(-(-k * math.gcd(s, d) // s) for k, s, d in axes)
 
 
-POINTWISE = Window.centered(KernelSpec(1))
+def kernel_offsets(
+    kernel_size: IntOrSizes, dilation: IntOrSizes = 1, *, ndim: int = 3
+) -> tuple[Sizes, ...]:
+    """The offset of each tap of a forward kernel, last axis fastest. Odd sizes are centered."""
+    ndim = as_ndim(ndim, "kernel_offsets")
+    spec = kernel_spec("kernel_offsets", kernel_size, dilation=dilation, ndim=ndim)
+    return as_tuples(Window.centered(spec).offsets)
 
 
-def kernel_offsets(kernel_size: IntOrTriple, dilation: IntOrTriple = 1) -> tuple[Triple, ...]:
-    """The offset of each tap of a forward kernel, z fastest. Odd sizes are centered."""
-    spec = kernel_spec("kernel_offsets", kernel_size, dilation=dilation)
-    return as_triples(Window.centered(spec).offsets)
-
-
-def as_triples(rows: np.ndarray[Any, Any]) -> tuple[Triple, ...]:
-    return tuple((x, y, z) for x, y, z in rows.tolist())
+def as_tuples(rows: np.ndarray[Any, Any]) -> tuple[Sizes, ...]:
+    return tuple(map(tuple, rows.tolist()))
 
 
 def submanifold_spec(
-    operation: str, kernel_size: IntOrTriple, dilation: IntOrTriple = 1
+    operation: str, kernel_size: IntOrSizes, dilation: IntOrSizes = 1, ndim: int = 3
 ) -> KernelSpec:
-    spec = kernel_spec(operation, kernel_size, dilation=dilation)
+    spec = kernel_spec(operation, kernel_size, dilation=dilation, ndim=ndim)
     if not spec.is_centered_submanifold:
         raise ValueError(f"[{operation}] kernel_size must be odd but is {spec.size}.")
     return spec
 
 
-def dense_output_shape(spec: KernelSpec, shape: Triple, *, transposed: bool) -> Triple:
+def dense_output_shape(spec: KernelSpec, shape: Sizes, *, transposed: bool) -> Sizes:
     """The spatial shape that a dense layer gives for an input of that shape. It is not checked."""
     axes = zip(shape, spec.size, spec.stride, spec.padding, spec.dilation, strict=True)
     reaches = [(n - 1, s, d * (k - 1) - 2 * p) for n, k, s, p, d in axes]
-    x, y, z = ((last * s + r if transposed else (last - r) // s) + 1 for last, s, r in reaches)
-    return x, y, z
+    return tuple((last * s + r if transposed else (last - r) // s) + 1 for last, s, r in reaches)

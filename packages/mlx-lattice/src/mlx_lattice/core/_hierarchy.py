@@ -14,12 +14,12 @@ from mlx_sparse_kernels.tracing import all_of, array_id, is_traced
 
 from ._coordinate_map import CoordinateMap
 from ._gather import gather_plan
-from ._geometry import Triple, Window, as_triple, kernel_spec
+from ._geometry import Sizes, Window, as_sizes, kernel_spec
 from ._indices import compact, take_indices, to_numpy
 from ._tensor_layout import TensorLayout
 
 
-def parents_of(fine: CoordinateMap, coarse: CoordinateMap, factor: Triple) -> mx.array:
+def parents_of(fine: CoordinateMap, coarse: CoordinateMap, factor: Sizes) -> mx.array:
     """For each fine row, the coarse row at floor(coordinates / factor), or -1."""
 
     def build() -> mx.array:
@@ -29,7 +29,7 @@ def parents_of(fine: CoordinateMap, coarse: CoordinateMap, factor: Triple) -> mx
     return fine.derived(("parents", factor), build, coarse)
 
 
-def parent_plan(fine: CoordinateMap, coarse: CoordinateMap, factor: Triple) -> kernels.Pattern:
+def parent_plan(fine: CoordinateMap, coarse: CoordinateMap, factor: Sizes) -> kernels.Pattern:
     """(fine rows, coarse rows): gathers each row's parent. Its transpose pools."""
     return fine.derived(
         ("parent plan", factor),
@@ -38,13 +38,13 @@ def parent_plan(fine: CoordinateMap, coarse: CoordinateMap, factor: Triple) -> k
     )
 
 
-def _steps(factor: Triple) -> mx.array:
+def _steps(factor: Sizes) -> mx.array:
     """What each axis adds to the number of a child. The first axis runs fastest."""
     return mx.array([math.prod(factor[:axis]) for axis in range(len(factor))])
 
 
 def slot_plan(
-    operation: str, fine: CoordinateMap, coarse: CoordinateMap, factor: Triple
+    operation: str, fine: CoordinateMap, coarse: CoordinateMap, factor: Sizes
 ) -> kernels.Pattern:
     """(fine rows, coarse rows * children): gathers each row's slot among its parent's children."""
     volume = math.prod(factor)
@@ -62,35 +62,38 @@ def slot_plan(
     return fine.derived(("slot plan", factor), build, coarse)
 
 
-def parent_layout(operation: str, fine: TensorLayout, factor: Triple) -> TensorLayout:
+def parent_layout(operation: str, fine: TensorLayout, factor: Sizes) -> TensorLayout:
     """The parents by first appearance, on the key that a pool of that stride gives."""
-    shape: Any = fine.spatial_shape and tuple(
+    shape = fine.spatial_shape and tuple(
         -(-size // step) for size, step in zip(fine.spatial_shape, factor, strict=True)
     )
     return fine.with_map(fine.map.downsampled(factor, operation), shape, may_empty_batches=False)
 
 
 def child_layout(
-    operation: str, coarse: TensorLayout, factor: Triple, mask: mx.array | None
+    operation: str, coarse: TensorLayout, factor: Sizes, mask: mx.array | None
 ) -> TensorLayout:
     """All children, last axis fastest; or those in a (capacity, children) mask, in its order."""
     # A stride that the factor does not divide is raised to one that it does.
-    stride = as_triple(map(math.lcm, coarse.map.stride, factor), operation, "the stride")
+    stride = as_sizes(
+        map(math.lcm, coarse.map.stride, factor), len(factor), operation, "the stride"
+    )
     parents = coarse.map.with_stride(stride)
-    shape = coarse.spatial_shape and as_triple(
+    shape = coarse.spatial_shape and as_sizes(
         map(math.prod, zip(coarse.spatial_shape, factor, strict=True)),
+        len(factor),
         operation,
         "the output shape",
     )
     if mask is not None:
         return coarse.with_map(_masked_children(operation, parents, factor, mask), shape)
-    window = Window.from_corner(kernel_spec(operation, factor, factor))
+    window = Window.from_corner(kernel_spec(operation, factor, factor, ndim=len(factor)))
     children = parents.expanded(window, None, None, operation)
     return coarse.with_map(children, shape, may_empty_batches=False)
 
 
 def _masked_children(
-    operation: str, parents: CoordinateMap, factor: Triple, mask: mx.array
+    operation: str, parents: CoordinateMap, factor: Sizes, mask: mx.array
 ) -> CoordinateMap:
     """Equal masks give one map, for as long as a tensor holds it.
 

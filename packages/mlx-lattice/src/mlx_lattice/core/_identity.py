@@ -11,7 +11,7 @@ from mlx_sparse_kernels.tracing import all_of
 
 from ._arguments import as_coords, as_integers
 from ._coordinate_map import CoordinateMap, CoordinateMapKey, MapRegistry, find_map
-from ._geometry import IntOrTriple, as_triple
+from ._geometry import IntOrSizes, as_ndim, as_sizes
 from ._relation import KernelRelation, make_relation
 
 
@@ -50,24 +50,26 @@ def find_or_insert(
     operation: str,
     manager: MapRegistry | None,
     coords: Any,
-    stride: IntOrTriple,
+    stride: IntOrSizes,
     active_rows: Any,
     *,
     trusted: bool = False,
+    ndim: int = 3,
 ) -> CoordinateMap:
     """Find the map of these arrays by identity, or create it. No manager matches any.
 
     Trusted arrays come from another map, and are not checked again.
     """
-    coords = as_coords(coords, operation)
+    ndim = as_ndim(ndim, operation)
+    coords = as_coords(coords, operation, width=1 + ndim)
     if active_rows is not None:
         active_rows = as_integers(active_rows, None, operation, "active_rows")
-    stride = as_triple(stride, operation, "stride")
+    stride = as_sizes(stride, ndim, operation, "stride")
     known = find_map(manager, coords, active_rows, stride)
     if known is not None:
         return known
     table = kernels.hash_coordinates(
-        coords, active_rows=active_rows, keep_capacity=True, clip_active=trusted
+        coords, active_rows=active_rows, keep_capacity=True, clip_active=trusted, ndim=ndim
     )
     valid = None if trusted else _check_rows(table, active_rows, operation)
     created = CoordinateMap(
@@ -84,13 +86,13 @@ class CoordinateManager(MapRegistry):
     """
 
     def insert_coords(
-        self, coords: Any, stride: IntOrTriple = 1, active_rows: Any = None
+        self, coords: Any, stride: IntOrSizes = 1, active_rows: Any = None, *, ndim: int = 3
     ) -> CoordinateMapKey:
-        """The key for distinct (N, 4) coordinates; the same key for the same MLX arrays."""
-        return find_or_insert("insert_coords", self, coords, stride, active_rows).key
+        """The key for distinct (N, 1 + ndim) coordinates; the same key for the same MLX arrays."""
+        return find_or_insert("insert_coords", self, coords, stride, active_rows, ndim=ndim).key
 
     def coords(self, key: CoordinateMapKey) -> mx.array:
-        """The key's (capacity, 4) coordinates."""
+        """The key's (capacity, 1 + ndim) coordinates."""
         return self._map_of(key).coords
 
     def active_rows(self, key: CoordinateMapKey) -> mx.array:
@@ -99,18 +101,20 @@ class CoordinateManager(MapRegistry):
 
     def inverse_map(self, source: CoordinateMapKey, target: CoordinateMapKey) -> mx.array:
         """For each row of the target, the row of the source with its coordinates, or -1."""
-        return self._map_of(source).rows_of(self._map_of(target))
+        known, wanted = self._map_of(source), self._map_of(target)
+        known.require_same_axes(wanted, "inverse_map")
+        return known.rows_of(wanted)
 
     def kernel_relation(
         self,
         key: CoordinateMapKey,
         *,
-        kernel_size: IntOrTriple = 3,
-        stride: IntOrTriple = 1,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 3,
+        stride: IntOrSizes = 1,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
     ) -> KernelRelation:
-        """The kernel map of `ops.conv3d`. Like the other relations, it is built once for a key."""
+        """The kernel map of `ops.conv`. Like the other relations, it is built once for a key."""
         return make_relation("forward", self._map_of(key), kernel_size, stride, padding, dilation)
 
     def target_kernel_relation(
@@ -118,38 +122,38 @@ class CoordinateManager(MapRegistry):
         key: CoordinateMapKey,
         target_key: CoordinateMapKey,
         *,
-        kernel_size: IntOrTriple = 3,
-        stride: IntOrTriple = 1,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 3,
+        stride: IntOrSizes = 1,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
     ) -> KernelRelation:
         """The kernel map of a forward kernel onto the target's rows."""
         source, target = self._map_of(key), self._map_of(target_key)
         return make_relation("target", source, kernel_size, stride, padding, dilation, target)
 
     def submanifold_kernel_relation(
-        self, key: CoordinateMapKey, *, kernel_size: IntOrTriple = 3, dilation: IntOrTriple = 1
+        self, key: CoordinateMapKey, *, kernel_size: IntOrSizes = 3, dilation: IntOrSizes = 1
     ) -> KernelRelation:
-        """The kernel map of `ops.subm_conv3d`."""
+        """The kernel map of `ops.subm_conv`."""
         return make_relation("submanifold", self._map_of(key), kernel_size, dilation=dilation)
 
     def transposed_kernel_relation(
         self,
         key: CoordinateMapKey,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
     ) -> KernelRelation:
-        """The kernel map of `ops.conv_transpose3d`."""
+        """The kernel map of `ops.conv_transpose`."""
         source = self._map_of(key)
         return make_relation("transposed", source, kernel_size, stride, padding, dilation)
 
     def generative_relation(
-        self, key: CoordinateMapKey, *, kernel_size: IntOrTriple = 2, stride: IntOrTriple = 2
+        self, key: CoordinateMapKey, *, kernel_size: IntOrSizes = 2, stride: IntOrSizes = 2
     ) -> KernelRelation:
-        """The kernel map of `ops.generative_conv_transpose3d`."""
+        """The kernel map of `ops.generative_conv_transpose`."""
         return make_relation("generative", self._map_of(key), kernel_size, stride)
 
     def __repr__(self) -> str:

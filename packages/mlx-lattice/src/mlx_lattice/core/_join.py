@@ -12,7 +12,7 @@ from mlx_sparse_kernels.arguments import require_choice
 from ._arguments import as_array, on_gpu
 from ._coordinate_map import CoordinateMap
 from ._gather import broadcast_rows, gather, needs_accurate_sums, scale_and_shift
-from ._geometry import POINTWISE
+from ._geometry import Window
 from ._indices import fix_shape
 from ._tensor_layout import TensorLayout
 
@@ -32,6 +32,7 @@ BINARY_OPS: dict[str, Binary] = {
 
 def require_equal_strides(operation: str, lhs: TensorLayout, rhs: TensorLayout) -> None:
     if lhs.map.stride != rhs.map.stride:
+        lhs.map.require_same_axes(rhs.map, operation)
         raise ValueError(
             f"[{operation}] both tensors must have the same stride, but they have "
             f"{lhs.map.stride} and {rhs.map.stride}."
@@ -59,7 +60,8 @@ def reindex(feats: mx.array, source: CoordinateMap, map: CoordinateMap, fill: fl
     """The source's features in the rows of the map. Padding rows may hold anything."""
     if source is map:
         return feats
-    return source.guard(gather(source.relation_to(map, POINTWISE).pattern, feats, fill))
+    relation = source.relation_to(map, Window.pointwise(map.axes))
+    return source.guard(gather(relation.pattern, feats, fill))
 
 
 def concatenate_channels(parts: list[mx.array]) -> mx.array:

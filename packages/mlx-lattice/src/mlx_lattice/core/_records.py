@@ -11,7 +11,7 @@ from ._in_place import allow_in_place
 
 @allow_in_place
 class CoordinateSet(NamedTuple):
-    """Distinct (capacity, 4) coordinates, of which the first `active_rows` (1,) are in use."""
+    """Distinct (capacity, 1 + ndim) coordinates. The first `active_rows` (1,) are in use."""
 
     coords: mx.array
     active_rows: mx.array
@@ -39,7 +39,7 @@ class SparseAlignment(NamedTuple):
 
 @allow_in_place
 class PointVoxelMap(NamedTuple):
-    """(points, 8) each: the voxels around a point, x fastest, -1 if absent, and their weights."""
+    """(points, 2 ** ndim): the voxels around a point, x fastest, -1 if absent, and the weights."""
 
     rows: mx.array
     weights: mx.array
@@ -51,7 +51,7 @@ class SparseQuantization:
     """The result of `ops.sparse_quantize`.
 
     Attributes:
-        coords: The occupied voxels, (capacity, 4).
+        coords: The occupied voxels, (capacity, 1 + ndim).
         active_rows: The number of those that are not padding, (1,).
         inverse_rows: The voxel of each point, or -1 for a padding point.
         counts: The number of points in each voxel.

@@ -10,7 +10,7 @@ from mlx_sparse_kernels.tracing import FrozenArray
 from ._arguments import as_array
 from ._coordinate_map import CoordinateMap
 from ._gather import gather, gather_plan, row_counts, stored_mask
-from ._geometry import KernelSpec, Triple, Window, as_triples, kernel_spec, submanifold_spec
+from ._geometry import KernelSpec, Sizes, Window, as_tuples, kernel_spec, submanifold_spec
 from ._in_place import alias, allow_in_place
 from ._indices import take_indices
 
@@ -63,9 +63,9 @@ class KernelRelation:
         return self._contract
 
     @property
-    def kernel_offsets(self) -> tuple[Triple, ...]:
+    def kernel_offsets(self) -> tuple[Sizes, ...]:
         """Each tap's offset before padding shifts it. Transposed taps are never centered."""
-        return as_triples(self._window.offsets + self._contract.spec.padding)
+        return as_tuples(self._window.offsets + self._contract.spec.padding)
 
     @property
     def n_kernels(self) -> int:
@@ -94,7 +94,7 @@ class KernelRelation:
 
     @property
     def out_coords(self) -> mx.array:
-        """The (n_out_capacity, 4) coordinates of the output rows."""
+        """The (n_out_capacity, 1 + ndim) coordinates of the output rows."""
         self._pairs.require_usable()
         return self._out_coords.array
 
@@ -185,11 +185,11 @@ def make_relation(
 ) -> KernelRelation:
     """The cached relation of that kind. Only the kind "target" takes a target."""
     operation = "kernel_relation" if kind == "forward" else f"{kind}_kernel_relation"
-    spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
+    spec = kernel_spec(operation, kernel_size, stride, padding, dilation, source.axes)
     if target is not None:
         target.require_stride(source.stride_after(spec.stride, operation), operation)
     elif kind == "submanifold":
-        target, spec = source, submanifold_spec(operation, kernel_size, dilation)
+        target, spec = source, submanifold_spec(operation, kernel_size, dilation, source.axes)
     elif kind == "forward":
         target = source.downsampled(spec.stride, operation)
     else:

@@ -10,7 +10,7 @@ from mlx_sparse_kernels.tracing import all_of
 from ._coordinate_map import CoordinateMap
 from ._curves import sort_along_curve
 from ._gather import gather_plan
-from ._geometry import Triple
+from ._geometry import Sizes
 from ._segments import (
     Indices,
     as_int32,
@@ -62,13 +62,13 @@ def batch_groups(map: CoordinateMap, batches: int) -> RowGroups:
     )
 
 
-def window_groups(map: CoordinateMap, size: Triple, shift: Triple) -> RowGroups:
+def window_groups(map: CoordinateMap, size: Sizes, shift: Sizes) -> RowGroups:
     def build() -> RowGroups:
         moved = map.table.coords
         if any(shift):
             moved = moved + mx.array([0, *shift], mx.int64)
         table = kernels.hash_coordinates(
-            moved, active_rows=map.active_rows, stride=size, clip_active=True
+            moved, active_rows=map.active_rows, stride=size, clip_active=True, ndim=map.axes
         )
         return _groups_by_id(map, as_readable(table.inverse)[: map.count], table.capacity, table)
 
@@ -82,7 +82,7 @@ def patch_groups(
     size: int,
     order: str,
     depth: int | None,
-    shift: Triple | None = None,
+    shift: Sizes | None = None,
     convention: str = "pointcept",
     sequence_shift: int = 0,
 ) -> RowGroups:

@@ -15,7 +15,7 @@ from ._arguments import as_array, as_coords, as_counts
 from ._coordinate_map import CoordinateMapKey
 from ._dense import from_grid, to_grid
 from ._gather import gather, gather_plan
-from ._geometry import IntOrTriple, Triple, as_triple
+from ._geometry import IntOrSizes, Sizes, as_ndim, as_sizes
 from ._identity import CoordinateManager, find_or_insert
 from ._in_place import alias, allow_in_place
 from ._indices import take_indices, to_numpy
@@ -24,6 +24,9 @@ from ._tensor_layout import TensorLayout, declared_layout
 
 # Stored pickles name the classes by this public module, so that the private one can move.
 _PUBLIC_MODULE = "mlx_lattice.core.tensor"
+
+# The default stride of components, which stands for 1 along any number of axes.
+_UNIT_STRIDE = (1, 1, 1)
 
 
 @allow_in_place
@@ -39,17 +42,20 @@ class SparseTensorComponents:
     coords: mx.array
     feats: mx.array
     active_rows: mx.array
-    stride: Triple = (1, 1, 1)
+    stride: Sizes = _UNIT_STRIDE
     batch_counts: tuple[int, ...] | None = None
-    spatial_shape: Triple | None = None
+    spatial_shape: Sizes | None = None
+    ndim: int = 3
 
     def __post_init__(self) -> None:
         fields, operation = vars(self), "SparseTensorComponents"
-        fields["stride"] = as_triple(self.stride, operation, "stride")
+        fields["ndim"] = ndim = as_ndim(self.ndim, operation)
+        stride = 1 if self.stride is _UNIT_STRIDE else self.stride
+        fields["stride"] = as_sizes(stride, ndim, operation, "stride")
         if self.batch_counts is not None:
             fields["batch_counts"] = as_counts(self.batch_counts, operation)
         if self.spatial_shape is not None:
-            fields["spatial_shape"] = as_triple(self.spatial_shape, operation, "spatial_shape")
+            fields["spatial_shape"] = as_sizes(self.spatial_shape, ndim, operation, "spatial_shape")
         fields.update({k: alias(v) for k, v in fields.items() if isinstance(v, mx.array)})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +77,7 @@ class SparseTensorComponents:
 
 @allow_in_place
 class SparseTensor(kernels.Container):
-    """Rows of features at distinct (batch, x, y, z) coordinates.
+    """Rows of features at distinct coordinates: (batch, x, y, z), or with 1, 2 or 4 axes.
 
     Stock MLX transforms take tensors. A gradient is a tensor on the same coordinates.
 
@@ -81,7 +87,7 @@ class SparseTensor(kernels.Container):
     row.
 
     Args:
-        coords: (N, 4) integers, in units of this tensor's own stride.
+        coords: (N, 1 + ndim) integers, in units of this tensor's own stride.
         feats: (N, C).
         stride: The size of a cell on the finest grid.
         coord_key: Reuse these coordinates. It needs the key's manager, stride and array.
@@ -91,6 +97,7 @@ class SparseTensor(kernels.Container):
         batch_size: Declares the number of batches without counting their rows.
         spatial_shape: The grid that holds the coordinates, for `to_dense` and for layers with
             `convention="dense"`.
+        ndim: The number of axes after the batch column, from 1 to 4.
     """
 
     __module__ = _PUBLIC_MODULE
@@ -101,14 +108,15 @@ class SparseTensor(kernels.Container):
         cls,
         coords: Any,
         feats: Any = None,
-        stride: IntOrTriple = 1,
+        stride: IntOrSizes = 1,
         *,
         coord_key: CoordinateMapKey | None = None,
         coord_manager: CoordinateManager | None = None,
         batch_counts: Sequence[int] | None = None,
         active_rows: Any = None,
         batch_size: int | None = None,
-        spatial_shape: IntOrTriple | None = None,
+        spatial_shape: IntOrSizes | None = None,
+        ndim: int = 3,
     ) -> Self:
         if feats is None:
             return super().__new__(cls, coords)
@@ -117,7 +125,7 @@ class SparseTensor(kernels.Container):
                 raise ValueError("[SparseTensor] coord_key needs its coord_manager.")
             if active_rows is None:
                 active_rows = coord_manager.active_rows(coord_key)
-        map = find_or_insert("SparseTensor", coord_manager, coords, stride, active_rows)
+        map = find_or_insert("SparseTensor", coord_manager, coords, stride, active_rows, ndim=ndim)
         if coord_key not in (None, map.key):
             raise ValueError(
                 f"[SparseTensor] {coord_key!r} needs its own stride and the same arrays that its "
@@ -134,12 +142,17 @@ class SparseTensor(kernels.Container):
 
     @property
     def coords(self) -> mx.array:
-        """The (capacity, 4) rows of batch, x, y and z, in units of `stride`."""
+        """The (capacity, 1 + ndim) rows of batch index and coordinates, in units of `stride`."""
         return layout_of(self).map.coords
 
     @property
-    def stride(self) -> Triple:
-        """The size of a cell on the finest grid, along x, y and z."""
+    def ndim(self) -> int:
+        """The number of spatial axes, which is not the length of `shape`."""
+        return layout_of(self).map.axes
+
+    @property
+    def stride(self) -> Sizes:
+        """The size of a cell on the finest grid, along each axis."""
         return layout_of(self).map.stride
 
     @property
@@ -163,7 +176,7 @@ class SparseTensor(kernels.Container):
         return layout_of(self).known_batches
 
     @property
-    def spatial_shape(self) -> Triple | None:
+    def spatial_shape(self) -> Sizes | None:
         """The grid that holds the coordinates, if one was declared."""
         return layout_of(self).spatial_shape
 
@@ -210,7 +223,7 @@ class SparseTensor(kernels.Container):
 
     @property
     def decomposed_coordinates(self) -> tuple[mx.array, ...]:
-        """The (n, 3) coordinates of each batch."""
+        """The (n, ndim) coordinates of each batch."""
         return tuple(take_indices(self.coords, rows)[:, 1:] for rows in self.batch_rows)
 
     @property
@@ -231,7 +244,7 @@ class SparseTensor(kernels.Container):
         return kernels.pack(type(self), self.feats.astype(dtype), layout_of(self))
 
     def replace(
-        self, *, coords: Any = None, feats: Any = None, stride: IntOrTriple | None = None
+        self, *, coords: Any = None, feats: Any = None, stride: IntOrSizes | None = None
     ) -> Self:
         """A tensor with these fields replaced. New features alone keep the coordinate key.
 
@@ -240,10 +253,13 @@ class SparseTensor(kernels.Container):
         """
         layout = layout_of(self)
         if coords is not None or stride is not None:
-            coords = self.coords if coords is None else as_coords(coords, "replace")
+            ndim = self.ndim
+            coords = self.coords if coords is None else as_coords(coords, "replace", width=1 + ndim)
             active_rows = self.active_rows if len(coords) == self.capacity else None
             stride = self.stride if stride is None else stride
-            map = find_or_insert("replace", self.coord_manager, coords, stride, active_rows)
+            map = find_or_insert(
+                "replace", self.coord_manager, coords, stride, active_rows, ndim=ndim
+            )
             if map is not layout.map:
                 layout = TensorLayout(map).with_default_shape(layout.spatial_shape, layout.has_grid)
         feats = self.feats if feats is None else feats
@@ -286,31 +302,38 @@ class SparseTensor(kernels.Container):
 
     def to_dense(
         self,
-        spatial_shape: IntOrTriple | None = None,
+        spatial_shape: IntOrSizes | None = None,
         *,
-        origin: IntOrTriple = 0,
+        origin: IntOrSizes = 0,
         batch_size: int | None = None,
     ) -> mx.array:
-        """A (batch, x, y, z, channels) grid, as `mx.conv3d` takes, with zeros in empty cells.
+        """A (batch, *axes, channels) grid, as MLX's convolutions take, with zeros in empty cells.
 
         Args:
             spatial_shape: By default the tensor's own, or else the smallest that holds every row.
-            origin: The coordinates of cell (0, 0, 0). A row outside the grid is an error.
+            origin: The coordinates of the first cell. A row outside the grid is an error.
         """
         feats = features_of(self, "to_dense")
         return to_grid(layout_of(self), feats, spatial_shape, origin, batch_size)
 
     @classmethod
     def from_dense(
-        cls, dense: Any, *, mask: Any = None, stride: IntOrTriple = 1, origin: IntOrTriple = 0
+        cls,
+        dense: Any,
+        *,
+        mask: Any = None,
+        stride: IntOrSizes = 1,
+        origin: IntOrSizes = 0,
+        ndim: int = 3,
     ) -> Self:
-        """The cells of a (batch, x, y, z, channels) grid that are not all zero, in its order.
+        """The cells of a (batch, *axes, channels) grid that are not all zero, in its order.
 
         Args:
-            mask: (batch, x, y, z) booleans that choose the cells instead.
-            origin: The coordinates of cell (0, 0, 0).
+            mask: (batch, *axes) booleans that choose the cells instead.
+            origin: The coordinates of the first cell.
+            ndim: The number of axes between the batch and the channels.
         """
-        layout, feats = from_grid(dense, mask, stride, origin)
+        layout, feats = from_grid(dense, mask, stride, origin, ndim)
         return kernels.pack(cls, layout.guard(feats), layout)
 
     def export_components(self) -> SparseTensorComponents:
@@ -325,6 +348,7 @@ class SparseTensor(kernels.Container):
             self.stride,
             self.batch_counts,
             None if layout_of(self).has_grid else self.spatial_shape,
+            self.ndim,
         )
 
     @classmethod
@@ -345,6 +369,7 @@ class SparseTensor(kernels.Container):
             batch_counts=components.batch_counts,
             active_rows=components.active_rows,
             spatial_shape=components.spatial_shape,
+            ndim=components.ndim,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -436,6 +461,10 @@ def layout_of(x: SparseTensor, operation: str = "SparseTensor") -> TensorLayout:
         raise TypeError(f"[{operation}] expected a SparseTensor but got {type(x).__name__}.")
     layout: TensorLayout = kernels.unpack(x)[1]
     return layout
+
+
+def ndim_of(x: SparseTensor, operation: str) -> int:
+    return layout_of(x, operation).map.axes
 
 
 def features_of(x: SparseTensor, operation: str = "SparseTensor") -> mx.array:

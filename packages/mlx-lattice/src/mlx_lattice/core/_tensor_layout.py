@@ -13,7 +13,7 @@ from mlx_sparse_kernels.tracing import FrozenArray, all_of, is_traced
 from ._arguments import as_counts
 from ._coordinate_map import Condition, CoordinateMap
 from ._gather import gather_plan
-from ._geometry import Triple, as_triple
+from ._geometry import Sizes, as_sizes
 from ._identity import find_or_insert
 from ._indices import in_grid, to_numpy
 
@@ -31,7 +31,7 @@ class TensorLayout(kernels.Structure):
         self,
         map: CoordinateMap,
         batch_size: int | None = None,
-        spatial_shape: Triple | None = None,
+        spatial_shape: Sizes | None = None,
         has_grid: Condition = None,
         traced_counts: tuple[int, ...] | None = None,
         checks: Sequence[kernels.Structure] = (),
@@ -58,7 +58,7 @@ class TensorLayout(kernels.Structure):
         return kernels.Parts(_rebuild_if_on_grid, (self.has_grid.array, *arrays), constants)
 
     def with_map(
-        self, map: CoordinateMap, spatial_shape: Triple | None, *, may_empty_batches: bool = True
+        self, map: CoordinateMap, spatial_shape: Sizes | None, *, may_empty_batches: bool = True
     ) -> "TensorLayout":
         """The same number of batches on other coordinates, which lie within that shape."""
         if map is self.map and spatial_shape in (None, self.spatial_shape):
@@ -68,7 +68,9 @@ class TensorLayout(kernels.Structure):
             found = 0 if map.traced else _batches_in(map)
             if batch_size is not None or map.traced or found < before:
                 batch_size = max(before, found)
-        return TensorLayout(map, batch_size, spatial_shape, spatial_shape and self.has_grid)
+        return TensorLayout(
+            map, batch_size, spatial_shape, self.has_grid if spatial_shape else None
+        )
 
     def with_batches_of(self, source: "TensorLayout") -> "TensorLayout":
         """This layout, with at least as many batches as the source."""
@@ -80,7 +82,7 @@ class TensorLayout(kernels.Structure):
             return self
         return TensorLayout(self.map, batch_size, self.spatial_shape, self.has_grid)
 
-    def with_default_shape(self, shape: Triple | None, applies: Condition) -> "TensorLayout":
+    def with_default_shape(self, shape: Sizes | None, applies: Condition) -> "TensorLayout":
         """This layout on that grid, if it applies, holds every row and replaces no other."""
         map, own = self.map, self.has_grid
         if shape is None or (self.spatial_shape and (not own or self.spatial_shape != shape)):
@@ -97,7 +99,7 @@ class TensorLayout(kernels.Structure):
         has_grid = map.derived(("has_grid", shape, own, applies), build)
         return TensorLayout(map, self.batch_size, shape, has_grid, self._traced_counts)
 
-    def checked_against(self, shape: Triple | None, operation: str) -> "TensorLayout":
+    def checked_against(self, shape: Sizes | None, operation: str) -> "TensorLayout":
         """Raise if a row lies outside the shape. If traced, results become NaN instead."""
         map = self.map
         if shape is None:
@@ -154,11 +156,13 @@ class TensorLayout(kernels.Structure):
 def _rebuild(
     coords: mx.array,
     active_rows: mx.array,
-    stride: Triple,
+    stride: Sizes,
     batch_size: int | None,
-    spatial_shape: Triple | None,
+    spatial_shape: Sizes | None,
 ) -> TensorLayout:
-    map = find_or_insert("compile", None, coords, stride, active_rows, trusted=True)
+    map = find_or_insert(
+        "compile", None, coords, stride, active_rows, trusted=True, ndim=len(stride)
+    )
     return TensorLayout(map, batch_size, spatial_shape)
 
 
@@ -198,11 +202,11 @@ def require_counts(declared: tuple[int, ...], found: tuple[int, ...], operation:
         )
 
 
-def _all_inside(map: CoordinateMap, shape: Triple) -> mx.array:
+def _all_inside(map: CoordinateMap, shape: Sizes) -> mx.array:
     return mx.all(mx.logical_or(in_grid(map.table.coords[:, 1:], shape), ~map.is_active))
 
 
-def _first_outside(map: CoordinateMap, shape: Triple) -> int | None:
+def _first_outside(map: CoordinateMap, shape: Sizes) -> int | None:
     def find() -> int | None:
         cells = map.host_coords("spatial_shape")[:, 1:]
         outside = np.flatnonzero(np.any((cells < 0) | (cells >= shape), axis=1))
@@ -219,7 +223,9 @@ def declared_layout(
     spatial_shape: Any = None,
 ) -> TensorLayout:
     """The layout for a user's metadata, which must agree with the coordinates."""
-    shape = None if spatial_shape is None else as_triple(spatial_shape, operation, "spatial_shape")
+    shape = None
+    if spatial_shape is not None:
+        shape = as_sizes(spatial_shape, map.axes, operation, "spatial_shape")
     counts = None if batch_counts is None else as_counts(batch_counts, operation)
     if counts is not None:
         if batch_size not in (None, len(counts)):

@@ -74,13 +74,15 @@ def load(path: FilePath, *, coord_manager: CoordinateManager | None = None) -> S
             feats = arrays["feats"]
             if metadata.get("feats_bits") == "float64":
                 feats = mx.view(feats, mx.float64, stream=mx.cpu)
+            stride = json.loads(metadata["stride"])
             parts = SparseTensorComponents(
                 arrays["coords"],
                 feats,
                 arrays["active_rows"],
-                json.loads(metadata["stride"]),
+                stride,
                 json.loads(metadata["batch_counts"]),
                 json.loads(metadata.get("spatial_shape", "null")),
+                len(stride) if isinstance(stride, list) else 3,
             )
             return SparseTensor.from_components(parts, coord_manager=coord_manager)
         except (json.JSONDecodeError, AttributeError, KeyError, RuntimeError, TypeError) as error:

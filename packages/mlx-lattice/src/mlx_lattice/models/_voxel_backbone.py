@@ -44,7 +44,8 @@ class VoxelBackBone8x(Backbone):
     ) -> None:
         super().__init__(input_channels)
         nx, ny, nz = as_triple(grid_size, "VoxelBackBone8x", "grid_size")
-        self.sparse_shape = shape = nz + 1, ny, nx
+        self.sparse_shape = nz + 1, ny, nx
+        shape: tuple[int, ...] = self.sparse_shape
 
         def submanifold(in_channels: int, width: int) -> ConvNormReLU:
             return ConvNormReLU(nn.SubmConv3d(in_channels, width, bias=False), norm)

@@ -11,7 +11,7 @@ from .. import ops
 from ..core._arguments import as_array
 from ..core._curves import ORDERS
 from ..core._gather import scale_and_shift
-from ..core._geometry import IntOrTriple
+from ..core._geometry import IntOrSizes
 from ..core._row_groups import PATCH_CONVENTIONS
 from ..core._tensor import SparseTensor
 from ..ops._attention import head_width
@@ -97,7 +97,7 @@ class PatchAttention(_SelfAttention):
         order: str = "z",
         depth: int | None = None,
         convention: str = "pointcept",
-        shift: IntOrTriple = 0,
+        shift: IntOrSizes = 0,
         sequence_shift: int = 0,
         scale: float | None = None,
         qkv_bias: bool = True,
@@ -130,8 +130,8 @@ class WindowAttention(_SelfAttention):
         channels: int,
         num_heads: int,
         *,
-        window_size: IntOrTriple = 8,
-        shift: IntOrTriple = 0,
+        window_size: IntOrSizes = 8,
+        shift: IntOrSizes = 0,
         scale: float | None = None,
         qkv_bias: bool = True,
         qk_norm: bool = False,

@@ -1,12 +1,13 @@
 """The bases of the layers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from mlx.nn.layers.base import Module
 
 from mlx_sparse_kernels.arguments import require_choice
 
 from ..core._geometry import KernelSpec
+from ..core._tensor import SparseTensor, layout_of
 from ..ops._output_rows import CONVENTIONS
 
 
@@ -25,6 +26,16 @@ class Configured(Layer):
 
     def _extra_repr(self) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in self._options.items() if v is not None)
+
+
+class Spatial(Configured):
+    """A layer for tensors with one number of axes."""
+
+    _ndim: ClassVar[int]
+
+    def _require_axes(self, x: SparseTensor) -> None:
+        name = type(self).__name__
+        layout_of(x, name).map.require_axes(self._ndim, name)
 
 
 def window_options(layer: str, spec: KernelSpec, convention: str, shape: Any) -> dict[str, Any]:

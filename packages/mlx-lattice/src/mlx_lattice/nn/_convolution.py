@@ -1,4 +1,4 @@
-"""Convolution layers."""
+"""Convolution layers: a base for each kind, and its 3D layer."""
 
 import math
 from collections.abc import Callable
@@ -9,13 +9,13 @@ import mlx.core as mx
 from mlx_sparse_kernels.arguments import as_size
 
 from .. import ops
-from ..core._geometry import IntOrTriple, KernelSpec, kernel_spec, submanifold_spec
+from ..core._geometry import IntOrSizes, KernelSpec, kernel_spec, submanifold_spec
 from ..core._tensor import SparseTensor
 from ..ops._output_rows import Coordinates
-from ._base import Configured, window_options
+from ._base import Spatial, window_options
 
 
-class _Convolution(Configured):
+class _Convolution(Spatial):
     """The parameters and the checks that all convolutions share."""
 
     def __init__(
@@ -44,6 +44,7 @@ class _Convolution(Configured):
             self.bias = mx.zeros(out_channels)
 
     def _convolve(self, op: Callable[..., SparseTensor], x: Any, **call: Any) -> SparseTensor:
+        self._require_axes(x)
         return op(x, self.weight, self.get("bias"), **call, **self._options)
 
     def _extra_repr(self) -> str:
@@ -51,7 +52,33 @@ class _Convolution(Configured):
         return f"{self.in_channels}, {self.out_channels}, {options}, bias={'bias' in self}"
 
 
-class Conv3d(_Convolution):
+class _Conv(_Convolution):
+    _function = staticmethod(ops.conv)
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        kernel_size: IntOrSizes = 3,
+        stride: IntOrSizes = 1,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
+        bias: bool = True,
+        groups: int = 1,
+        convention: str = "lattice",
+        spatial_shape: IntOrSizes | None = None,
+    ) -> None:
+        name = type(self).__name__
+        spec = kernel_spec(name, kernel_size, stride, padding, dilation, ndim=self._ndim)
+        options = window_options(name, spec, convention, spatial_shape)
+        super().__init__(in_channels, out_channels, spec, bias, groups, options)
+
+    def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
+        return self._convolve(self._function, x, coordinates=coordinates)
+
+
+class Conv3d(_Conv):
     """`ops.conv3d` with a weight and a bias.
 
     Attributes:
@@ -61,162 +88,179 @@ class Conv3d(_Convolution):
         spec: The `KernelSpec`.
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        *,
-        kernel_size: IntOrTriple = 3,
-        stride: IntOrTriple = 1,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
-        bias: bool = True,
-        groups: int = 1,
-        convention: str = "lattice",
-        spatial_shape: IntOrTriple | None = None,
-    ) -> None:
-        spec = kernel_spec("Conv3d", kernel_size, stride, padding, dilation)
-        options = window_options("Conv3d", spec, convention, spatial_shape)
-        super().__init__(in_channels, out_channels, spec, bias, groups, options)
-
-    def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
-        return self._convolve(ops.conv3d, x, coordinates=coordinates)
+    _ndim, _function = 3, staticmethod(ops.conv3d)
 
 
-class SubmConv3d(_Convolution):
-    """`ops.subm_conv3d` with a weight and a bias."""
+class _SubmConv(_Convolution):
+    _function = staticmethod(ops.subm_conv)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 3,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 3,
+        dilation: IntOrSizes = 1,
         bias: bool = True,
         groups: int = 1,
     ) -> None:
-        spec = submanifold_spec("SubmConv3d", kernel_size, dilation)
+        spec = submanifold_spec(type(self).__name__, kernel_size, dilation, ndim=self._ndim)
         options = {"kernel_size": spec.size, "dilation": spec.dilation}
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        return self._convolve(ops.subm_conv3d, x)
+        return self._convolve(self._function, x)
 
 
-class ConvTranspose3d(_Convolution):
-    """`ops.conv_transpose3d` with a weight and a bias."""
+class SubmConv3d(_SubmConv):
+    """`ops.subm_conv3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.subm_conv3d)
+
+
+class _ConvTranspose(_Convolution):
+    _function = staticmethod(ops.conv_transpose)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
         bias: bool = True,
         groups: int = 1,
         convention: str = "lattice",
-        spatial_shape: IntOrTriple | None = None,
+        spatial_shape: IntOrSizes | None = None,
     ) -> None:
-        spec = kernel_spec("ConvTranspose3d", kernel_size, stride, padding, dilation)
-        options = window_options("ConvTranspose3d", spec, convention, spatial_shape)
+        name = type(self).__name__
+        spec = kernel_spec(name, kernel_size, stride, padding, dilation, ndim=self._ndim)
+        options = window_options(name, spec, convention, spatial_shape)
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return self._convolve(ops.conv_transpose3d, x, coordinates=coordinates)
+        return self._convolve(self._function, x, coordinates=coordinates)
 
 
-class GenerativeConvTranspose3d(_Convolution):
-    """`ops.generative_conv_transpose3d` with a weight and a bias."""
+class ConvTranspose3d(_ConvTranspose):
+    """`ops.conv_transpose3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.conv_transpose3d)
+
+
+class _GenerativeConvTranspose(_Convolution):
+    _function = staticmethod(ops.generative_conv_transpose)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
         bias: bool = True,
         groups: int = 1,
     ) -> None:
-        spec = kernel_spec("GenerativeConvTranspose3d", kernel_size, stride)
+        spec = kernel_spec(type(self).__name__, kernel_size, stride, ndim=self._ndim)
         options = {"kernel_size": spec.size, "stride": spec.stride}
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return self._convolve(ops.generative_conv_transpose3d, x, coordinates=coordinates)
+        return self._convolve(self._function, x, coordinates=coordinates)
 
 
-class NormalizedSubmConv3d(_Convolution):
-    """`ops.normalized_subm_conv3d` with a weight and a bias."""
+class GenerativeConvTranspose3d(_GenerativeConvTranspose):
+    """`ops.generative_conv_transpose3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.generative_conv_transpose3d)
+
+
+class _NormalizedSubmConv(_Convolution):
+    _function = staticmethod(ops.normalized_subm_conv)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 3,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 3,
+        dilation: IntOrSizes = 1,
         bias: bool = True,
         groups: int = 1,
         eps: float = 1e-8,
     ) -> None:
-        spec = submanifold_spec("NormalizedSubmConv3d", kernel_size, dilation)
+        spec = submanifold_spec(type(self).__name__, kernel_size, dilation, ndim=self._ndim)
         options = {"eps": eps, "kernel_size": spec.size, "dilation": spec.dilation}
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        return self._convolve(ops.normalized_subm_conv3d, x)
+        return self._convolve(self._function, x)
 
 
-class NormalizedConvTranspose3d(_Convolution):
-    """`ops.normalized_conv_transpose3d` with a weight and a bias."""
+class NormalizedSubmConv3d(_NormalizedSubmConv):
+    """`ops.normalized_subm_conv3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.normalized_subm_conv3d)
+
+
+class _NormalizedConvTranspose(_Convolution):
+    _function = staticmethod(ops.normalized_conv_transpose)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
         bias: bool = True,
         groups: int = 1,
         convention: str = "lattice",
-        spatial_shape: IntOrTriple | None = None,
+        spatial_shape: IntOrSizes | None = None,
         eps: float = 1e-8,
     ) -> None:
-        spec = kernel_spec(name := type(self).__name__, kernel_size, stride, padding, dilation)
+        name = type(self).__name__
+        spec = kernel_spec(name, kernel_size, stride, padding, dilation, ndim=self._ndim)
         options = {"eps": eps} | window_options(name, spec, convention, spatial_shape)
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return self._convolve(ops.normalized_conv_transpose3d, x, coordinates=coordinates)
+        return self._convolve(self._function, x, coordinates=coordinates)
 
 
-class NormalizedGenerativeConvTranspose3d(_Convolution):
-    """`ops.normalized_generative_conv_transpose3d` with a weight and a bias."""
+class NormalizedConvTranspose3d(_NormalizedConvTranspose):
+    """`ops.normalized_conv_transpose3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.normalized_conv_transpose3d)
+
+
+class _NormalizedGenerativeConvTranspose(_Convolution):
+    _function = staticmethod(ops.normalized_generative_conv_transpose)
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
         bias: bool = True,
         groups: int = 1,
         eps: float = 1e-8,
     ) -> None:
-        spec = kernel_spec("NormalizedGenerativeConvTranspose3d", kernel_size, stride)
+        spec = kernel_spec(type(self).__name__, kernel_size, stride, ndim=self._ndim)
         options = {"eps": eps, "kernel_size": spec.size, "stride": spec.stride}
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
-        return self._convolve(
-            ops.normalized_generative_conv_transpose3d, x, coordinates=coordinates
-        )
+        return self._convolve(self._function, x, coordinates=coordinates)
+
+
+class NormalizedGenerativeConvTranspose3d(_NormalizedGenerativeConvTranspose):
+    """`ops.normalized_generative_conv_transpose3d` with a weight and a bias."""
+
+    _ndim, _function = 3, staticmethod(ops.normalized_generative_conv_transpose3d)

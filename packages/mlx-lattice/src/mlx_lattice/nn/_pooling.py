@@ -7,27 +7,27 @@ import mlx.core as mx
 from mlx_sparse_kernels.arguments import require_choice
 
 from .. import ops
-from ..core._geometry import IntOrTriple, as_triple, kernel_spec
+from ..core._geometry import IntOrSizes, as_triple, kernel_spec
 from ..core._tensor import SparseTensor
 from ..ops._global_pooling import BROADCAST_MODES
 from ..ops._output_rows import Coordinates
 from ..ops._pooling import MODES
-from ._base import Configured, window_options
+from ._base import Configured, Spatial, window_options
 
 
-class _Windowed(Configured):
+class _Windowed(Spatial):
     def __init__(
         self,
         *,
-        kernel_size: IntOrTriple = 2,
-        stride: IntOrTriple = 2,
-        padding: IntOrTriple = 0,
-        dilation: IntOrTriple = 1,
+        kernel_size: IntOrSizes = 2,
+        stride: IntOrSizes = 2,
+        padding: IntOrSizes = 0,
+        dilation: IntOrSizes = 1,
         convention: str = "lattice",
-        spatial_shape: IntOrTriple | None = None,
+        spatial_shape: IntOrSizes | None = None,
     ) -> None:
         name = type(self).__name__
-        self.spec = kernel_spec(name, kernel_size, stride, padding, dilation)
+        self.spec = kernel_spec(name, kernel_size, stride, padding, dilation, self._ndim)
         super().__init__(**window_options(name, self.spec, convention, spatial_shape))
 
 
@@ -35,14 +35,13 @@ class _Pool(_Windowed):
     mode: str
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
-        return ops.pool3d(x, mode=self.mode, **self._options)
+        self._require_axes(x)
+        return ops.pool(x, mode=self.mode, **self._options)
 
 
-class Pool3d(_Pool):
-    """`ops.pool3d` as a layer."""
-
+class _PoolByMode(_Pool):
     def __init__(self, *, mode: str = "sum", **geometry: Any) -> None:
-        require_choice(mode, MODES, "Pool3d", "mode")
+        require_choice(mode, MODES, type(self).__name__, "mode")
         super().__init__(**geometry)
         self.mode = mode
 
@@ -50,35 +49,49 @@ class Pool3d(_Pool):
         return f"mode={self.mode!r}, {super()._extra_repr()}"
 
 
+class _PoolTranspose(_Windowed):
+    def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
+        self._require_axes(x)
+        return ops.pool_transpose(x, target, **self._options)
+
+
+class Pool3d(_PoolByMode):
+    """`ops.pool3d` as a layer."""
+
+    _ndim = 3
+
+
 class SumPool3d(_Pool):
     """`ops.sum_pool3d` as a layer."""
 
+    _ndim = 3
     mode = "sum"
 
 
 class AvgPool3d(_Pool):
     """`ops.avg_pool3d` as a layer."""
 
+    _ndim = 3
     mode = "avg"
 
 
 class MaxPool3d(_Pool):
     """`ops.max_pool3d` as a layer."""
 
+    _ndim = 3
     mode = "max"
 
 
-class PoolTranspose3d(_Windowed):
+class PoolTranspose3d(_PoolTranspose):
     """`ops.pool_transpose3d` as a layer."""
 
-    def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:
-        return ops.pool_transpose3d(x, target, **self._options)
+    _ndim = 3
 
 
 class TrilinearUpsample3d(Configured):
     """`ops.trilinear_upsample3d` as a layer."""
 
-    def __init__(self, *, stride: IntOrTriple = 2) -> None:
+    def __init__(self, *, stride: IntOrSizes = 2) -> None:
         super().__init__(stride=as_triple(stride, "TrilinearUpsample3d", "stride"))
 
     def __call__(self, x: SparseTensor, target: Coordinates | None = None) -> SparseTensor:

@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 
 from .. import ops
-from ..core._geometry import IntOrTriple
+from ..core._geometry import IntOrSizes
 from ..core._tensor import SparseTensor
 from ..ops._voxelize import PerAxis
 from ._base import Configured, Layer
@@ -65,7 +65,7 @@ class TopK(Configured):
 class Crop(Configured):
     """`ops.crop` as a layer."""
 
-    def __init__(self, *, min_coord: IntOrTriple, max_coord: IntOrTriple) -> None:
+    def __init__(self, *, min_coord: IntOrSizes, max_coord: IntOrSizes) -> None:
         super().__init__(min_coord=min_coord, max_coord=max_coord)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
@@ -76,9 +76,14 @@ class Voxelize(Configured):
     """`ops.voxelize` as a layer. A call takes that function's other keywords."""
 
     def __init__(
-        self, voxel_size: PerAxis = 1.0, *, origin: PerAxis = 0.0, reduction: str = "mean"
+        self,
+        voxel_size: PerAxis = 1.0,
+        *,
+        origin: PerAxis = 0.0,
+        reduction: str = "mean",
+        ndim: int = 3,
     ) -> None:
-        super().__init__(voxel_size=voxel_size, origin=origin, reduction=reduction)
+        super().__init__(voxel_size=voxel_size, origin=origin, reduction=reduction, ndim=ndim)
 
     def __call__(self, points: Any, feats: Any, **keywords: Any) -> SparseTensor:
         return ops.voxelize(points, feats, **self._options, **keywords)
@@ -88,9 +93,16 @@ class Devoxelize(Configured):
     """`ops.devoxelize` as a layer. A call takes that function's other keywords."""
 
     def __init__(
-        self, voxel_size: PerAxis = 1.0, *, origin: PerAxis = 0.0, interpolation: str = "linear"
+        self,
+        voxel_size: PerAxis = 1.0,
+        *,
+        origin: PerAxis = 0.0,
+        interpolation: str = "linear",
+        normalize: bool = False,
     ) -> None:
-        super().__init__(voxel_size=voxel_size, origin=origin, interpolation=interpolation)
+        super().__init__(
+            voxel_size=voxel_size, origin=origin, interpolation=interpolation, normalize=normalize
+        )
 
     def __call__(self, points: Any, voxels: SparseTensor, **keywords: Any) -> mx.array:
         return ops.devoxelize(points, voxels, **self._options, **keywords)

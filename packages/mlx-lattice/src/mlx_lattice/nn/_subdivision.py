@@ -3,14 +3,19 @@
 from typing import Any
 
 from .. import ops
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import IntOrSizes, as_ndim, as_sizes
 from ..core._tensor import SparseTensor
 from ._base import Configured
 
 
 class _ByFactor(Configured):
-    def __init__(self, *, factor: IntOrTriple = 2) -> None:
-        super().__init__(factor=as_triple(factor, type(self).__name__, "factor"))
+    def __init__(self, *, factor: IntOrSizes = 2) -> None:
+        name = type(self).__name__
+        if hasattr(factor, "__len__"):
+            factor = as_sizes(factor, as_ndim(len(factor), name), name, "factor")
+        else:  # one number serves any number of axes
+            (factor,) = as_sizes(factor, 1, name, "factor")
+        super().__init__(factor=factor)
 
 
 class Subdivide(_ByFactor):

@@ -12,7 +12,7 @@ from mlx_sparse_kernels.arguments import INT32_MAX, as_integer, as_size, require
 from ..core._arguments import as_array, as_floating
 from ..core._curves import as_depth
 from ..core._gather import gather
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import IntOrSizes, as_sizes
 from ..core._row_groups import (
     PATCH_CONVENTIONS,
     RowGroups,
@@ -94,7 +94,7 @@ def patch_attention(
     order: str = "z",
     depth: int | None = None,
     convention: str = "pointcept",
-    shift: IntOrTriple = 0,
+    shift: IntOrSizes = 0,
     sequence_shift: int = 0,
     scale: float | None = None,
 ) -> SparseTensor:
@@ -128,7 +128,7 @@ def patch_attention(
     operation = "patch_attention"
     layout = _layout(operation, qkv)
     require_choice(convention, PATCH_CONVENTIONS, operation, "convention")
-    moved = as_triple(shift, operation, "shift", least=-INT32_MAX)
+    moved = as_sizes(shift, layout.map.axes, operation, "shift", least=-INT32_MAX)
     if abs(rotation := as_integer(sequence_shift, operation, "sequence_shift")) > INT32_MAX:
         raise ValueError(f"[{operation}] sequence_shift must fit in int32 but is {rotation}.")
     if rotation and convention != "trellis":
@@ -151,8 +151,8 @@ def window_attention(
     qkv: QKV,
     num_heads: int,
     *,
-    window_size: IntOrTriple = 8,
-    shift: IntOrTriple = 0,
+    window_size: IntOrSizes = 8,
+    shift: IntOrSizes = 0,
     scale: float | None = None,
 ) -> SparseTensor:
     """Apply self-attention within the windows floor((coords + shift) / window_size) of each batch.
@@ -174,9 +174,10 @@ def window_attention(
         [[1.0], [4.0], [4.0], [9.0]]
     """
     operation = "window_attention"
-    size = as_triple(window_size, operation, "window_size")
-    moved = as_triple(shift, operation, "shift", least=-INT32_MAX)
-    groups = window_groups(_layout(operation, qkv).map, size, moved)
+    map = _layout(operation, qkv).map
+    size = as_sizes(window_size, map.axes, operation, "window_size")
+    moved = as_sizes(shift, map.axes, operation, "shift", least=-INT32_MAX)
+    groups = window_groups(map, size, moved)
     return attend(operation, qkv, groups, num_heads, scale)
 
 

@@ -13,7 +13,7 @@ from mlx_sparse_kernels.tracing import all_of
 from ..core._arguments import as_array, as_coords, as_counts
 from ..core._coordinate_map import CoordinateMap
 from ..core._gather import gather_plan, reduce_rows
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import IntOrSizes, as_ndim, as_sizes
 from ..core._identity import CoordinateManager, check_batches
 from ..core._tensor import SparseTensor, make_tensor
 from ..core._tensor_layout import declared_layout, require_counts
@@ -26,9 +26,9 @@ def merged_map(
     operation: str, coords: mx.array, stride: Any, active_rows: Any = None, valid: Any = None
 ) -> CoordinateMap:
     """The map of the distinct coordinates. `valid` flags each row, if they are traced."""
-    table = kernels.hash_coordinates(coords, active_rows=active_rows)
+    table = kernels.hash_coordinates(coords, active_rows=active_rows, ndim=coords.shape[1] - 1)
     valid = all_of(check_batches(table, operation), None if valid is None else mx.all(valid))
-    stride = as_triple(stride, operation, "stride")
+    stride = as_sizes(stride, table.ndim, operation, "stride")
     return CoordinateMap(CoordinateManager(), table, stride, valid=valid)
 
 
@@ -43,11 +43,12 @@ def sparse_from_coordinates(
     coords: Any,
     feats: Any,
     *,
-    stride: IntOrTriple = 1,
+    stride: IntOrSizes = 1,
     batch_counts: Sequence[int] | None = None,
     duplicate_reduction: str = "none",
+    ndim: int = 3,
 ) -> SparseTensor:
-    """Build a tensor from (N, 4) coordinates that may hold duplicates.
+    """Build a tensor from (N, 1 + ndim) coordinates that may hold duplicates.
 
     Args:
         batch_counts: The rows of each batch, before any are merged.
@@ -56,10 +57,10 @@ def sparse_from_coordinates(
     """
     operation = "sparse_from_coordinates"
     require_choice(duplicate_reduction, ["none", *REDUCTIONS], operation, "duplicate_reduction")
-    coords = as_coords(coords, operation)
+    coords = as_coords(coords, operation, width=1 + as_ndim(ndim, operation))
     feats = as_array(feats, (len(coords), "C"), operation, "feats")
     if duplicate_reduction == "none":
-        return SparseTensor(coords, feats, stride, batch_counts=batch_counts)
+        return SparseTensor(coords, feats, stride, batch_counts=batch_counts, ndim=ndim)
     map = merged_map(operation, coords, stride)
     counts = None if batch_counts is None else as_counts(batch_counts, operation)
     layout = declared_layout(operation, map, batch_size=None if counts is None else len(counts))
@@ -75,10 +76,11 @@ def sparse_collate(
     coords: Sequence[Any],
     feats: Sequence[Any],
     *,
-    stride: IntOrTriple = 1,
+    stride: IntOrSizes = 1,
     duplicate_reduction: str = "none",
+    ndim: int = 3,
 ) -> SparseTensor:
-    """Batch lists of (n, 3) coordinates and (n, C) features into one tensor."""
+    """Batch lists of (n, ndim) coordinates and (n, C) features into one tensor."""
     operation = "sparse_collate"
     if len(coords) != len(feats) or len(coords) == 0:
         raise ValueError(
@@ -87,7 +89,7 @@ def sparse_collate(
         )
     blocks, rows = [], []
     for batch, (cells, values) in enumerate(zip(coords, feats, strict=True)):
-        cells = as_coords(cells, operation, f"coords[{batch}]", width=3)
+        cells = as_coords(cells, operation, f"coords[{batch}]", width=as_ndim(ndim, operation))
         if cells.dtype == mx.uint64:
             cells = mx.minimum(cells, 2**62).astype(mx.int64)  # out of range, not wrapped
         blocks.append(mx.concatenate([mx.full((len(cells), 1), batch, mx.int32), cells], axis=1))
@@ -100,4 +102,5 @@ def sparse_collate(
         stride=stride,
         batch_counts=[len(block) for block in blocks],
         duplicate_reduction=duplicate_reduction,
+        ndim=ndim,
     )

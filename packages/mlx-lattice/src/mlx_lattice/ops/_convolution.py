@@ -1,4 +1,4 @@
-"""Sparse convolutions."""
+"""Sparse convolutions, in one to four dimensions."""
 
 from typing import Any
 
@@ -9,9 +9,57 @@ from mlx_sparse_kernels.arguments import as_size, as_values, widen
 
 from ..core._arguments import as_array, as_floating, on_gpu, require_positive
 from ..core._gather import scale_and_shift
-from ..core._geometry import IntOrTriple, KernelSpec, kernel_spec, submanifold_spec
-from ..core._tensor import SparseTensor, features_of
+from ..core._geometry import IntOrSizes, KernelSpec, kernel_spec, submanifold_spec
+from ..core._tensor import SparseTensor, features_of, ndim_of
 from ._output_rows import Coordinates, LayerPlan, forward_plan, transposed_plan
+
+
+def conv(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 3,
+    stride: IntOrSizes = 1,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Apply a sparse convolution, in as many dimensions as the tensor has.
+
+    The output rows are the distinct floor(coords / stride), in order of first appearance. Output o
+    reads the input at o * stride + offset - padding. An odd kernel is already centered, so a dense
+    layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at offset 0.
+
+    Args:
+        x: A tensor with c_in channels and from one to four axes.
+        weight: (c_out, *kernel_size, c_in / groups), or (c_out, c_in / groups) for a single tap.
+            Except in 1D, it may also be (taps, c_in / groups, c_out), with the last axis fastest.
+        bias: (c_out,).
+        kernel_size: One integer or one for each axis, like `stride`, `padding` and `dilation`.
+        coordinates: The output rows instead: a tensor or key at the output's stride, or
+            (M, 1 + ndim) integers.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+        convention: "dense" gives the geometry of spconv and PyTorch instead: every kernel starts
+            at -padding, and the output is every window that holds an input.
+        spatial_shape: For "dense", the input's grid, by default x's own. The output is clipped to
+            the grid that a dense layer would give.
+
+    Returns:
+        A tensor with c_out channels, at x.stride * stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> y = ml.ops.conv(x, mx.ones((1, 2, 2, 1)), kernel_size=2, stride=2)
+        >>> y.coords.tolist(), y.feats.tolist()
+        ([[0, 0, 0]], [[3.0]])
+    """
+    spec = kernel_spec("conv", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "conv"))
+    plan = forward_plan("conv", x, spec, coordinates, convention, spatial_shape)
+    return convolve(plan, x, weight, bias, groups)
 
 
 def conv3d(
@@ -19,35 +67,45 @@ def conv3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 3,
-    stride: IntOrTriple = 1,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 3,
+    stride: IntOrSizes = 1,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     coordinates: Coordinates | None = None,
     groups: int = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply a sparse 3D convolution.
-
-    The output rows are the distinct floor(coords / stride), in order of first appearance. Output o
-    reads the input at o * stride + offset - padding. An odd kernel is already centered, so a dense
-    layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at offset 0.
-
-    Args:
-        weight: (c_out, kx, ky, kz, c_in / groups), or (taps, c_in / groups, c_out) with z fastest,
-            or (c_out, c_in / groups) for a single tap.
-        bias: (c_out,).
-        coordinates: The output rows instead: a tensor or key at the output's stride, or (M, 4).
-        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
-        convention: "dense" gives the geometry of spconv and PyTorch instead: every kernel starts
-            at -padding, and the output is every window that holds an input.
-        spatial_shape: For "dense", the input's grid, by default x's own. The output is clipped to
-            the grid that a dense layer would give.
-    """
+    """Apply `conv` to a tensor that must be 3D."""
     spec = kernel_spec("conv3d", kernel_size, stride, padding, dilation)
     plan = forward_plan("conv3d", x, spec, coordinates, convention, spatial_shape)
     return convolve(plan, x, weight, bias, groups)
+
+
+def subm_conv(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 3,
+    dilation: IntOrSizes = 1,
+    groups: int = 1,
+) -> SparseTensor:
+    """Apply a submanifold convolution: `conv` with an odd kernel, on x's own coordinates.
+
+    Args:
+        x: As in `conv`, like the other arguments.
+
+    Returns:
+        A tensor with c_out channels, on the key of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> ml.ops.subm_conv(x, mx.ones((1, 3, 3, 1))).feats.tolist()
+        [[3.0], [3.0]]
+    """
+    spec = submanifold_spec("subm_conv", kernel_size, dilation, ndim=ndim_of(x, "subm_conv"))
+    return convolve(forward_plan("subm_conv", x, spec), x, weight, bias, groups)
 
 
 def subm_conv3d(
@@ -55,13 +113,53 @@ def subm_conv3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 3,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 3,
+    dilation: IntOrSizes = 1,
     groups: int = 1,
 ) -> SparseTensor:
-    """Apply a submanifold convolution: `conv3d` with an odd kernel, on x's own coordinates."""
+    """Apply `subm_conv` to a tensor that must be 3D."""
     spec = submanifold_spec("subm_conv3d", kernel_size, dilation)
     return convolve(forward_plan("subm_conv3d", x, spec), x, weight, bias, groups)
+
+
+def conv_transpose(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Apply a sparse transposed convolution, in as many dimensions as the tensor has.
+
+    Tap j sends input i to i * stride + j * dilation - padding; taps are never centered. The output
+    is every such cell.
+
+    Args:
+        x: As in `conv`, like the arguments that are not listed.
+        coordinates: The output rows instead. To return to an earlier layer's rows, pass that layer.
+        convention: "dense" only adds the clipping to a grid.
+
+    Returns:
+        A tensor with c_out channels, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.conv_transpose(x, mx.ones((1, 2, 2, 1))).coords.tolist()
+        [[0, 0, 0], [0, 0, 1], [0, 1, 0], [0, 1, 1]]
+    """
+    operation = "conv_transpose"
+    spec = kernel_spec(
+        operation, kernel_size, stride, padding, dilation, ndim=ndim_of(x, operation)
+    )
+    plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
+    return convolve(plan, x, weight, bias, groups)
 
 
 def conv_transpose3d(
@@ -69,24 +167,48 @@ def conv_transpose3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     coordinates: Coordinates | None = None,
     groups: int = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply a sparse 3D transposed convolution.
-
-    Tap j sends input i to i * stride + j * dilation - padding; taps are never centered. The output
-    is every such cell, at x.stride / stride. To return to an earlier layer's rows, pass that layer
-    as `coordinates`. The other arguments are as in `conv3d`, but "dense" only adds the clipping.
-    """
+    """Apply `conv_transpose` to a tensor that must be 3D."""
     operation = "conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
     plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
+    return convolve(plan, x, weight, bias, groups)
+
+
+def generative_conv_transpose(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+) -> SparseTensor:
+    """Upsample by `conv_transpose` without padding or dilation. Duplicate outputs are summed.
+
+    Args:
+        x: As in `conv_transpose`, like the other arguments.
+
+    Returns:
+        A tensor with c_out channels, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.generative_conv_transpose(x, mx.ones((5, 2, 2, 1))).shape
+        (4, 5)
+    """
+    operation = "generative_conv_transpose"
+    spec = kernel_spec(operation, kernel_size, stride, ndim=ndim_of(x, operation))
+    plan = transposed_plan(operation, x, spec, coordinates)
     return convolve(plan, x, weight, bias, groups)
 
 
@@ -95,16 +217,49 @@ def generative_conv_transpose3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
     coordinates: Coordinates | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    """Upsample by `conv_transpose3d` without padding or dilation. Duplicate outputs are summed."""
+    """Apply `generative_conv_transpose` to a tensor that must be 3D."""
     operation = "generative_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride)
     plan = transposed_plan(operation, x, spec, coordinates)
     return convolve(plan, x, weight, bias, groups)
+
+
+def normalized_subm_conv(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 3,
+    dilation: IntOrSizes = 1,
+    groups: int = 1,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """Apply `subm_conv`, normalized: conv(x, W) / sqrt(conv(1, W²) + eps) + bias.
+
+    The scale of a row then does not depend on how many neighbors it has. A kernel with a
+    single tap is not normalized.
+
+    Args:
+        x: As in `conv`, like the other arguments.
+        eps: A positive number.
+
+    Returns:
+        A tensor with c_out channels, on the key of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.normalized_subm_conv(x, mx.full((1, 3, 3, 1), 4.0)).feats.tolist()
+        [[3.0]]
+    """
+    operation = "normalized_subm_conv"
+    spec = submanifold_spec(operation, kernel_size, dilation, ndim=ndim_of(x, operation))
+    plan = forward_plan(operation, x, spec)
+    return convolve(plan, x, weight, bias, groups, None if spec.volume == 1 else eps)
 
 
 def normalized_subm_conv3d(
@@ -112,20 +267,53 @@ def normalized_subm_conv3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 3,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 3,
+    dilation: IntOrSizes = 1,
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `subm_conv3d`, normalized: conv(x, W) / sqrt(conv(1, W²) + eps) + bias.
-
-    The scale of a row then does not depend on how many neighbors it has. A kernel with a
-    single tap is not normalized.
-    """
+    """Apply `normalized_subm_conv` to a tensor that must be 3D."""
     operation = "normalized_subm_conv3d"
     spec = submanifold_spec(operation, kernel_size, dilation)
     plan = forward_plan(operation, x, spec)
     return convolve(plan, x, weight, bias, groups, None if spec.volume == 1 else eps)
+
+
+def normalized_conv_transpose(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """Apply `conv_transpose`, normalized as in `normalized_subm_conv`.
+
+    Args:
+        x: As in `conv_transpose`, like the other arguments.
+        eps: A positive number.
+
+    Returns:
+        A tensor with c_out channels, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.normalized_conv_transpose(x, mx.full((1, 2, 2, 1), 4.0)).feats[0].tolist()
+        [3.0]
+    """
+    operation = "normalized_conv_transpose"
+    spec = kernel_spec(
+        operation, kernel_size, stride, padding, dilation, ndim=ndim_of(x, operation)
+    )
+    plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
+    return convolve(plan, x, weight, bias, groups, eps)
 
 
 def normalized_conv_transpose3d(
@@ -133,20 +321,51 @@ def normalized_conv_transpose3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     coordinates: Coordinates | None = None,
     groups: int = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `conv_transpose3d`, normalized as in `normalized_subm_conv3d`."""
+    """Apply `normalized_conv_transpose` to a tensor that must be 3D."""
     operation = "normalized_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
     plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
+    return convolve(plan, x, weight, bias, groups, eps)
+
+
+def normalized_generative_conv_transpose(
+    x: SparseTensor,
+    weight: mx.array,
+    bias: mx.array | None = None,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    coordinates: Coordinates | None = None,
+    groups: int = 1,
+    eps: float = 1e-8,
+) -> SparseTensor:
+    """Apply `generative_conv_transpose`, normalized as in `normalized_subm_conv`.
+
+    Args:
+        x: As in `conv_transpose`, like the other arguments.
+        eps: A positive number.
+
+    Returns:
+        A tensor with c_out channels, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.normalized_generative_conv_transpose(x, mx.ones((5, 2, 2, 1))).shape
+        (4, 5)
+    """
+    operation = "normalized_generative_conv_transpose"
+    spec = kernel_spec(operation, kernel_size, stride, ndim=ndim_of(x, operation))
+    plan = transposed_plan(operation, x, spec, coordinates)
     return convolve(plan, x, weight, bias, groups, eps)
 
 
@@ -155,13 +374,13 @@ def normalized_generative_conv_transpose3d(
     weight: mx.array,
     bias: mx.array | None = None,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
     coordinates: Coordinates | None = None,
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `generative_conv_transpose3d`, normalized as in `normalized_subm_conv3d`."""
+    """Apply `normalized_generative_conv_transpose` to a tensor that must be 3D."""
     operation = "normalized_generative_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride)
     plan = transposed_plan(operation, x, spec, coordinates)
@@ -178,16 +397,18 @@ def as_tap_weights(
         raise ValueError(f"[{operation}] groups must divide {channels} channels but is {groups}.")
     if weight.shape[1:] == (*spec.size, width):
         weights = weight.reshape(weight.shape[0], spec.volume, width).transpose(1, 2, 0)
-    elif weight.ndim == 3 and weight.shape[:2] == (spec.volume, width):
+    elif weight.ndim == 3 and spec.ndim > 1 and weight.shape[:2] == (spec.volume, width):
         weights = weight
     elif spec.volume == 1 and weight.shape[1:] == (width,):
         weights = weight.T[None]
     else:
         taps = "" if spec.volume == 1 else "".join(f"{size}, " for size in spec.size)
+        # In 1D both layouts have three axes, so a shape could not tell them apart.
+        by_tap = f" or ({spec.volume}, {width}, c_out)" if spec.ndim > 1 else ""
         split = f" in {groups} groups" if groups > 1 else ""
         raise ValueError(
             f"[{operation}] for kernel_size {spec.size} and {channels} input channels{split}, "
-            f"weight must have shape (c_out, {taps}{width}) or ({spec.volume}, {width}, c_out), "
+            f"weight must have shape (c_out, {taps}{width}){by_tap}, "
             f"but has shape {weight.shape}."
         )
     if weights.shape[-1] % groups:

@@ -12,7 +12,7 @@ from mlx_sparse_kernels.tracing import all_of
 from ..core._arguments import as_array, as_floating, as_integers
 from ..core._coordinate_map import CoordinateMap
 from ..core._gather import gather, gather_plan
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import IntOrSizes, as_sizes
 from ..core._in_place import allow_in_place
 from ..core._indices import compact, take_indices
 from ..core._segments import (
@@ -48,9 +48,12 @@ class HardVoxels(NamedTuple):
     counts: mx.array
 
 
-def _columns(axes: str, operation: str) -> list[int]:
+def _columns(axes: str, operation: str, pillars: bool = False) -> list[int]:
     """For each coordinate column, its place among x, y and z."""
-    if not isinstance(axes, str) or sorted(axes) != sorted(_AXES):
+    if not isinstance(axes, str) or "".join(sorted(axes)) not in (
+        _AXES,
+        "xy" if pillars else _AXES,
+    ):
         raise ValueError(f'[{operation}] axes must be an order such as "zyx" but is {axes!r}.')
     return [_AXES.index(axis) for axis in axes]
 
@@ -111,7 +114,8 @@ def hard_voxelize(
         batch_indices: (N,) integers; by default all 0.
         active_rows: An array of one integer. The points from this one on are ignored.
         batch_size: The number of batches; by default it is counted before any point is skipped.
-        axes: The order of the coordinate columns. Detectors use "zyx".
+        axes: The order of the coordinate columns. Detectors use "zyx". With "yx" or "xy" the voxels
+            are pillars, in a 2D tensor: z decides only whether a point is within the range.
 
     Returns:
         The voxels as a tensor, their points, and their counts.
@@ -124,7 +128,7 @@ def hard_voxelize(
     """
     operation = "hard_voxelize"
     points = as_floating(as_array(points, ("N", "F"), operation, "points"))
-    (total, width), columns = points.shape, _columns(axes, operation)
+    (total, width), columns = points.shape, _columns(axes, operation, pillars=True)
     if width < len(_AXES) or points.dtype == mx.complex64:
         raise ValueError(
             f"[{operation}] points must be real and start with x, y and z, but have shape "
@@ -171,21 +175,23 @@ def hard_voxelize(
     kept_points = map.guard(gather(plan, points)).reshape(map.capacity, slots, width)
     means = widen(kept_points).sum(axis=1) / mx.maximum(counts, 1)[:, None]
     batch_size = declared_layout(operation, map, batch_size=batch_size).batch_size
-    layout = TensorLayout(map, batch_size, as_triple(shape[columns], operation, "the grid"))
+    layout = TensorLayout(
+        map, batch_size, as_sizes(shape[columns], len(columns), operation, "the grid")
+    )
     return HardVoxels(make_tensor(layout, means.astype(points.dtype)), kept_points, counts)
 
 
 def height_compression(
     x: SparseTensor,
     *,
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
     batch_size: int | None = None,
     axes: str = "zyx",
 ) -> mx.array:
     """Make a dense bird's-eye view, by stacking the cells of each column in its channels.
 
     Args:
-        x: A tensor with C channels, on a grid of height D.
+        x: A 3D tensor with C channels, on a grid of height D.
         spatial_shape: By default the tensor's own; see `SparseTensor.to_dense`.
         batch_size: By default the tensor's own.
         axes: What the coordinate columns are. Detectors use "zyx".
@@ -199,6 +205,6 @@ def height_compression(
         >>> ml.ops.height_compression(x).tolist()
         [[[[0.0, 5.0, 0.0, 6.0]]]]
     """
-    layout_of(x, "height_compression")
+    layout_of(x, "height_compression").map.require_axes(3, "height_compression")
     height = 1 + _columns(axes, "height_compression").index(_AXES.index("z"))
     return mx.moveaxis(x.to_dense(spatial_shape, batch_size=batch_size), height, -1).flatten(-2)

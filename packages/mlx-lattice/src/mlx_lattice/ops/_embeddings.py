@@ -31,8 +31,8 @@ def position_embedding(
 ) -> SparseTensor:
     """Embed each row's coordinates as sines and cosines, as TRELLIS does.
 
-    There are F = channels // 6 frequencies, base ** (-j / F). Each axis in turn gives F sines and
-    then F cosines. Any channels left over are zero.
+    There are F = channels // (2 ndim) frequencies, base ** (-j / F). Each axis in turn gives F
+    sines and then F cosines. Any channels left over are zero.
 
     Args:
         x: Gives the coordinates and the type. Its features are not read.
@@ -61,8 +61,8 @@ def position_embedding(
 def rotary_embedding(x: SparseTensor, num_heads: int = 1, *, base: float = 10000.0) -> SparseTensor:
     """Rotate pairs of channels by the coordinates, so that attention sees relative positions.
 
-    In each head of `dim` channels there are F = dim // 6 frequencies, base ** (-j / F). Adjacent
-    pairs turn by coordinate times frequency: F pairs for x, then y, then z. The rest stay.
+    In each head of `dim` channels there are F = dim // (2 ndim) frequencies, base ** (-j / F).
+    Adjacent pairs turn by coordinate times frequency: F pairs for each axis in turn. The rest stay.
 
     Args:
         x: Queries or keys, with channels laid out as (num_heads, dim).

@@ -8,7 +8,7 @@ import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX, require_choice
 
 from ..core._coordinate_map import CoordinateMapKey
-from ..core._geometry import POINTWISE, KernelSpec, Triple, Window, as_triple, dense_output_shape
+from ..core._geometry import KernelSpec, Sizes, Window, as_sizes, dense_output_shape
 from ..core._identity import find_or_insert
 from ..core._records import CoordinateSet
 from ..core._tensor import SparseTensor, layout_of, make_tensor
@@ -42,7 +42,7 @@ class LayerPlan(NamedTuple):
     @property
     def is_identity(self) -> bool:
         """Whether the relation pairs each active row with itself alone."""
-        return self.source.map is self.target.map and self.window == POINTWISE
+        return self.source.map is self.target.map and self.window.is_pointwise
 
     def result(self, feats: mx.array) -> SparseTensor:
         same = self.source is self.target
@@ -57,20 +57,19 @@ def forward_plan(
     convention: str = "lattice",
     spatial_shape: Any = None,
 ) -> LayerPlan:
-    source, shape = _input_grid(operation, x, convention, spatial_shape)
+    source, shape = _input_grid(operation, x, spec.ndim, convention, spatial_shape)
     dense = convention == "dense"
     window = Window.from_corner(spec) if dense else Window.centered(spec)
     if shape is not None and dense:
         shape = dense_output_shape(spec, shape, transposed=False)
     elif shape is not None:
-        nx, ny, nz = (-(-size // step) for size, step in zip(shape, spec.stride, strict=True))
-        shape = nx, ny, nz
+        shape = tuple(-(-size // step) for size, step in zip(shape, spec.stride, strict=True))
     if coordinates is not None:
         stride = source.map.stride_after(spec.stride, operation)
         target = _given_target(operation, source, coordinates, stride)
         target = target.with_default_shape(shape, source.has_grid)
     elif dense:
-        shape = shape and as_triple(shape, operation, "the output shape")
+        shape = shape and as_sizes(shape, spec.ndim, operation, "the output shape")
         map = source.map.covering(window, shape, source.has_grid, operation)
         target = source.with_map(map, shape)
     else:
@@ -87,14 +86,14 @@ def transposed_plan(
     convention: str = "lattice",
     spatial_shape: Any = None,
 ) -> LayerPlan:
-    source, shape = _input_grid(operation, x, convention, spatial_shape)
+    source, shape = _input_grid(operation, x, spec.ndim, convention, spatial_shape)
     window = Window.from_corner(spec)
     shape = shape and dense_output_shape(spec, shape, transposed=True)
     if coordinates is not None:
         stride = source.map.stride_before(spec.stride, operation)
         target = _given_target(operation, source, coordinates, stride)
     elif shape is not None and convention == "dense":
-        shape = as_triple(shape, operation, "the output shape")
+        shape = as_sizes(shape, spec.ndim, operation, "the output shape")
         map = source.map.expanded(window, shape, source.has_grid, operation)
         target = source.with_map(map, shape)
     else:
@@ -106,20 +105,21 @@ def transposed_plan(
 
 
 def _input_grid(
-    operation: str, x: SparseTensor, convention: str, spatial_shape: Any
-) -> tuple[TensorLayout, Triple | None]:
+    operation: str, x: SparseTensor, ndim: int, convention: str, spatial_shape: Any
+) -> tuple[TensorLayout, Sizes | None]:
     source = layout_of(x, operation)
+    source.map.require_axes(ndim, operation)
     require_choice(convention, CONVENTIONS, operation, "convention")
     if spatial_shape is None:
         return source, source.spatial_shape
     if convention != "dense":
         raise ValueError(f'[{operation}] spatial_shape applies only with convention="dense".')
-    shape = as_triple(spatial_shape, operation, "spatial_shape")
+    shape = as_sizes(spatial_shape, ndim, operation, "spatial_shape")
     return source.checked_against(shape, operation), shape
 
 
 def _given_target(
-    operation: str, source: TensorLayout, coordinates: Any, stride: Triple
+    operation: str, source: TensorLayout, coordinates: Any, stride: Sizes
 ) -> TensorLayout:
     if isinstance(coordinates, SparseTensor):
         target = layout_of(coordinates)
@@ -127,7 +127,9 @@ def _given_target(
         target = TensorLayout(coordinates._map or source.map.manager._map_of(coordinates))
     else:
         rows = coordinates if isinstance(coordinates, CoordinateSet) else (coordinates, None)
-        map = find_or_insert(operation, source.map.manager, rows[0], stride, rows[1])
+        map = find_or_insert(
+            operation, source.map.manager, rows[0], stride, rows[1], ndim=len(stride)
+        )
         target = TensorLayout(map)
     target.map.require_stride(stride, operation)
     return target.with_batches_of(source)

@@ -1,4 +1,4 @@
-"""Local pooling, its transpose, and trilinear upsampling."""
+"""Local pooling, its transpose, and linear upsampling."""
 
 import mlx.core as mx
 import numpy as np
@@ -8,9 +8,9 @@ from mlx_sparse_kernels.arguments import require_choice
 
 from ..core._arguments import as_floating
 from ..core._gather import reduce_rows, stored_mask
-from ..core._geometry import IntOrTriple, Window, as_triple, kernel_spec
+from ..core._geometry import IntOrSizes, Window, as_sizes, kernel_spec
 from ..core._indices import fix_shape, take_indices
-from ..core._tensor import SparseTensor, features_of
+from ..core._tensor import SparseTensor, features_of, ndim_of
 from ._output_rows import Coordinates, LayerPlan, forward_plan, transposed_plan
 
 MODES = ("sum", "avg", "max")
@@ -41,108 +41,244 @@ def _pool(x: SparseTensor, mode: str, plan: LayerPlan) -> SparseTensor:
     return plan.result(reduce_rows(pattern, feats, mode))
 
 
+def pool(
+    x: SparseTensor,
+    *,
+    mode: str = "sum",
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Pool each window, with the geometry of `conv`. An empty window gives 0.
+
+    Args:
+        x: A tensor with from one to four axes.
+        mode: "sum"; "avg", which divides by the number of inputs present; or "max", which
+            propagates NaN and credits a tie to the lowest input row.
+        kernel_size: As in `conv`, like the other arguments.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride * stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> ml.ops.pool(x, mode="max").feats.tolist()
+        [[2.0]]
+    """
+    require_choice(mode, MODES, "pool", "mode")
+    spec = kernel_spec("pool", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "pool"))
+    return _pool(x, mode, forward_plan("pool", x, spec, None, convention, spatial_shape))
+
+
 def pool3d(
     x: SparseTensor,
     *,
     mode: str = "sum",
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Pool each window, with the geometry of `conv3d`. An empty window gives 0.
-
-    Args:
-        mode: "sum"; "avg", which divides by the number of inputs present; or "max", which
-            propagates NaN and credits a tie to the lowest input row.
-    """
+    """Apply `pool` to a tensor that must be 3D."""
     require_choice(mode, MODES, "pool3d", "mode")
     spec = kernel_spec("pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, mode, forward_plan("pool3d", x, spec, None, convention, spatial_shape))
 
 
+def sum_pool(
+    x: SparseTensor,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Sum each window.
+
+    Args:
+        x: As in `pool`, like the other arguments.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride * stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> ml.ops.sum_pool(x).feats.tolist()
+        [[3.0]]
+    """
+    spec = kernel_spec(
+        "sum_pool", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "sum_pool")
+    )
+    return _pool(x, "sum", forward_plan("sum_pool", x, spec, None, convention, spatial_shape))
+
+
 def sum_pool3d(
     x: SparseTensor,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """The sum of each window; see `pool3d`."""
+    """Apply `sum_pool` to a tensor that must be 3D."""
     spec = kernel_spec("sum_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "sum", forward_plan("sum_pool3d", x, spec, None, convention, spatial_shape))
+
+
+def avg_pool(
+    x: SparseTensor,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Average the inputs present in each window.
+
+    Args:
+        x: As in `pool`, like the other arguments.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride * stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> ml.ops.avg_pool(x).feats.tolist()
+        [[1.5]]
+    """
+    spec = kernel_spec(
+        "avg_pool", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "avg_pool")
+    )
+    return _pool(x, "avg", forward_plan("avg_pool", x, spec, None, convention, spatial_shape))
 
 
 def avg_pool3d(
     x: SparseTensor,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """The mean of the inputs present in each window; see `pool3d`."""
+    """Apply `avg_pool` to a tensor that must be 3D."""
     spec = kernel_spec("avg_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "avg", forward_plan("avg_pool3d", x, spec, None, convention, spatial_shape))
+
+
+def max_pool(
+    x: SparseTensor,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Take the maximum of each window.
+
+    Args:
+        x: As in `pool`, like the other arguments.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride * stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
+        >>> ml.ops.max_pool(x).feats.tolist()
+        [[2.0]]
+    """
+    spec = kernel_spec(
+        "max_pool", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "max_pool")
+    )
+    return _pool(x, "max", forward_plan("max_pool", x, spec, None, convention, spatial_shape))
 
 
 def max_pool3d(
     x: SparseTensor,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """The maximum of each window; see `pool3d`."""
+    """Apply `max_pool` to a tensor that must be 3D."""
     spec = kernel_spec("max_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "max", forward_plan("max_pool3d", x, spec, None, convention, spatial_shape))
+
+
+def pool_transpose(
+    x: SparseTensor,
+    target: Coordinates | None = None,
+    *,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
+    convention: str = "lattice",
+    spatial_shape: IntOrSizes | None = None,
+) -> SparseTensor:
+    """Unpool: average the inputs of each output, with the geometry of `conv_transpose`.
+
+    Args:
+        x: A tensor with from one to four axes.
+        target: The output rows, at x.stride / stride. A row without inputs gets 0.
+        kernel_size: As in `conv_transpose`, like the other arguments.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> ml.ops.pool_transpose(x).feats.tolist()
+        [[3.0], [3.0], [3.0], [3.0]]
+    """
+    spec = kernel_spec(
+        "pool_transpose", kernel_size, stride, padding, dilation, ndim=ndim_of(x, "pool_transpose")
+    )
+    plan = transposed_plan("pool_transpose", x, spec, target, convention, spatial_shape)
+    return _pool(x, "avg", plan)
 
 
 def pool_transpose3d(
     x: SparseTensor,
     target: Coordinates | None = None,
     *,
-    kernel_size: IntOrTriple = 2,
-    stride: IntOrTriple = 2,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes = 2,
+    stride: IntOrSizes = 2,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     convention: str = "lattice",
-    spatial_shape: IntOrTriple | None = None,
+    spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Unpool: average the inputs of each output, with the geometry of `conv_transpose3d`.
-
-    Args:
-        target: The output rows, at x.stride / stride. A row without inputs gets 0.
-    """
+    """Apply `pool_transpose` to a tensor that must be 3D."""
     spec = kernel_spec("pool_transpose3d", kernel_size, stride, padding, dilation)
     plan = transposed_plan("pool_transpose3d", x, spec, target, convention, spatial_shape)
     return _pool(x, "avg", plan)
 
 
-def trilinear_upsample3d(
-    x: SparseTensor, target: Coordinates | None = None, *, stride: IntOrTriple = 2
+def _interpolate(
+    operation: str, x: SparseTensor, target: Coordinates | None, stride: IntOrSizes, ndim: int
 ) -> SparseTensor:
-    """Upsample by trilinear interpolation between the rows that are present.
-
-    The weight of row c in cell t is the product over the axes of 1 - |t - c * stride| / stride.
-    Each output is divided by the sum of its weights, so a missing neighbor does not shrink it.
-
-    Args:
-        target: The output rows, at x.stride / stride. A row without inputs gets 0.
-    """
-    operation = "trilinear_upsample3d"
-    steps = as_triple(stride, operation, "stride")
-    spec = kernel_spec(operation, [2 * s - 1 for s in steps], steps, [s - 1 for s in steps])
+    steps = as_sizes(stride, ndim, operation, "stride")
+    spec = kernel_spec(
+        operation, [2 * s - 1 for s in steps], steps, [s - 1 for s in steps], ndim=ndim
+    )
     plan = transposed_plan(operation, x, spec, target)
     relation, feats = plan.relation, as_floating(features_of(x, plan.operation))
 
@@ -153,6 +289,37 @@ def trilinear_upsample3d(
         totals = kernels.spmm(relation.pattern, weights, mx.ones((x.capacity, 1)))
         return weights, mx.maximum(totals, 1)
 
-    weights, totals = relation.derived("trilinear", build_weights)
+    weights, totals = relation.derived("linear weights", build_weights)
     sums = kernels.spmm(relation.pattern, weights, feats)
     return plan.result((sums / totals).astype(feats.dtype))
+
+
+def linear_upsample(
+    x: SparseTensor, target: Coordinates | None = None, *, stride: IntOrSizes = 2
+) -> SparseTensor:
+    """Upsample by linear interpolation along each axis, between the rows that are present.
+
+    The weight of row c in cell t is the product over the axes of 1 - |t - c * stride| / stride.
+    Each output is divided by the sum of its weights, so a missing neighbor does not shrink it.
+
+    Args:
+        x: A tensor with from one to four axes.
+        target: The output rows, at x.stride / stride. A row without inputs gets 0.
+        stride: One integer, or one for each axis.
+
+    Returns:
+        A tensor with the channels of `x`, at x.stride / stride.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0], [0, 1]], [[1.0], [2.0]], stride=2, ndim=1)
+        >>> ml.ops.linear_upsample(x, mx.array([[0, 1]])).feats.tolist()
+        [[1.5]]
+    """
+    return _interpolate("linear_upsample", x, target, stride, ndim_of(x, "linear_upsample"))
+
+
+def trilinear_upsample3d(
+    x: SparseTensor, target: Coordinates | None = None, *, stride: IntOrSizes = 2
+) -> SparseTensor:
+    """Apply `linear_upsample` to a tensor that must be 3D."""
+    return _interpolate("trilinear_upsample3d", x, target, stride, 3)

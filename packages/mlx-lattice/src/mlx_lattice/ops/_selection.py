@@ -14,7 +14,7 @@ from mlx_sparse_kernels.tracing import all_of, is_traced
 from ..core._arguments import as_counts, as_integers, as_mask
 from ..core._coordinate_map import CoordinateMap
 from ..core._gather import gather, gather_plan
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import IntOrSizes, as_sizes
 from ..core._indices import compact, take_indices, to_numpy, within
 from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 from ..core._tensor_layout import count_batches
@@ -37,7 +37,8 @@ def prune(x: SparseTensor, rows: Any) -> SparseTensor:
     source = layout_of(x, "prune").map
     rows = mx.stop_gradient(as_integers(rows, ("N",), "prune", "rows"))
     in_range = within(rows, 0, source.active_rows - 1)
-    table = kernels.hash_coordinates(take_indices(source.table.coords, rows), keep_capacity=True)
+    coords = take_indices(source.table.coords, rows)
+    table = kernels.hash_coordinates(coords, keep_capacity=True, ndim=source.axes)
     distinct = mx.all(table.active_rows == rows.size)
     valid = None
     if is_traced(in_range, distinct):
@@ -65,13 +66,14 @@ def prune_mask(x: SparseTensor, mask: Any) -> SparseTensor:
     return _select_mask(x, mask)
 
 
-def crop(x: SparseTensor, *, min_coord: IntOrTriple, max_coord: IntOrTriple) -> SparseTensor:
+def crop(x: SparseTensor, *, min_coord: IntOrSizes, max_coord: IntOrSizes) -> SparseTensor:
     """Keep the rows inside a box, both corners included, in units of x's stride."""
-    low = as_triple(min_coord, "crop", "min_coord", least=-INT32_MAX - 1)
-    high = as_triple(max_coord, "crop", "max_coord", least=-INT32_MAX - 1)
+    map = layout_of(x, "crop").map
+    low = as_sizes(min_coord, map.axes, "crop", "min_coord", least=-INT32_MAX - 1)
+    high = as_sizes(max_coord, map.axes, "crop", "max_coord", least=-INT32_MAX - 1)
     if np.any(np.greater(low, high)):
         raise ValueError(f"[crop] min_coord {low} must not exceed max_coord {high}.")
-    cells = layout_of(x, "crop").map.table.coords[:, 1:]
+    cells = map.table.coords[:, 1:]
     return _select_mask(x, mx.all(within(cells, mx.array(low), mx.array(high)), axis=1))
 
 

@@ -13,29 +13,33 @@ from ..core._indices import to_numpy
 from ..core._records import CoordinateSet
 from ..core._segments import Indices, as_int32, namespace
 from ..core._tensor import SparseTensor
+from ._coordinates import ndim_of_sets
 
 
-def _rows(coords: Any, operation: str) -> tuple[Indices, Indices]:
+def _rows(coords: Any, ndim: int | None, operation: str) -> tuple[Indices, Indices]:
     """The coordinates with their padding, and whether each is active."""
-    active = None
+    active, ndim = None, ndim_of_sets(operation, ndim, coords)
     if isinstance(coords, CoordinateSet | SparseTensor):
         coords, active = coords.coords, coords.active_rows
-    coords = as_coords(coords, operation)
+    coords = as_coords(coords, operation, width=1 + ndim)
     active = mx.array([len(coords)]) if active is None else active
     if is_traced(coords, active):
         return coords.astype(mx.int64), mx.arange(len(coords)) < active
     return to_numpy(coords).astype(np.int64), np.arange(len(coords)) < to_numpy(active)
 
 
-def serialization_codes(coords: Any, order: str = "z", *, depth: int | None = None) -> mx.array:
+def serialization_codes(
+    coords: Any, order: str = "z", *, depth: int | None = None, ndim: int | None = None
+) -> mx.array:
     """Compute each row's position along a z-order or Hilbert curve, as Pointcept does.
 
     Args:
-        coords: (N, 4) integers that are not negative, a `CoordinateSet` or a tensor.
+        coords: (N, 1 + ndim) integers that are not negative, a `CoordinateSet` or a tensor.
         order: "z", in which x gives the highest bit of each level; "hilbert"; or "z-trans" or
             "hilbert-trans", which exchange x and y first.
         depth: The bits for each axis, on which a Hilbert code depends. By default it is the bit
             length of the largest coordinate plus one.
+        ndim: The number of axes; by default that of the set or tensor, or else 3.
 
     Returns:
         int64 (N,), with the batch index above the bits of the axes. Padding rows get -1, and so
@@ -49,7 +53,7 @@ def serialization_codes(coords: Any, order: str = "z", *, depth: int | None = No
         [1, 176, 1025]
     """
     operation = "serialization_codes"
-    rows, is_active = _rows(coords, operation)
+    rows, is_active = _rows(coords, ndim, operation)
     xp, cells = namespace(rows), rows[:, 1:]
     axes, batches = cells.shape[1], xp.where(is_active, rows[:, 0], 0)
     bits = as_depth(depth, axes, operation)
@@ -68,12 +72,14 @@ def serialization_codes(coords: Any, order: str = "z", *, depth: int | None = No
     return mx.array(xp.where(is_valid, batches * side * face + codes, -1))
 
 
-def serialization_order(coords: Any, order: str = "z", *, depth: int | None = None) -> mx.array:
+def serialization_order(
+    coords: Any, order: str = "z", *, depth: int | None = None, ndim: int | None = None
+) -> mx.array:
     """Sort the rows by batch, and then along a z-order or Hilbert curve.
 
     Args:
-        coords: (N, 4) integers that are not negative, a `CoordinateSet` or a tensor.
-        order: As in `serialization_codes`, like `depth`.
+        coords: (N, 1 + ndim) integers that are not negative, a `CoordinateSet` or a tensor.
+        order: As in `serialization_codes`, like `depth` and `ndim`.
 
     Returns:
         int32 (N,): the rows in order of their codes, with padding rows last. Its `mx.argsort` is
@@ -84,7 +90,7 @@ def serialization_order(coords: Any, order: str = "z", *, depth: int | None = No
         [2, 1, 0]
     """
     operation = "serialization_order"
-    rows, is_active = _rows(coords, operation)
+    rows, is_active = _rows(coords, ndim, operation)
     depth = as_depth(depth, rows.shape[1] - 1, operation)
     ordered, valid = sort_along_curve(operation, rows, is_active, order, depth)
     return as_int32(ordered if valid is None else mx.where(valid, ordered, -1))

@@ -7,19 +7,19 @@ import mlx.core as mx
 
 from ..core._arguments import as_mask
 from ..core._gather import gather, row_counts
-from ..core._geometry import IntOrTriple, Triple, as_triple, kernel_spec
+from ..core._geometry import IntOrSizes, Sizes, as_sizes, kernel_spec
 from ..core._hierarchy import child_layout, parent_layout, parent_plan, parents_of, slot_plan
 from ..core._in_place import alias
 from ..core._tensor import SparseTensor, features_of, layout_of, make_tensor
 from ..core._tensor_layout import TensorLayout
 
 
-def _as_factor(factor: IntOrTriple, operation: str) -> Triple:
-    return kernel_spec(operation, as_triple(factor, operation, "factor")).size
+def _as_factor(factor: IntOrSizes, x: SparseTensor, operation: str) -> Sizes:
+    return kernel_spec(operation, as_sizes(factor, x.ndim, operation, "factor"), ndim=x.ndim).size
 
 
 def parent_rows(
-    fine: SparseTensor, coarse: SparseTensor, *, factor: IntOrTriple | None = None
+    fine: SparseTensor, coarse: SparseTensor, *, factor: IntOrSizes | None = None
 ) -> mx.array:
     """Find the row of a pooled tensor whose cell holds each row of a finer one.
 
@@ -39,6 +39,7 @@ def parent_rows(
     """
     operation = "parent_rows"
     below, above = layout_of(fine, operation).map, layout_of(coarse, operation).map
+    below.require_same_axes(above, operation)
     if factor is None:
         factor, rest = zip(*map(divmod, above.stride, below.stride), strict=True)
         if any(rest):
@@ -46,18 +47,18 @@ def parent_rows(
                 f"[{operation}] the coarse stride must be a multiple of the fine one, "
                 f"{below.stride}, but is {above.stride}."
             )
-    return alias(parents_of(below, above, as_triple(factor, operation, "factor")))
+    return alias(parents_of(below, above, as_sizes(factor, below.axes, operation, "factor")))
 
 
 def _children(
-    operation: str, source: TensorLayout, factor: Triple, target: SparseTensor | None, mask: Any
+    operation: str, source: TensorLayout, factor: Sizes, target: SparseTensor | None, mask: Any
 ) -> TensorLayout:
     if target is not None:
         if mask is not None:
             raise ValueError(f"[{operation}] takes a target or a mask, but both were given.")
         layout = layout_of(target, operation)
         steps = zip(source.map.stride, factor, strict=True)
-        stride = as_triple([size // math.gcd(size, f) for size, f in steps], operation, "stride")
+        stride = tuple(size // math.gcd(size, f) for size, f in steps)
         layout.map.require_stride(stride, operation)
         return layout.with_batches_of(source)
     if mask is not None:
@@ -69,7 +70,7 @@ def subdivide(
     x: SparseTensor,
     target: SparseTensor | None = None,
     *,
-    factor: IntOrTriple = 2,
+    factor: IntOrSizes = 2,
     mask: Any = None,
 ) -> SparseTensor:
     """Copy each row to its children, the cells coords * factor + offset.
@@ -86,7 +87,7 @@ def subdivide(
 
     Returns:
         A tensor with the channels of `x`. Its rows go parent by parent, in the order of the mask,
-        or without one with z fastest, as in `pool_transpose3d`.
+        or without one with the last axis fastest, as in `pool_transpose`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 1, 2, 3]], [[7.0]])
@@ -94,13 +95,13 @@ def subdivide(
         [[0, 2, 4, 6], [0, 2, 4, 7], [0, 2, 5, 6]]
     """
     operation = "subdivide"
-    source, steps = layout_of(x, operation), _as_factor(factor, operation)
+    source, steps = layout_of(x, operation), _as_factor(factor, x, operation)
     layout = _children(operation, source, steps, target, mask)
     feats = gather(parent_plan(layout.map, source.map, steps), features_of(x, operation))
     return make_tensor(layout, source.guard(feats))
 
 
-def spatial_to_channel(x: SparseTensor, *, factor: IntOrTriple = 2) -> SparseTensor:
+def spatial_to_channel(x: SparseTensor, *, factor: IntOrSizes = 2) -> SparseTensor:
     """Downsample without loss, by putting the children of each cell side by side in its channels.
 
     Child k = (x mod f) + f (y mod f) + f² (z mod f) fills channels k C to (k + 1) C - 1, as in
@@ -119,14 +120,14 @@ def spatial_to_channel(x: SparseTensor, *, factor: IntOrTriple = 2) -> SparseTen
         [[0.0, 1.0, 0.0, 0.0, 2.0, 0.0, 0.0, 0.0]]
     """
     operation = "spatial_to_channel"
-    source, steps = layout_of(x, operation), _as_factor(factor, operation)
+    source, steps = layout_of(x, operation), _as_factor(factor, x, operation)
     layout = parent_layout(operation, source, steps)
     slots = gather(slot_plan(operation, source.map, layout.map, steps).T, features_of(x, operation))
     feats = slots.reshape(layout.map.capacity, math.prod(steps) * x.channels)
     return make_tensor(layout, source.guard(feats))
 
 
-def child_mask(x: SparseTensor, *, factor: IntOrTriple = 2) -> mx.array:
+def child_mask(x: SparseTensor, *, factor: IntOrSizes = 2) -> mx.array:
     """Find which children of each row of `spatial_to_channel(x)` are rows of `x`.
 
     Args:
@@ -142,7 +143,7 @@ def child_mask(x: SparseTensor, *, factor: IntOrTriple = 2) -> mx.array:
         [[0, 1, 0, 0, 1, 0, 0, 0]]
     """
     operation = "child_mask"
-    fine, steps = layout_of(x, operation).map, _as_factor(factor, operation)
+    fine, steps = layout_of(x, operation).map, _as_factor(factor, x, operation)
     coarse = fine.downsampled(steps, operation)
     counts = row_counts(slot_plan(operation, fine, coarse, steps).T)
     return (counts > 0).reshape(coarse.capacity, math.prod(steps))
@@ -152,7 +153,7 @@ def channel_to_spatial(
     x: SparseTensor,
     target: SparseTensor | None = None,
     *,
-    factor: IntOrTriple = 2,
+    factor: IntOrSizes = 2,
     mask: Any = None,
 ) -> SparseTensor:
     """Upsample by giving each child its share of the channels: `spatial_to_channel` in reverse.
@@ -171,7 +172,7 @@ def channel_to_spatial(
         ([[0, 1, 0, 0], [0, 0, 0, 1], [0, 1, 1, 1]], [[1.0], [4.0], [7.0]])
     """
     operation = "channel_to_spatial"
-    source, steps = layout_of(x, operation), _as_factor(factor, operation)
+    source, steps = layout_of(x, operation), _as_factor(factor, x, operation)
     if x.channels % (volume := math.prod(steps)):
         raise ValueError(
             f"[{operation}] the channels must be a multiple of the {volume} children but are "

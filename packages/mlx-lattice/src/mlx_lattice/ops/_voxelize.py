@@ -1,9 +1,11 @@
 """Voxelization of points, and interpolation from voxels back to points."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import mlx.core as mx
+import numpy as np
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import MAX_COORDINATES, as_values, require_choice
@@ -12,7 +14,7 @@ from mlx_sparse_kernels.tracing import all_of, is_traced
 from ..core._arguments import as_array, as_floating, as_integers, require_shape
 from ..core._coordinate_map import CoordinateMap
 from ..core._gather import broadcast_rows, gather_plan, row_counts
-from ..core._geometry import IntOrTriple, as_triple
+from ..core._geometry import OR_PER_AXIS, IntOrSizes, as_ndim, as_sizes
 from ..core._identity import find_or_insert
 from ..core._in_place import alias
 from ..core._indices import take_indices, to_numpy
@@ -25,20 +27,20 @@ PerAxis: TypeAlias = float | Sequence[float] | mx.array
 
 INTERPOLATIONS = ("linear", "nearest")
 
-# The corners of a cell, x fastest.
-_CORNERS = [[corner >> axis & 1 for axis in range(3)] for corner in range(8)]
+# The least sum of weights that normalized interpolation divides by.
+_LEAST_TOTAL = 1e-12
 
 
 class _PointCells(NamedTuple):
-    coords: mx.array  # int64 (N, 4)
-    fractions: mx.array  # (N, 3): the position within the cell
+    coords: mx.array  # int64 (N, 1 + ndim)
+    fractions: mx.array  # (N, ndim): the position within the cell
     is_active: mx.array
     valid: mx.array | None  # for each point, if traced
 
 
-def _as_points(points: Any, operation: str) -> mx.array:
+def _as_points(points: Any, ndim: int, operation: str) -> mx.array:
     array = as_values(points, operation, "points", double=True)
-    require_shape(array, ("N", 3), operation, "points")
+    require_shape(array, ("N", as_ndim(ndim, operation)), operation, "points")
     if array.dtype == mx.complex64:
         raise ValueError(f"[{operation}] points must be real but are complex.")
     if len(array) > MAX_COORDINATES:
@@ -62,25 +64,31 @@ def active_mask(size: int, active_rows: Any, operation: str) -> mx.array:
 def _per_axis(
     value: Any, points: mx.array, operation: str, name: str, positive: bool = False
 ) -> Any:
-    """One number or three, to broadcast against the points. If traced, a bad one becomes NaN."""
+    """A number, or one for each axis, to broadcast against the points. A bad traced one is NaN."""
     numbers, lowest = as_values(value, operation, name, double=True), 0 if positive else -mx.inf
-    fits = numbers.shape in ((), (3,)) and numbers.dtype != mx.complex64
+    fits = numbers.shape in ((), points.shape[1:]) and numbers.dtype != mx.complex64
     numbers = numbers.astype(points.dtype)
     if fits and is_traced(numbers):
         numbers = mx.where(all_of(numbers > lowest, numbers < mx.inf), numbers, mx.nan)
     elif not (fits and all(lowest < number < mx.inf for number in to_numpy(numbers).flat)):
-        kind = "positive" if positive else "finite"
+        kind, or_more = "positive" if positive else "finite", OR_PER_AXIS[points.shape[1]]
         raise ValueError(
-            f"[{operation}] {name} must be one {kind} number or three but is {value!r}."
+            f"[{operation}] {name} must be one {kind} number{or_more} but is {value!r}."
         )
     return numbers if isinstance(value, int | float) else broadcast_rows(numbers, points)
 
 
 def _locate(
-    operation: str, points: Any, voxel_size: Any, origin: Any, batch_indices: Any, active_rows: Any
+    operation: str,
+    points: Any,
+    voxel_size: Any,
+    origin: Any,
+    batch_indices: Any,
+    active_rows: Any,
+    ndim: int,
 ) -> _PointCells:
     with mx.stream(mx.Device(mx.cpu)):
-        points = _as_points(points, operation)
+        points = _as_points(points, ndim, operation)
     count = points.shape[0]
     if batch_indices is None:
         batch_indices = mx.zeros(count, mx.int32)
@@ -122,24 +130,26 @@ def voxelize(
     origin: PerAxis = 0.0,
     active_rows: Any = None,
     reduction: str = "mean",
-    stride: IntOrTriple = 1,
+    stride: IntOrSizes = 1,
     batch_size: int | None = None,
+    ndim: int = 3,
 ) -> SparseTensor:
     """Merge points into the cells floor((point - origin) / voxel_size), by first appearance.
 
     The result is differentiable in `feats`.
 
     Args:
-        points: (N, 3). The cell is computed in float32 for float32 or half points, and otherwise in
-            float64, so NumPy's survey coordinates lose nothing.
+        points: (N, ndim). The cell is computed in float32 for float32 or half points, and
+            otherwise in float64, so NumPy's survey coordinates lose nothing.
         feats: (N, C).
         batch_indices: (N,) integers; by default all 0.
         active_rows: An array of one integer. The points from this one on are ignored.
         reduction: "mean", "sum" or "max".
         stride: A label for the result. It does not change the cells.
         batch_size: Declares the number of batches, which cannot be counted under a trace.
+        ndim: The number of axes, from 1 to 4.
     """
-    located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows)
+    located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows, ndim)
     map = merged_map("voxelize", located.coords, stride, active_rows, located.valid)
     merged = merge_features("voxelize", map.table.inverse, map.capacity, feats, reduction)
     return make_tensor(declared_layout("voxelize", map, batch_size=batch_size), merged)
@@ -152,9 +162,12 @@ def sparse_quantize(
     batch_indices: Any = None,
     origin: PerAxis = 0.0,
     active_rows: Any = None,
+    ndim: int = 3,
 ) -> SparseQuantization:
     """Find the voxels of `voxelize` once, to reuse for several sets of features or labels."""
-    located = _locate("sparse_quantize", points, voxel_size, origin, batch_indices, active_rows)
+    located = _locate(
+        "sparse_quantize", points, voxel_size, origin, batch_indices, active_rows, ndim
+    )
     map = merged_map("sparse_quantize", located.coords, 1, active_rows, located.valid)
     counts = row_counts(gather_plan(map.table.inverse, map.capacity).T)[:, 0].astype(mx.int32)
     coords, active = alias(map.coords), alias(map.active_rows)
@@ -167,7 +180,7 @@ def voxelize_with_quantization(
     *,
     active_rows: Any = None,
     reduction: str = "mean",
-    stride: IntOrTriple = 1,
+    stride: IntOrSizes = 1,
     template: SparseTensor | None = None,
 ) -> SparseTensor:
     """Apply `voxelize` on the voxels of a quantization. Its results share a key.
@@ -177,14 +190,16 @@ def voxelize_with_quantization(
         template: A tensor on the same voxels, whose key, stride and batches the result takes.
     """
     operation = "voxelize_with_quantization"
-    map = find_or_insert(operation, None, quantization.coords, 1, quantization.active_rows)
+    coords, ndim = quantization.coords, np.shape(quantization.coords)[-1] - 1
+    map = find_or_insert(operation, None, coords, 1, quantization.active_rows, ndim=ndim)
     voxels = quantization.inverse_rows
     voxels = mx.where(active_mask(len(voxels), active_rows, operation), voxels, -1)
     merged = map.guard(merge_features(operation, voxels, map.capacity, feats, reduction))
     if template is None:
-        map = map.with_stride(as_triple(stride, operation, "stride"))
+        map = map.with_stride(as_sizes(stride, ndim, operation, "stride"))
         return make_tensor(declared_layout(operation, map), merged)
     layout = layout_of(template, operation)
+    layout.map.require_axes(ndim, operation)
     same = mx.array_equal(layout.map.table.coords, map.table.coords)
     if layout.map.capacity == map.capacity and is_traced(same):
         merged = merged * mx.where(same, 1.0, mx.nan).astype(merged.dtype)
@@ -208,8 +223,8 @@ def majority_labels(
     # a tie goes to the lowest number. Padding points fall in voxel -1, which is never read.
     order = mx.argsort(labels)
     labels = take_indices(labels.astype(mx.int64), order)
-    pairs = mx.stack([take_indices(voxels, order), labels, labels * 0, labels * 0], axis=1)
-    table = kernels.hash_coordinates(pairs)
+    pairs = mx.stack([take_indices(voxels, order), labels], axis=1)
+    table = kernels.hash_coordinates(pairs, ndim=1)
     counted = mx.ones(labels.shape) if ignore_label is None else labels != ignore_label
     pair_plan = gather_plan(table.inverse, table.capacity).T
     counts = kernels.spmm(pair_plan, None, counted[:, None].astype(mx.float32))
@@ -226,16 +241,21 @@ def majority_labels(
 
 def _map_points(map: CoordinateMap, located: _PointCells, interpolation: str) -> PointVoxelMap:
     require_choice(interpolation, INTERPOLATIONS, "devoxelize", "interpolation")
-    count = len(located.coords)
+    count, corners = len(located.coords), 2**map.axes
     if interpolation == "nearest":
         own = map.table.lookup(located.coords)[:, None]
-        rows, weights = mx.pad(own, [(0, 0), (0, 7)], constant_values=-1), mx.ones((count, 8))
+        rows = mx.pad(own, [(0, 0), (0, corners - 1)], constant_values=-1)
+        weights = mx.ones((count, corners))
     else:
-        steps = mx.array([[0, *corner] for corner in _CORNERS])
-        rows = map.table.lookup((located.coords[:, None] + steps).flatten(0, 1)).reshape(count, 8)
+        # The corners of a cell, x fastest.
+        steps = mx.array(
+            [[0, *(c >> axis & 1 for axis in range(map.axes))] for c in range(corners)]
+        )
+        rows = map.table.lookup((located.coords[:, None] + steps).flatten(0, 1))
+        rows = rows.reshape(count, corners)
         fractions = located.fractions[:, None]
         sides = mx.where(steps[:, 1:] > 0, fractions, 1 - fractions)
-        weights = sides[..., 0] * sides[..., 1] * sides[..., 2]
+        weights = functools.reduce(mx.multiply, (sides[..., axis] for axis in range(map.axes)))
     rows = mx.where(located.is_active[:, None], rows, -1)
     weights = mx.where(rows >= 0, weights, 0)
     if located.valid is not None:
@@ -255,20 +275,32 @@ def build_point_voxel_map(
     point_active_rows: Any = None,
     origin: PerAxis = 0.0,
     interpolation: str = "linear",
+    ndim: int = 3,
 ) -> PointVoxelMap:
     """Find the voxels and weights of `devoxelize` once, to reuse for several sets of features."""
     operation = "build_point_voxel_map"
-    located = _locate(operation, points, voxel_size, origin, batch_indices, point_active_rows)
-    map = find_or_insert(operation, None, voxel_coords, 1, voxel_active_rows)
+    located = _locate(operation, points, voxel_size, origin, batch_indices, point_active_rows, ndim)
+    map = find_or_insert(operation, None, voxel_coords, 1, voxel_active_rows, ndim=ndim)
     return _map_points(map, located, interpolation)
 
 
-def interpolate_point_features(voxel_feats: Any, point_voxel_map: PointVoxelMap) -> mx.array:
-    """Interpolate voxel features at the points of a `PointVoxelMap`, giving (points, C)."""
+def interpolate_point_features(
+    voxel_feats: Any, point_voxel_map: PointVoxelMap, *, normalize: bool = False
+) -> mx.array:
+    """Interpolate voxel features at the points of a `PointVoxelMap`, giving (points, C).
+
+    Args:
+        normalize: Divide by the sum of the weights present, as in `devoxelize`.
+    """
     operation = "interpolate_point_features"
     feats = as_floating(as_array(voxel_feats, ("N", "C"), operation, "voxel_feats"))
     rows, weights = point_voxel_map
     require_shape(weights, rows.shape, operation, "the map's weights")
+    if normalize:
+        weights = mx.where(rows >= 0, weights, 0)
+        totals = weights.sum(axis=1, keepdims=True)
+        # Without any weight the result is 0, and a tiny divisor would overflow its derivatives.
+        weights = weights / mx.where(totals == 0, 1, mx.maximum(totals, _LEAST_TOTAL))
     relation = kernels.map_neighbors(mx.stop_gradient(rows), len(feats))
     pattern, flat = relation.pattern, weights.flatten()
     slots = pattern.row * rows.shape[1] + relation.taps
@@ -286,19 +318,32 @@ def devoxelize(
     origin: PerAxis = 0.0,
     interpolation: str = "linear",
     point_voxel_map: PointVoxelMap | None = None,
+    normalize: bool = False,
 ) -> mx.array:
     """Interpolate the voxels' features at points, giving (points, C). Absent voxels count as 0.
 
     With u = (point - origin) / voxel_size, whatever the tensor's stride, voxel c sits at u = c.
 
     Args:
-        interpolation: "linear" blends the corners floor(u) + {0, 1}, without renormalizing, and is
-            differentiable in the points, `voxel_size` and `origin` too. "nearest" reads floor(u),
-            where `voxelize` put the point.
-        point_voxel_map: From `build_point_voxel_map`; it replaces the other arguments.
+        interpolation: "linear" blends the corners floor(u) + {0, 1}, and is differentiable in the
+            points, `voxel_size` and `origin` too. "nearest" reads floor(u), where `voxelize` put
+            the point.
+        point_voxel_map: From `build_point_voxel_map`; it replaces the arguments before it.
+        normalize: Divide by the sum of the weights of the voxels present, or by 1e-12 if that is
+            less, so that absent ones do not shrink the result. A point with none still gets 0.
+
+    Example:
+        >>> voxels = ml.SparseTensor([[0, 0, 0]], [[8.0]], ndim=2)
+        >>> ml.ops.devoxelize([[0.5, 0.5]], voxels).tolist()
+        [[2.0]]
+        >>> ml.ops.devoxelize([[0.5, 0.5]], voxels, normalize=True).tolist()
+        [[8.0]]
     """
     map = layout_of(voxels, "devoxelize").map
     if point_voxel_map is None:
-        cells = _locate("devoxelize", points, voxel_size, origin, batch_indices, point_active_rows)
+        cells = _locate(
+            "devoxelize", points, voxel_size, origin, batch_indices, point_active_rows, map.axes
+        )
         point_voxel_map = _map_points(map, cells, interpolation)
-    return interpolate_point_features(features_of(voxels, "devoxelize"), point_voxel_map)
+    feats = features_of(voxels, "devoxelize")
+    return interpolate_point_features(feats, point_voxel_map, normalize=normalize)

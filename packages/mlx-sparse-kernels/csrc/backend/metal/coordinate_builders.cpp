@@ -5,12 +5,16 @@
 namespace sparse::metal {
 namespace {
 
-Launch on_table(const char* kernel, const array& table, Triple stride, mx::Stream stream) {
+Launch on_table(const char* kernel, const array& table, AxisSteps stride, mx::Stream stream) {
+  const int axes = stride.size();
+  stride.resize(4, 1);
   return Launch(kernel, stream)
       .size("slot_bits", std::countr_zero(table.size() / 5 * 4))
+      .size("axes", axes)
       .size("step_x", stride[0])
       .size("step_y", stride[1])
-      .size("step_z", stride[2]);
+      .size("step_z", stride[2])
+      .size("step_t", stride[3]);
 }
 
 Launch on_neighbors(const char* kernel, const array& neighbors, mx::Stream stream) {

@@ -259,20 +259,21 @@ def _attention_sum(g: Graph, width: int) -> Problem:
 
 
 def _coordinates(g: Graph, width: int) -> Problem:
-    reach = round(g.row.size ** (1 / 3))
-    points = g.rng.integers((0, -reach, -reach, -reach), (2, reach, reach, reach), (g.row.size, 4))
-    steps = g.rng.integers(-1, 2, (min(width, 27), 3))
+    axes = 4 if width == 4 else 3
+    reach, halve = round(g.row.size ** (1 / axes)), [2] * axes
+    points = g.rng.integers([0] + [-reach] * axes, [2] + [reach] * axes, (g.row.size, 1 + axes))
+    steps = g.rng.integers(-1, 2, (min(width, 27), axes))
     coords, active, offsets = _int32(points), _int32([len(points)]), _int32(steps)
 
     def run(stream: StreamOrDevice) -> list[mx.array]:
-        table, cells, inverse, count = _ext.hash_coordinates(coords, active, (2, 2, 2), stream)
-        found = _ext.find_neighbors(table, cells, cells, count, (1, 1, 1), offsets, stream)
+        table, cells, inverse, count = _ext.hash_coordinates(coords, active, halve, stream)
+        found = _ext.find_neighbors(table, cells, cells, count, [1] * axes, offsets, stream)
         indptr = _ext.count_neighbors(found, stream)
         return [inverse, indptr, *_ext.list_neighbors(found, indptr, found.size, stream)]
 
     def answer() -> list[NDArray[Any]]:
         rows: dict[tuple[int, ...], int] = {}
-        inverse = [rows.setdefault(tuple(c), len(rows)) for c in (points // (1, 2, 2, 2)).tolist()]
+        inverse = [rows.setdefault(tuple(c), len(rows)) for c in (points // [1, *halve]).tolist()]
         found = np.full((len(points), len(steps)), -1)
         wanted = np.array(list(rows))[:, None] + np.pad(steps, ((0, 0), (1, 0)))
         found[: len(rows)] = [[rows.get(tuple(c), -1) for c in near] for near in wanted.tolist()]
@@ -302,7 +303,7 @@ OPERATIONS = {
     "batch_norm": Operation(_batch_norm, (mx.float32,), (137,)),
     "attention": Operation(_attention, _REALS, (5, 70)),
     "attention_sum": Operation(_attention_sum, (mx.float32,), (5, 70)),
-    "coordinates": Operation(_coordinates, (mx.int32,), (3,)),
+    "coordinates": Operation(_coordinates, (mx.int32,), (3, 4)),
 }
 
 

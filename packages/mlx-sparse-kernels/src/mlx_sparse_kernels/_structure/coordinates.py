@@ -1,4 +1,4 @@
-"""Hashing (batch, x, y, z) coordinates, and mapping a kernel over them."""
+"""Hashing coordinates with one to four axes, and mapping a kernel over them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,11 +17,17 @@ from .relation import Relation, unchecked_relation
 #: The most rows that `hash_coordinates` takes.
 MAX_COORDINATES: int = _ext.MAX_COORDINATES
 
+#: The most axes that coordinates may have, after the batch index.
+MAX_AXES = 4
 
-def _as_stride(stride: int | Sequence[int], operation: str) -> tuple[int, ...]:
-    steps = tuple(stride) if isinstance(stride, Sequence) else (stride,) * 3
-    if len(steps) != 3:
-        raise ValueError(f"[{operation}] stride must be one integer or three but is {stride}.")
+
+def _as_stride(stride: int | Sequence[int], ndim: int, operation: str) -> tuple[int, ...]:
+    steps = tuple(stride) if isinstance(stride, Sequence) else (stride,) * ndim
+    if len(steps) != ndim:
+        raise ValueError(
+            f"[{operation}] stride must be one integer, or one for each of {ndim} axes, but is "
+            f"{stride}."
+        )
     return tuple(as_size(step, operation, "stride", least=1) for step in steps)
 
 
@@ -32,12 +38,12 @@ def _as_rows(value: Any, width: int, operation: str, name: str) -> mx.array:
     return rows
 
 
-def _as_offsets(value: Any, operation: str) -> mx.array:
+def _as_offsets(value: Any, ndim: int, operation: str) -> mx.array:
     """Offsets from the host are narrowed there if they fit, which saves an evaluation."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         narrow = value.astype(np.int32)
         value = narrow if np.array_equal(narrow, value) else value
-    return _as_rows(value, 3, operation, "offsets")
+    return _as_rows(value, ndim, operation, "offsets")
 
 
 def _narrow(rows: mx.array, operation: str, name: str, stream: StreamOrDevice) -> Checked:
@@ -63,7 +69,7 @@ class CoordinateTable(Structure):
 
     @property
     def coords(self) -> mx.array:
-        """int32 (capacity, 4), by first appearance. Padding rows are zero."""
+        """int32 (capacity, 1 + ndim), by first appearance. Padding rows are zero."""
         self.require_usable()
         return self._coords.array
 
@@ -84,12 +90,18 @@ class CoordinateTable(Structure):
         """The number of rows, padding included."""
         return self._coords.array.shape[0]
 
+    @property
+    def ndim(self) -> int:
+        """The number of axes, without the batch index."""
+        return self._coords.array.shape[1] - 1
+
     def lookup(self, queries: Any, *, stream: StreamOrDevice = None) -> mx.array:
-        """The row of each (N, 4) query in `coords`, or -1."""
-        queries = _as_rows(queries, 4, "lookup", "queries")
+        """The row of each (N, 1 + ndim) query in `coords`, or -1."""
+        queries = _as_rows(queries, 1 + self.ndim, "lookup", "queries")
         narrow = queries.astype(mx.int32)
-        active, zero = mx.array([queries.shape[0]], mx.int32), mx.zeros((1, 3), mx.int32)
-        rows = _ext.find_neighbors(self._slots, self.coords, narrow, active, (1,) * 3, zero, stream)
+        active, zero = mx.array([queries.shape[0]], mx.int32), mx.zeros((1, self.ndim), mx.int32)
+        unit = (1,) * self.ndim
+        rows = _ext.find_neighbors(self._slots, self.coords, narrow, active, unit, zero, stream)
         if queries.dtype != mx.int32:
             fits = (narrow.astype(queries.dtype) == queries) & ((narrow < 0) == (queries < 0))
             rows = mx.where(mx.all(fits, axis=1, keepdims=True), rows, -1)
@@ -106,20 +118,24 @@ def hash_coordinates(
     stride: int | Sequence[int] = 1,
     keep_capacity: bool = False,
     clip_active: bool = False,
+    ndim: int = 3,
     stream: StreamOrDevice = None,
 ) -> CoordinateTable:
-    """Hash the distinct values of (batch, floor(xyz / stride)).
+    """Hash the distinct values of (batch, floor(coordinates / stride)).
 
     Args:
-        coords: (N, 4) integers that fit in int32. Duplicates are merged.
+        coords: (N, 1 + ndim) integers that fit in int32. Duplicates are merged.
         active_rows: How many leading rows count, as an array of one integer. The rest are ignored.
         keep_capacity: Pad the result to N rows even where its exact size is known.
         clip_active: Clip `active_rows` to [0, N] instead of checking it. If it is traced, the check
             adds a pass over every later result, to write NaN on failure.
+        ndim: The number of axes after the batch index, from 1 to 4.
     """
     operation = "hash_coordinates"
-    coords = _as_rows(coords, 4, operation, "coords")
-    steps = _as_stride(stride, operation)
+    if (ndim := as_size(ndim, operation, "ndim", least=1)) > MAX_AXES:
+        raise ValueError(f"[{operation}] ndim must be from 1 to {MAX_AXES} but is {ndim}.")
+    coords = _as_rows(coords, 1 + ndim, operation, "coords")
+    steps = _as_stride(stride, ndim, operation)
     capacity = coords.shape[0]
     if capacity > MAX_COORDINATES:
         raise OverflowError(
@@ -167,7 +183,7 @@ def map_kernel(
     not known, so the pattern stores an upper bound and the surplus entries belong to no row.
 
     Args:
-        offsets: (taps, 3) integers.
+        offsets: (taps, ndim) integers.
     """
     return map_kernels([(inputs, outputs, offsets, stride)], stream=stream)[0]
 
@@ -217,9 +233,14 @@ def _find_neighbors(
     operation = "map_kernel"
     require_type(inputs, CoordinateTable, operation, "inputs")
     require_type(outputs, CoordinateTable, operation, "outputs")
-    narrow = _narrow(_as_offsets(offsets, operation), operation, "offsets", stream)
+    if (ndim := inputs.ndim) != outputs.ndim:
+        raise ValueError(
+            f"[{operation}] inputs and outputs must have the same number of axes, but they have "
+            f"{ndim} and {outputs.ndim}."
+        )
+    narrow = _narrow(_as_offsets(offsets, ndim, operation), operation, "offsets", stream)
     tap_count = as_size(narrow.array.shape[0], operation, "the number of offsets", least=1)
-    steps = _as_stride(stride, operation)
+    steps = _as_stride(stride, ndim, operation)
 
     neighbors = _ext.find_neighbors(
         inputs._slots,

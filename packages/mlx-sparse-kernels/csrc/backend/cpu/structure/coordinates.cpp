@@ -4,6 +4,7 @@
 #include "backend/cpu/structure/coordinates.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -12,24 +13,46 @@
 namespace sparse::cpu {
 namespace {
 
-// Wide enough for any coordinate times a stride plus an offset.
-using Position = std::array<int64_t, 4>;
+// Here and below, a row of that width is the batch index and the coordinates.
+template <size_t kWidth>
+using Coordinate = std::array<int32_t, kWidth>;
 
-Position widened(const Coordinate& cell) {
-  return {cell[0], cell[1], cell[2], cell[3]};
+// Wide enough for any coordinate times a stride plus an offset.
+template <size_t kWidth>
+using Position = std::array<int64_t, kWidth>;
+
+// Calls body(0), body(1) and so on. Compilers would vectorize a loop this short, at a loss.
+template <size_t kCount, class Body>
+[[gnu::always_inline]] inline void unrolled(Body body) {
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    (body(kIndex), ...);
+  }(std::make_index_sequence<kCount>());
+}
+
+template <size_t kWidth>
+Position<kWidth> widened(const Coordinate<kWidth>& cell) {
+  Position<kWidth> position;
+  unrolled<kWidth>([&](size_t i) { position[i] = cell[i]; });
+  return position;
 }
 
 // Linear, so that a neighbour's digest is its center's plus its offset's.
-uint64_t digest(const Position& position) {
-  return position[0] * 0x9e3779b97f4a7c15u + position[1] * 0xd1b54a32d192ed03u +
-         position[2] * 0x8cb92ba72f3d8dd7u + position[3] * 0xdb4f0b9175ae2165u;
+template <size_t kWidth>
+uint64_t digest(const Position<kWidth>& position) {
+  static constexpr uint64_t kFactors[] = {
+      0x9e3779b97f4a7c15u, 0xd1b54a32d192ed03u, 0x8cb92ba72f3d8dd7u, 0xdb4f0b9175ae2165u,
+      0xa0f2ec75a1fe1575u};
+  uint64_t sum = 0;
+  unrolled<kWidth>([&](size_t i) { sum += position[i] * kFactors[i]; });
+  return sum;
 }
 
+template <size_t kWidth>
 class Table {
  public:
   explicit Table(const HashedCoordinates& hashed)
       : words_(hashed.table),
-        rows_(hashed.rows),
+        rows_(reinterpret_cast<const Coordinate<kWidth>*>(hashed.rows)),
         slots_(hashed.table_size / 5 * 4),
         shift_(61 - std::countr_zero(slots_)) {}
 
@@ -42,14 +65,13 @@ class Table {
   bool may_hold(uint64_t bit) const { return words_[filter_word(bit)] >> bit % 32 & 1; }
 
   // The slot that holds the position, or the empty one where it belongs.
-  uint64_t slot_of(uint64_t bit, const Position& position) const {
+  uint64_t slot_of(uint64_t bit, const Position<kWidth>& position) const {
     for (uint64_t slot = bit / 8;; slot = (slot + 1) & (slots_ - 1)) {
       if (words_[slot] == kAbsent) return slot;
-      const Coordinate& row = rows_[words_[slot]];
-      if (((row[0] ^ position[0]) | (row[1] ^ position[1]) | (row[2] ^ position[2]) |
-           (row[3] ^ position[3])) == 0) {
-        return slot;
-      }
+      const Coordinate<kWidth>& row = rows_[words_[slot]];
+      int64_t difference = 0;
+      unrolled<kWidth>([&](size_t i) { difference |= row[i] ^ position[i]; });
+      if (difference == 0) return slot;
     }
   }
 
@@ -62,7 +84,7 @@ class Table {
 
  private:
   const int32_t* words_;
-  const Coordinate* rows_;
+  const Coordinate<kWidth>* rows_;
   uint64_t slots_;
   int shift_;
 };
@@ -72,12 +94,14 @@ int32_t floor_divide(int32_t value, int32_t divisor) {
   return value / divisor - (value % divisor < 0);
 }
 
-}  // namespace
-
-int32_t hash_coordinates(
-    const Coordinates& coordinates, const Triple& stride, int32_t* words, int64_t length,
-    Coordinate* distinct, int32_t* inverse) {
-  const Table table({words, length, distinct});
+template <size_t kAxes>
+int32_t hash_rows(
+    const Coordinates& coordinates, const std::array<int32_t, kAxes> stride, int32_t* words,
+    int64_t length, int32_t* distinct_words, int32_t* inverse) {
+  using Row = Coordinate<kAxes + 1>;
+  const Table<kAxes + 1> table({words, length, distinct_words});
+  const Row* const rows = reinterpret_cast<const Row*>(coordinates.rows);
+  Row* const distinct = reinterpret_cast<Row*>(distinct_words);
   std::fill(words, words + table.slots(), kAbsent);
   std::fill(words + table.slots(), words + length, 0);
 
@@ -86,12 +110,12 @@ int32_t hash_coordinates(
   int32_t count = 0;
   for (int64_t first = 0; first < coordinates.active; first += kBlock) {
     const int64_t size = std::min(kBlock, coordinates.active - first);
-    Coordinate cells[kBlock];
+    Row cells[kBlock];
     uint64_t bits[kBlock];
     for (int64_t i = 0; i < size; ++i) {
-      Coordinate& cell = cells[i] = coordinates.rows[first + i];
-      for (int axis = 0; axis < 3; ++axis)
-        cell[axis + 1] = floor_divide(cell[axis + 1], stride[axis]);
+      Row& cell = cells[i] = rows[first + i];
+      unrolled<kAxes>(
+          [&](size_t axis) { cell[axis + 1] = floor_divide(cell[axis + 1], stride[axis]); });
       bits[i] = table.bit_of(digest(widened(cell)));
       __builtin_prefetch(words + bits[i] / 8, 1);
       __builtin_prefetch(words + table.filter_word(bits[i]), 1);
@@ -105,26 +129,31 @@ int32_t hash_coordinates(
       inverse[first + i] = row;
     }
   }
-  std::fill(distinct + count, distinct + coordinates.capacity, Coordinate{});
+  std::fill(distinct + count, distinct + coordinates.capacity, Row{});
   std::fill(inverse + coordinates.active, inverse + coordinates.capacity, kAbsent);
   return count;
 }
 
-void find_neighbors(
-    const HashedCoordinates& inputs, const Coordinates& outputs, const Triple& stride,
-    const Triple* offsets, int32_t taps, int32_t* neighbors) {
+template <size_t kAxes>
+void find_rows(
+    const HashedCoordinates& inputs, const Coordinates& outputs,
+    const std::array<int32_t, kAxes> stride, const int32_t* offset_words, int32_t taps,
+    int32_t* neighbors) {
+  using Offset = std::array<int32_t, kAxes>;
   // Candidates from several rows are gathered before any is looked up, so their misses overlap.
   constexpr int64_t kTaps = 32, kRows = 32;
   struct Candidate {
     uint64_t bit;
     int32_t row, tap;
   };
-  const Table table(inputs);
-  const auto position_of = [&](int64_t row, const Triple& offset) {
-    Position position{outputs.rows[row][0]};
-    for (int axis = 0; axis < 3; ++axis) {
-      position[axis + 1] = int64_t{outputs.rows[row][axis + 1]} * stride[axis] + offset[axis];
-    }
+  const Table<kAxes + 1> table(inputs);
+  const auto* const centers = reinterpret_cast<const Coordinate<kAxes + 1>*>(outputs.rows);
+  const auto* const offsets = reinterpret_cast<const Offset*>(offset_words);
+  const auto position_of = [&](const Coordinate<kAxes + 1>& center, const Offset& offset) {
+    Position<kAxes + 1> position{center[0]};
+    unrolled<kAxes>([&](size_t axis) {
+      position[axis + 1] = int64_t{center[axis + 1]} * stride[axis] + offset[axis];
+    });
     return position;
   };
 
@@ -133,16 +162,14 @@ void find_neighbors(
     end = std::min<int64_t>(end, outputs.active);
     for (int64_t first_tap = 0; first_tap < taps; first_tap += kTaps) {
       const int32_t tap_count = std::min(kTaps, taps - first_tap);
-      const Triple* offset = offsets + first_tap;
+      const Offset* offset = offsets + first_tap;
       uint64_t steps[kTaps];
-      for (int32_t t = 0; t < tap_count; ++t) {
-        steps[t] = digest({0, offset[t][0], offset[t][1], offset[t][2]});
-      }
+      for (int32_t t = 0; t < tap_count; ++t) steps[t] = digest(position_of({}, offset[t]));
       for (int64_t first_row = begin; first_row < end; first_row += kRows) {
         Candidate candidates[kTaps * kRows];
         int64_t count = 0;
         for (int32_t row = first_row; row < std::min(end, first_row + kRows); ++row) {
-          const uint64_t center = digest(position_of(row, {}));
+          const uint64_t center = digest(position_of(centers[row], {}));
           for (int32_t t = 0; t < tap_count; ++t) {
             const uint64_t bit = table.bit_of(center + steps[t]);
             candidates[count] = {bit, row, t};
@@ -155,11 +182,37 @@ void find_neighbors(
         for (int64_t i = 0; i < count; ++i) {
           const auto [bit, row, t] = candidates[i];
           neighbors[int64_t{row} * taps + first_tap + t] =
-              inputs.table[table.slot_of(bit, position_of(row, offset[t]))];
+              inputs.table[table.slot_of(bit, position_of(centers[row], offset[t]))];
         }
       }
     }
   });
+}
+
+// Calls body with the stride as an array, whose length is known to the compiler.
+template <class Body>
+auto with_axes(std::span<const int32_t> s, Body body) {
+  if (s.size() == 1) return body(std::array{s[0]});
+  if (s.size() == 2) return body(std::array{s[0], s[1]});
+  if (s.size() == 3) return body(std::array{s[0], s[1], s[2]});
+  return body(std::array{s[0], s[1], s[2], s[3]});
+}
+
+}  // namespace
+
+int32_t hash_coordinates(
+    const Coordinates& coordinates, std::span<const int32_t> stride, int32_t* words, int64_t length,
+    int32_t* distinct, int32_t* inverse) {
+  return with_axes(stride, [&](auto steps) {
+    return hash_rows(coordinates, steps, words, length, distinct, inverse);
+  });
+}
+
+void find_neighbors(
+    const HashedCoordinates& inputs, const Coordinates& outputs, std::span<const int32_t> stride,
+    const int32_t* offsets, int32_t taps, int32_t* neighbors) {
+  with_axes(
+      stride, [&](auto steps) { find_rows(inputs, outputs, steps, offsets, taps, neighbors); });
 }
 
 void count_neighbors(const int32_t* neighbors, int32_t rows, int32_t taps, int32_t* indptr) {
