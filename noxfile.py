@@ -206,6 +206,21 @@ def lowest(session: nox.Session) -> None:
     session.run(*PYTEST, *(session.posargs or [*SUITES, "tests-integration"]))
 
 
+@nox.session(default=False)
+def viewers(session: nox.Session) -> None:
+    """PDAL and PCL open the point clouds that we write. Needs micromamba, and apt-get as root."""
+    pdal = ROOT / ".nox" / "pdal"
+    if not pdal.exists():
+        conda = ("micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge")
+        session.run_install(*conda, "--prefix", str(pdal), "libpdal-core", external=True)
+    if not shutil.which("pcl_ply2pcd"):
+        for step in ["update"], ["install", "--yes", "--no-install-recommends", "pcl-tools"]:
+            session.run_install("apt-get", "--quiet", *step, external=True)
+    install(session, PACKAGES[-1], "test", "extras", "readers")
+    environment = {"PDAL": str(pdal / "bin" / "pdal"), "PROJ_DATA": str(pdal / "share" / "proj")}
+    session.run(*PYTEST, "tests-integration/viewers", *session.posargs, env=environment)
+
+
 @nox.session(default=False, venv_backend="none")
 def workflows(session: nox.Session) -> None:
     """actionlint, which must be on the path, on the GitHub workflows."""

@@ -1,2 +1,2 @@
-# They need built distributions: `nox -s package` and `nox -s installs` run them.
-collect_ignore = ["installs"]
+# They need built distributions or other programs: `nox -s package installs viewers` runs them.
+collect_ignore = ["installs", "viewers"]

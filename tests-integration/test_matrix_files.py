@@ -145,3 +145,31 @@ def test_an_npz_file_of_the_first_release_loads():
 def test_a_list_is_written_with_every_digit(tmp_path):
     ms.mmwrite(tmp_path / "a.mtx", [[1 / 3, 1e300]])
     assert scipy.io.mmread(tmp_path / "a.mtx").tolist() == [[1 / 3, 1e300]]
+
+
+@pytest.mark.parametrize("comment", ["a\rb", "a\r\nb\n", "a\x0bb\u2028c", "20°"])
+def test_any_comment_reads_back(tmp_path, comment):
+    ms.mmwrite(tmp_path / "a.mtx", ms.eye(2), comment=comment)
+    assert ms.mmread(tmp_path / "a.mtx").todense().tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_real_hermitian_matrix_is_called_symmetric(tmp_path):
+    ms.mmwrite(tmp_path / "a.mtx", ms.eye(2), field="real", symmetry="hermitian")
+    assert scipy.io.mminfo(tmp_path / "a.mtx")[4:] == ("real", "symmetric")
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0)])
+@pytest.mark.parametrize("dtype", [mx.float32, mx.complex64])
+def test_an_empty_dense_matrix(tmp_path, shape, dtype):
+    ms.mmwrite(tmp_path / "a.mtx", mx.zeros(shape, dtype))
+    back = ms.mmread(tmp_path / "a.mtx")
+    assert (back.shape, back.dtype) == (shape, dtype)
+
+
+def test_a_fault_far_into_a_file_is_named_by_its_line(tmp_path):
+    rows = "1 1 0.25\n" * 99_999 + "1 1 x\n"
+    (tmp_path / "a.mtx").write_text(
+        f"%%MatrixMarket matrix coordinate real general\n1 1 100000\n{rows}"
+    )
+    with pytest.raises(ValueError, match="line 100002 holds 'x'"):
+        ms.mmread(tmp_path / "a.mtx")

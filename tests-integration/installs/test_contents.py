@@ -89,10 +89,14 @@ def test_the_metadata_is_full(package):
 
 
 @each_package
-def test_each_package_needs_only_mlx_numpy_metis_and_those_below(package):
+def test_each_package_needs_only_a_few_libraries_and_those_below(package):
     requirements = map(Requirement, metadata(package).get_all("Requires-Dist"))
     needed = {r.name: r.specifier for r in requirements if "extra" not in str(r.marker)}
     below = PACKAGES[: PACKAGES.index(package)]
-    assert needed.keys() - {"mlx-cpu"} == {"mlx", "numpy", *(below or ["cmeel-metis"])}
+    assert needed.keys() - {"mlx-cpu"} == {
+        "mlx",
+        "numpy",
+        *(below or ["beautifulsoup4", "cmeel-metis"]),
+    }
     for name in below:
         assert metadata(name)["Version"] in needed[name]

@@ -75,3 +75,26 @@ def test_an_npy_header_is_held_against_the_size():
     files.check_npy_size(io.BytesIO(stream.getvalue()), size)
     with pytest.raises(ValueError, match="promises 80 bytes but there are 79"):
         files.check_npy_size(io.BytesIO(stream.getvalue()), size - 1)
+
+
+def test_parse_table_agrees_with_python(rng):
+    numbers = rng.normal(size=600) * 10.0 ** rng.integers(-300, 300, 600)
+    cells = [*map(repr, numbers.tolist()), "+1", "-0", "007", ".5", "5.", "1E3", "1e999", "1e-999"]
+    cells += ["9007199254740993", "123456789012345678901234567890", "-inf", "NaN"]
+    text = "\n\n".join(" \t".join(cells[i : i + 3]) for i in range(0, len(cells), 3))
+    assert files.parse_table(text, 3).tobytes() == np.array(list(map(float, cells))).tobytes()
+
+
+@pytest.mark.parametrize("cell", ["1,5", "1.5.2", "0x10", "1e", "--1", "+-1", "-", "1_0", "é"])
+def test_parse_table_names_what_is_no_number(cell):
+    with pytest.raises(ValueError, match=r"line 12 holds .*not a number"):
+        files.parse_table(f"1 2\n\n3 {cell}\n", 2, first_line=10)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_blocks_of_a_long_file_are_whole_lines(encoding):
+    text = "20° and more\n" * 50_000
+    blocks = list(files.text_blocks(io.BytesIO(text.replace("\n", "\r\n").encode(encoding))))
+    assert len(blocks) > 1
+    assert all(block.endswith("\n") for block in blocks)
+    assert "".join(blocks) == text

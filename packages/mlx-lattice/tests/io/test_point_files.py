@@ -405,3 +405,73 @@ def test_a_packed_colour_in_text_as_an_integer_or_a_float(colour, tmp_path):
     path.write_text(f"FIELDS x y z rgb\nPOINTS 1\nDATA ascii\n1 2 3 {colour}\n")
     fields = io.read_points(path).fields
     assert [fields[name].item() for name in ("red", "green", "blue")] == [255, 128, 1]
+
+
+def text_pcd(names, sizes, types, rows, counts=None):
+    header = f"FIELDS x y z {names}\nSIZE 4 4 4 {sizes}\nTYPE F F F {types}\n"
+    header += f"COUNT 1 1 1 {counts}\n" if counts else ""
+    return f"{header}WIDTH {len(rows)}\nPOINTS {len(rows)}\nDATA ascii\n" + "\n".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "colour"),
+    [
+        (["1 2 3 4.2108e+06"] * 2, [128, 128, 224]),
+        (["1 2 3 16711680", "nan nan nan nan"], [255, 0, 0]),
+    ],
+)
+def test_the_spelling_of_a_packed_colour_decides(read, rows, colour):
+    fields = read("a.pcd", text_pcd("rgb", 4, "F", rows)).fields
+    assert [fields[name][0] for name in ("red", "green", "blue")] == colour
+
+
+@pytest.mark.parametrize("time", [1700000000123456789, 2**64 - 1])
+def test_wide_integers_in_text_are_exact(read, time):
+    ply = "ply\nformat ascii 1.0\nelement vertex 1\n"
+    ply += "".join(f"property float {axis}\n" for axis in "xyz") + "property uint64 t\nend_header\n"
+    row = f"1 2 3 {time}"
+    files = {"a.pcd": text_pcd("t", 8, "U", [row]), "a.ply": ply + row, "a.txt": f"x y z t\n{row}"}
+    for name, contents in files.items():
+        assert read(name, contents).fields["t"].tolist() == [time]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian"])
+def test_a_list_among_the_properties_of_vertices(read, encoding):
+    header = f"ply\nformat {encoding} 1.0\nelement vertex 2\nproperty float x\n"
+    header += "property list uchar int views\nproperty float y\nproperty float z\nend_header\n"
+    binary = struct.pack("<fB2i2f", 1, 2, 7, 8, 2, 3) + struct.pack("<fB2f", 4, 0, 5, 6)
+    body = b"1 2 7 8 2 3\n4 0 5 6\n" if encoding == "ascii" else binary
+    assert read("a.ply", header.encode() + body).points.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_padding_of_no_length(read):
+    cloud = read("a.pcd", text_pcd("_ ring", "1 2", "U U", ["1 2 3 9"], counts="0 1"))
+    assert (cloud.points.tolist(), cloud.fields["ring"].tolist()) == ([[1, 2, 3]], [9])
+
+
+def test_several_scans_in_one_pts_file(read):
+    scans = "2\n1.5 2 3\n4.5 5 6\n1\n7.5 8 9\n"
+    assert read("a.pts", scans).points[:, 0].tolist() == [1.5, 4.5, 7.5]
+    with pytest.raises(ValueError, match="promises 4 points but holds 3"):
+        read("a.pts", scans.replace("\n1\n", "\n2\n"))
+
+
+def test_codes_that_are_mostly_numbers_stay_words(read):
+    cloud = read("a.csv", "x,y,z,code\n1,2,3,101\n4,5,6,102\n7,8,9,TREE\n")
+    assert cloud.fields["code"].tolist() == ["101", "102", "TREE"]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "note", ["moved from\n7,8,9,old", "a\n\n# b\nx,y,z,note\nc", 'a "b"\n1,2,3']
+)
+def test_a_quoted_line_break_makes_no_point(read, note, ending):
+    quoted = note.replace('"', '""')
+    cloud = read("a.csv", f'x,y,z,note\n1,2,3,"{quoted}"\n4,5,6,ok\n'.replace("\n", ending))
+    assert cloud.points.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert cloud.fields["note"].tolist() == [note, "ok"]
+
+
+def test_a_quote_that_never_closes_swallows_no_rows(read):
+    with pytest.raises(ValueError, match="quotes"):
+        read("a.csv", 'x,y,z,note\n1,2,3,"open\n4,5,6,ok\n')

@@ -1,18 +1,16 @@
-"""Atomic writes, text decoding and size checks for file formats."""
+"""Atomic writes, optional libraries and size checks for file formats."""
 
-import codecs
 import importlib
 import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -59,59 +57,6 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def text_lines(data: bytes) -> list[str]:
-    """The lines of a text file, in UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending."""
-    text = _decode(data).replace("\ufeff", "").rstrip("\x1a")
-    if "\0" in text:
-        raise ValueError("it holds binary data where text was expected.")
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\N{MINUS SIGN}", "-").split("\n")
-
-
-def parse_rows(
-    lines: Sequence[str], rows: int, columns: int, first_line: int, dtype: Any = np.float64
-) -> NDArray[Any]:
-    """Exactly `rows` lines of `columns` numbers between blanks. Empty lines are skipped.
-
-    `first_line` is the number of lines[0] in its file, for error messages.
-    """
-    filled = [line for line in lines if line and not line.isspace()]
-    if len(filled) != rows:
-        cause = " It may be truncated." if len(filled) < rows else ""
-        raise ValueError(f"the header promises {rows} rows but there are {len(filled)}.{cause}")
-    if not rows:
-        return np.empty((0, columns), dtype)
-    try:
-        table = np.loadtxt(filled, dtype, comments=None, ndmin=2)
-    except ValueError:
-        pass
-    else:
-        if table.shape[1] == columns:
-            return table
-    for number, line in enumerate(lines, first_line):
-        cells = line.split()
-        if cells and len(cells) != columns:
-            raise ValueError(f"line {number} has {len(cells)} values instead of {columns}.")
-        for cell in cells:
-            try:
-                float(cell.encode().replace(b"_", b"?"))
-            except ValueError:
-                raise ValueError(f"line {number} holds {cell[:40]!r}, not a number.") from None
-    raise ValueError(f"its rows cannot be read as {np.dtype(dtype)}.")
 
 
 def check_npy_size(file: IO[bytes], size: int) -> None:

@@ -1,7 +1,7 @@
 """What every reader returns, and the naming of its columns."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -34,6 +34,10 @@ class PointCloud:
         rows: int64 (N,), the place of each point in its file, if it was read from one.
         las_header: The laspy header of a LAS or LAZ file, from which `write_points` takes the
             coordinate system and the resolution.
+
+    Example:
+        >>> ml.io.PointCloud(np.zeros((2, 3)), {"intensity": np.array([7, 9])})
+        PointCloud(2 points, fields=['intensity'], dropped=0)
     """
 
     points: NDArray[np.float64]
@@ -55,12 +59,21 @@ def field_name(name: str) -> str:
 
 def axis_columns(names: Sequence[str]) -> list[int | None]:
     """Which of these columns are x, y and z."""
-    bare = [_DECORATION.sub("", _UNIT.sub("", field_name(name))) for name in names]
+    bare = [field_name(name) for name in names]
+    if not {"x", "y", "z"} <= set(bare):  # beside these, pos_x is an ordinary field
+        bare = [_DECORATION.sub("", _UNIT.sub("", name)) for name in bare]
     found = [next((name for name in choices if name in bare), None) for choices in _AXIS_NAMES]
     for name in found:
         if name and all(found) and bare.count(name) > 1:
             raise ValueError(f"more than one column is called {name}: {list(names)}.")
     return [bare.index(name) if name else None for name in found]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name of a field that cannot have its own, because a format gives that another meaning."""
+    while name in taken:
+        name += "_value"
+    return name
 
 
 def default_names(count: int) -> list[str]:
@@ -71,18 +84,6 @@ def given_names(columns: Sequence[str], count: int) -> list[str]:
     if len(columns) != count:
         raise ValueError(f"it has {count} columns but columns= names {len(columns)}.")
     return list(columns)
-
-
-def as_declared(name: str, values: NDArray[np.float64], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Numbers from text, in the type that the header gives them. Coordinates keep every digit."""
-    if field_name(name) in ("x", "y", "z"):
-        return values
-    with np.errstate(invalid="ignore", over="ignore"):
-        cast = values.astype(dtype)
-    wrong = np.isinf(cast) & np.isfinite(values) if dtype.kind == "f" else cast != values
-    if wrong.any():
-        raise ValueError(f"{name} is declared as {dtype.name} but holds {values[wrong][0]:g}.")
-    return cast
 
 
 def from_columns(columns: Iterable[Column], las_header: Any = None) -> PointCloud:
@@ -114,20 +115,3 @@ def require_bytes(needed: int, held: int, what: str) -> None:
             f"the header promises {what}, which need {needed} bytes, but there are {max(held, 0)}. "
             "It may be truncated."
         )
-
-
-def count_in(word: str, name: str) -> int:
-    if not word.isdecimal():
-        raise ValueError(f"the header's {name} must be a count but is {word!r}.")
-    return int(word)
-
-
-def split_header(data: bytes, last_line: bytes) -> tuple[bytes, bytes]:
-    """The text up to the line that matches a pattern, and what follows that line."""
-    found = re.search(rb"(?:^|[\r\n])[ \t]*" + last_line + rb"[ \t]*(?=[\r\n]|\Z)", data, re.I)
-    if found is None:
-        raise ValueError("its header does not end. It may be truncated.")
-    header, body = data[: found.end()], data[found.end() :]
-    # Binary data may itself begin with a line feed, so take only the header's kind of ending.
-    old_mac = b"\n" not in header
-    return header, body[2 if body.startswith(b"\r\n") and not old_mac else 1 :]

@@ -1,7 +1,5 @@
-"""LAS and LAZ files, through laspy."""
+"""Reading LAS and LAZ files, through laspy."""
 
-import copy
-import math
 import struct
 from pathlib import Path
 from typing import IO, Any
@@ -10,7 +8,8 @@ import numpy as np
 
 from mlx_sparse_kernels import files
 
-from ._cloud import Column, PointCloud, field_name, from_columns, require_bytes
+from ._cloud import Column, PointCloud, field_name, from_columns, require_bytes, unused_name
+from ._plain_names import LAS_NOTE, restored
 
 _POINTS_AT_ONCE = 1_000_000
 _VARIABLE_CHUNKS = 2**32 - 1
@@ -128,10 +127,35 @@ def _check_points(file: IO[bytes], size: int, header: Any) -> None:
             _check_layers(file, size, header, record.record_data)
 
 
+def reserved_names(point_format: Any) -> set[str]:
+    """The names that laspy gives the standard dimensions, and the bytes that they share."""
+    standard = type(point_format)(point_format.id)
+    return {"x", "y", "z", *standard.dimension_names, *standard.dtype().names}
+
+
+def field_names(point_format: Any) -> list[str]:
+    """A different name for each dimension, though an extra one may be called Intensity."""
+    names: list[str] = []
+    for name in point_format.dimension_names:
+        names.append(unused_name(field_name(name) or "unnamed", names))
+    return names
+
+
+def _rename_repeated_dimensions(point_format: Any) -> None:
+    """laspy cannot decode records in which two dimensions have the very same name."""
+    taken = reserved_names(point_format) | {""}
+    for index, dimension in enumerate(point_format.dimensions):
+        if not dimension.is_standard:
+            name = unused_name(dimension.name, taken)
+            point_format.dimensions[index] = dimension._replace(name=name)
+            taken.add(name)
+
+
 def _read_records(laspy: Any, file: IO[bytes], size: int) -> tuple[Any, list[Any]]:
     file.seek(0)
     # The parallel decoder allocates by sizes that it takes from the file.
     reader = laspy.open(file, closefd=False, laz_backend=laspy.LazBackend.Lazrs)
+    _rename_repeated_dimensions(reader.header.point_format)
     position = file.tell()
     _check_points(file, size, reader.header)
     file.seek(position)
@@ -158,75 +182,12 @@ def read_las(path: Path) -> PointCloud:
     names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
     with np.errstate(all="ignore"):
         columns: list[Column] = [
-            (name, np.concatenate([np.asarray(chunk[name]) for chunk in chunks])) for name in names
+            (label, np.concatenate([np.asarray(chunk[name]) for chunk in chunks]))
+            for name, label in zip(names, field_names(header.point_format), strict=True)
         ]
-    return from_columns(columns, header)
-
-
-def _fits(values: Any, dimension: Any) -> bool:
-    if values.shape[1:] != (() if dimension.num_elements == 1 else (dimension.num_elements,)):
-        return False
-    if dimension.is_scaled:
-        steps = np.rint((values - dimension.offsets) / dimension.scales)
-        return bool(np.all((dimension.min <= steps) & (steps <= dimension.max)))
-    if dimension.dtype is not None and dimension.dtype.base.kind == "f":
-        return np.can_cast(values.dtype, dimension.dtype.base)
-    whole = values.dtype.kind != "f" or np.all(values == np.rint(values))
-    return bool(whole and np.all((dimension.min <= values) & (values <= dimension.max)))
-
-
-def _header_for(laspy: Any, cloud: PointCloud) -> Any:
-    source, classes = cloud.las_header, cloud.fields.get("classification")
-    # The formats before 6 have five bits for the class.
-    if source is not None and (source.point_format.id >= 6 or classes is None or all(classes < 32)):
-        return copy.deepcopy(source)
-    point_format = 8 if "nir" in cloud.fields else 7 if "red" in cloud.fields else 6
-    header = laspy.LasHeader(version="1.4", point_format=point_format)
-    if source is not None:
-        header.global_encoding = copy.copy(source.global_encoding)
-        header.vlrs.extend(record for record in source.vlrs if record.user_id == "LASF_Projection")
-    return header
-
-
-def _place_grid(header: Any, cloud: PointCloud) -> None:
-    """Coordinates are int32 steps from an offset. Keep the source's grid if the points fit it."""
-    source, points = cloud.las_header, cloud.points
-    if source is not None and np.all(abs(points - source.offsets) / source.scales < 2**31 - 1):
-        header.scales, header.offsets = source.scales.copy(), source.offsets.copy()
-    elif len(points):
-        header.offsets = np.round(points.min(axis=0) / 2 + points.max(axis=0) / 2)
-        reach = max(abs(points - header.offsets).max(), 1.0)
-        header.scales = np.full(3, 10.0 ** math.ceil(math.log10(reach / 2e9)))
-
-
-def write_las(file: IO[bytes], cloud: PointCloud, compressed: bool) -> None:
-    laspy = files.import_extra("laspy", "write_points")
-    if compressed:
-        files.import_extra("lazrs", "write_points")
-    header = _header_for(laspy, cloud)
-    _place_grid(header, cloud)
-    dimensions = {field_name(d.name): d for d in header.point_format.dimensions}
-    stored = {}
-    for name, values in cloud.fields.items():
-        values = values.astype({"b1": "u1", "f2": "f4"}.get(values.dtype.str[1:], values.dtype))
-        if name in dimensions and _fits(values, dimensions[name]):
-            dtype = dimensions[name].dtype or np.dtype(np.uint8)
-            exact = values if dimensions[name].is_scaled else values.astype(dtype.base)
-            stored[dimensions[name].name] = exact
-            continue
-        if name == "classification":
-            raise ValueError("LAS classes must be whole numbers from 0 to 255.")
-        extra = f"{name}_value" if name in dimensions else name
-        if len(extra.encode()) > 32 or values.shape[1:] not in ((), (2,), (3,)):
-            raise ValueError(f"LAS takes names of 32 bytes and up to 3 columns, unlike {extra}.")
-        if extra != name and extra in cloud.fields:
-            raise ValueError(f"{name} does not fit LAS, and its other name, {extra}, is taken.")
-        width = str(values.shape[1]) if values.ndim == 2 else ""
-        header.add_extra_dim(laspy.ExtraBytesParams(extra, width + values.dtype.str[1:]))
-        stored[extra] = values
-    data = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header))
-    if len(cloud):
-        data.x, data.y, data.z = cloud.points.T
-        for name, values in stored.items():
-            data[name] = values
-    data.write(file, do_compress=compressed)
+    own_names = {
+        dimension.name: dimension.description.removeprefix(LAS_NOTE)
+        for dimension in header.point_format.extra_dimensions
+        if dimension.description.startswith(LAS_NOTE)
+    }
+    return from_columns(restored(columns, own_names), header)

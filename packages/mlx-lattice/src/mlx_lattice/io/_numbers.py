@@ -1,64 +1,59 @@
-"""Numbers as spreadsheets of different countries spell them."""
+"""Numbers as spreadsheets spell them. A column is one string, with each cell between newlines."""
 
 import re
-from collections.abc import Iterable
 
 SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-MISSING = {"", "-", "na", "n/a", "null", "none", "-nan(ind)", "1.#qnan", *SPREADSHEET_ERRORS}
+MISSING = ("", "-", "na", "n/a", "null", "none", "-nan(ind)", "1.#qnan", *SPREADSHEET_ERRORS)
 
-_GAPS = str.maketrans("", "", " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\u2019")
-_SPACED = r"\d{1,3}(?:[ '\xa0\u202f\u2019]\d{3})+(?:[.,]\d*)?"
-_NUMBER = re.compile(
-    rf"[+-]?(?:(?:[.,]?\d[\d.,]*|{_SPACED})(?:e[+-]?\d+)?|nan|inf|infinity)", re.I | re.ASCII
-)
-_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
+_GAPS = " '\xa0\u202f\u2019"
+_SPACED = rf"\d{{1,3}}(?:[{_GAPS}]\d{{3}})+"
 _OTHER = {".": ",", ",": "."}
+is_number = re.compile(
+    rf"(?ai)[+-]?(?:(?:[.,]?\d[\d.,]*|{_SPACED}(?:[.,]\d*)?)(?:e[+-]?\d+)?|nan|inf|infinity)"
+).fullmatch
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+def _cell(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?a)\n[+-]?(?:{pattern})(?:e[+-]?\d+)?(?=\n)")
 
 
-def decimal_mark(cells: Iterable[tuple[int, str]], delimiter: str | None) -> str:
-    """The decimal mark of a file, from its numbers and their lines. It is never a guess."""
-    proofs: dict[str, tuple[int, str]] = {}
-    doubts: dict[str, tuple[int, str]] = {}  # such as 1,234
-    has_groups = False
-    for line, cell in cells:
-        marks = [character for character in cell if character in ".,"]
-        if len(marks) > 1:
-            has_groups = True
-            proofs.setdefault(marks[-1] if len(set(marks)) > 1 else _OTHER[marks[0]], (line, cell))
-        elif marks:
-            (doubts if _GROUPED[marks[0]].fullmatch(cell) else proofs).setdefault(
-                marks[0], (line, cell)
-            )
-    if len(proofs) == 2:
-        (a, first), (b, second) = sorted(proofs.values())
-        raise ValueError(
-            f"it mixes decimal points and commas: line {a} holds {first} and line {b} {second}."
-        )
+def _thousands(mark: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})"
+
+
+def plain_spelling(column: str, mark: str) -> str:
+    """The column with its numbers as Python writes them, given their decimal mark."""
+    column = re.sub(rf"\n(?:{'|'.join(map(re.escape, MISSING))})(?=\n)", "\nnan", column.lower())
+    if any(character in column for character in _OTHER[mark] + _GAPS):
+        grouped = _cell(rf"(?:{_thousands(_OTHER[mark])}+|{_SPACED})(?:[{mark}]\d*)?")
+        column = grouped.sub(lambda cell: re.sub(f"[{_OTHER[mark]}{_GAPS}]", "", cell[0]), column)
+    return column if mark == "." else column.translate(str.maketrans(",.", ".,"))
+
+
+def decimal_mark(columns: list[str], lines: list[int], delimiter: str | None) -> str:
+    """The decimal mark of a table whose rows are on these lines. It is never a guess."""
+
+    def find(mark: str, pattern: str) -> str:
+        for column in columns:
+            if mark in column and (cell := _cell(pattern).search(column)):
+                line = lines[column.count("\n", 0, cell.start())]
+                return f"line {line} holds {cell[0].strip()}"
+        return ""
+
+    grouped, proofs = {}, {}
+    for mark, other in _OTHER.items():
+        grouped[mark] = find(other, rf"{_thousands(other)}+(?:[{other}]\d{{3}}|[{mark}]\d*)")
+        fraction = rf"(?!{_thousands(mark)}\n)(?:\d*|{_SPACED})[{mark}]\d+"
+        proofs[mark] = grouped[mark] or find(mark, fraction)
+    if all(proofs.values()):
+        raise ValueError(f"it mixes decimal points and commas: {' and '.join(proofs.values())}.")
     # Semicolons between columns are the sign of a country that writes decimal commas.
-    usual = "," if delimiter == ";" and "," in doubts else "."
-    mark = next(iter(proofs), usual)
+    is_usual = delimiter == ";" and not proofs["."] and find(",", _thousands(","))
+    mark = "," if proofs[","] or is_usual else "."
     # Between commas, a quoted 1,234 beside 0.5 can only be a thousand.
-    if _OTHER[mark] in doubts and not has_groups and not (proofs and delimiter == ","):
-        line, cell = doubts[_OTHER[mark]]
+    is_settled = grouped[mark] or (proofs[mark] and delimiter == ",")
+    if not is_settled and (doubt := find(_OTHER[mark], _thousands(_OTHER[mark]))):
         raise ValueError(
-            f"line {line} holds {cell}, which could be a fraction or thousands. "
-            'Pass decimal="." or decimal=",".'
+            f'{doubt}, which could be a fraction or thousands. Pass decimal="." or decimal=",".'
         )
     return mark
-
-
-def plain_spelling(cell: str, mark: str) -> str | None:
-    """The number as Python writes it, or None if it is not one with this decimal mark."""
-    if not is_number(cell):
-        return "nan" if cell.lower() in MISSING else None
-    whole, point, fraction = cell.translate(_GAPS).partition(mark)
-    group = _OTHER[mark]
-    if mark in fraction or group in fraction:
-        return None
-    if group in whole and not _GROUPED[group].fullmatch(whole):
-        return None
-    return whole.replace(group, "") + ("." if point else "") + fraction

@@ -1,7 +1,8 @@
-"""PCD files of the Point Cloud Library."""
+"""Reading PCD files of the Point Cloud Library."""
 
 import struct
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
 
-from ._cloud import PointCloud, as_declared, count_in, from_columns, require_bytes, split_header
+from ._cloud import PointCloud, from_columns, require_bytes
+from ._colors import PACKED_COLORS, with_exact_colors
+from ._headers import as_declared, count_in, split_header
+from ._plain_names import noted_names, restored
 
 _TYPES = {"f4", "f8", *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8))}
 # LZF's longest reference turns 3 bytes into 264.
@@ -37,9 +41,13 @@ def _parse_fields(header: dict[str, list[str]]) -> list[_Field]:
             raise ValueError(f"the header has {len(names)} FIELDS but {len(words)} {key.upper()}.")
     fields = []
     for name, kind, size, count in zip(names, *entries.values(), strict=True):
-        if kind + size not in _TYPES or not count_in(count, "COUNT"):
+        if not count_in(count, "COUNT"):  # padding of no length
+            continue
+        if kind + size not in _TYPES:
             raise ValueError(f"{name} has TYPE {kind.upper()}, SIZE {size} and COUNT {count}.")
         fields.append(_Field(name, np.dtype(f"<{kind}{size}"), int(count)))
+    if not fields:
+        raise ValueError("every COUNT of its header is 0.")
     return fields
 
 
@@ -57,19 +65,26 @@ def _point_count(header: dict[str, list[str]]) -> int:
     return grid
 
 
-def _is_uint32(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.asarray((values >= 0) & (values < 2**32) & (values == np.rint(values)))
-
-
 def _text(body: bytes, fields: list[_Field], count: int, line: int) -> Iterator[NDArray[Any]]:
-    table = files.parse_rows(files.text_lines(body), count, sum(f.width for f in fields), line)
+    lines, columns = files.text_lines(body), [f.name for f in fields for _ in range(f.width)]
+    table = files.parse_rows(lines, count, len(columns), line)
+    is_axis = np.isin(columns, ["x", "y", "z"])
+    # A missing point may be nan throughout, even in its integers.
+    missing = np.isnan(table[:, is_axis]).any(axis=1)
+    table[np.ix_(missing, ~is_axis)] = 0
+
+    def cells(start: int, stop: int) -> list[str]:
+        return [cell for text in lines for cell in text.split()[start:stop]]
+
+    stop = 0
     for name, dtype, width in fields:
-        values = table[:, :width]
-        # Some files hold a packed colour as its integer although the header calls it a float.
-        if name in ("rgb", "rgba") and dtype == "<f4" and np.all(_is_uint32(values)):
-            dtype = np.dtype("<u4")
-        yield as_declared(name, values, dtype)
-        table = table[:, width:]
+        start, stop = stop, stop + width
+        values, spelled = table[:, start:stop], partial(cells, start, stop)
+        # A packed colour is the bits of a float, but some files spell its integer.
+        is_packed = name in PACKED_COLORS and dtype == "<f4" and not np.any(values >= 2**32)
+        if is_packed and all(c.isdecimal() or "nan" in c.lower() for c in spelled()):
+            values, dtype = np.nan_to_num(values), np.dtype("<u4")
+        yield as_declared(name, values, dtype, spelled)
 
 
 def _binary(body: bytes, fields: list[_Field], count: int) -> Iterator[NDArray[Any]]:
@@ -105,8 +120,7 @@ def _compressed(body: bytes, fields: list[_Field], count: int) -> Iterator[NDArr
 
 
 def read_pcd(data: bytes) -> PointCloud:
-    text, body = split_header(data, rb"DATA[ \t]+\w+")
-    lines = files.text_lines(text)
+    lines, body = split_header(data, rb"DATA[ \t]+\w+")
     header = {words[0]: words[1:] for line in lines if (words := line.lower().split())}
     fields, count = _parse_fields(header), _point_count(header)
     match header["data"]:
@@ -121,10 +135,10 @@ def read_pcd(data: bytes) -> PointCloud:
             raise ValueError(f"DATA must be ascii, binary or binary_compressed but is {other[0]}.")
     columns = []
     for field, values in zip(fields, arrays, strict=True):
-        if field.name in ("rgb", "rgba") and field.size == 4:
+        if field.name in PACKED_COLORS and field.size == 4:
             blue, green, red, alpha = np.ascontiguousarray(values).view(np.uint8).T
             colours = [("red", red), ("green", green), ("blue", blue), ("alpha", alpha)]
             columns += colours[: len(field.name)]
         elif field.name != "_":  # padding
             columns.append((field.name, values[:, 0] if field.width == 1 else values))
-    return from_columns(columns)
+    return with_exact_colors(from_columns(restored(columns, noted_names(lines))))

@@ -1,27 +1,24 @@
-"""PLY files: the vertices of a cloud or a mesh."""
+"""Reading PLY files: the vertices of a cloud or a mesh."""
 
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
 
-from ._cloud import (
-    Column,
-    PointCloud,
-    as_declared,
-    count_in,
-    from_columns,
-    require_bytes,
-    split_header,
-)
+from ._cloud import Column, PointCloud, from_columns, require_bytes
+from ._colors import with_exact_colors
+from ._headers import as_declared, count_in, split_header
+from ._plain_names import noted_names, restored
 
-_CLASSIC_TYPES = {
+CLASSIC_TYPES = {
     "char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2",
     "int": "i4", "uint": "u4", "float": "f4", "double": "f8",
 }  # fmt: skip
-_TYPES = _CLASSIC_TYPES | {np.dtype(c).name: c for c in [*_CLASSIC_TYPES.values(), "i8", "u8"]}
+_TYPES = CLASSIC_TYPES | {np.dtype(c).name: c for c in [*CLASSIC_TYPES.values(), "i8", "u8"]}
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
@@ -61,55 +58,102 @@ def _parse_header(lines: list[str]) -> tuple[str, list[_Element]]:
     return encoding, elements
 
 
-def _end_of(element: _Element, body: bytes, start: int) -> int:
-    """Where a binary element's rows end."""
-    what = f"{element.count} {element.name} elements"
-    least = sum((p.dtype if p.length is None else p.length).itemsize for p in element.properties)
-    require_bytes(element.count * least, len(body) - start, what)
-    if not element.count or all(p.length is None for p in element.properties):
-        return start + element.count * least
+def _walk_row(element: _Element, body: bytes, position: int) -> tuple[int, list[tuple[int, int]]]:
+    """Where a binary row ends, and the place and number of each property's items."""
+    what, places = f"{element.count} {element.name} elements", []
+    for _, dtype, length in element.properties:
+        items = 1
+        if length is not None:
+            require_bytes(position + length.itemsize, len(body), what)
+            items = int(np.frombuffer(body, length, 1, position)[0])
+            if items < 0:
+                raise ValueError(f"a list among the {what} has length {items}.")
+            position += length.itemsize
+        places.append((position, items))
+        position += items * dtype.itemsize
+    require_bytes(position, len(body), what)
+    return position, places
 
-    def walk_row(position: int) -> tuple[int, list[tuple[int, np.dtype[Any]]]]:
-        lengths = []
-        for _, dtype, length in element.properties:
-            items = 1
-            if length is not None:
-                require_bytes(position + length.itemsize - start, len(body) - start, what)
-                items = int(np.frombuffer(body, length, 1, position)[0])
-                if items < 0:
-                    raise ValueError(f"a list among the {what} has length {items}.")
-                lengths.append((position, length))
-                position += length.itemsize
-            position += items * dtype.itemsize
-        return position, lengths
+
+def _lists(items: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
+    """A row for each list if they are all as long, and otherwise an array of arrays."""
+    if len(set(lengths.tolist())) <= 1:
+        return items.reshape(len(lengths), lengths.max(initial=0))
+    return np.fromiter(np.split(items, np.cumsum(lengths)[:-1]), object, len(lengths))
+
+
+def _binary_element(element: _Element, body: bytes, start: int) -> tuple[int, list[NDArray[Any]]]:
+    """Where an element's rows end and, for vertices, the values of each property."""
+    count, properties = element.count, element.properties
+    least = sum((p.dtype if p.length is None else p.length).itemsize for p in properties)
+    require_bytes(count * least, len(body) - start, f"{count} {element.name} elements")
+    if not count or not properties:
+        return start, [np.empty(0, p.dtype) for p in properties]
 
     # Nearly always every row is as long as the first, which can be checked without a loop.
-    end, lengths = walk_row(start)
-    step = end - start
-    if start + element.count * step <= len(body):
-        columns = (np.ndarray(element.count, dtype, body, at, step) for at, dtype in lengths)
-        if all((column == column[0]).all() for column in columns):
-            return start + element.count * step
-    for _ in range(element.count - 1):
-        end, _ = walk_row(end)
-    require_bytes(end - start, len(body) - start, what)
-    return end
+    end, places = _walk_row(element, body, start)
+    step, arrays = end - start, list[NDArray[Any]]()
+    for (_, dtype, length), (at, items) in zip(properties, places, strict=True):
+        if start + count * step > len(body):
+            break
+        if length is None:
+            arrays.append(np.ndarray(count, dtype, body, at, step))
+        elif np.all(np.ndarray(count, length, body, at - length.itemsize, step) == items):
+            arrays.append(np.ndarray((count, items), dtype, body, at, (step, dtype.itemsize)))
+    if len(arrays) == len(properties):
+        return start + count * step, arrays
+
+    rows, arrays = [places], []
+    for _ in range(count - 1):
+        end, places = _walk_row(element, body, end)
+        rows += [places] if element.name == "vertex" else []
+    for (_, dtype, length), column in zip(properties, zip(*rows, strict=True), strict=True):
+        data = b"".join(body[at : at + items * dtype.itemsize] for at, items in column)
+        values = np.frombuffer(data, dtype).astype(dtype.newbyteorder("="))
+        arrays.append(values if length is None else _lists(values, np.array(column)[:, 1]))
+    return end, arrays
 
 
-def _binary_vertices(body: bytes, elements: list[_Element], vertex: _Element) -> list[Column]:
-    starts = [0]
+def _binary_vertices(body: bytes, elements: list[_Element], vertex: _Element) -> list[NDArray[Any]]:
+    end, found = 0, []
     for element in elements:
-        starts.append(_end_of(element, body, starts[-1]))
-    if body[starts[-1] :].strip(b"\0 \r\n"):
-        raise ValueError(f"it holds {len(body) - starts[-1]} more bytes than its header describes.")
-    record = np.dtype([("", p.dtype) for p in vertex.properties])
-    rows = np.frombuffer(body, record, vertex.count, starts[elements.index(vertex)])
-    return [(p.name, rows[f"f{index}"]) for index, p in enumerate(vertex.properties)]
+        end, arrays = _binary_element(element, body, end)
+        found.append(arrays)
+    if body[end:].strip(b"\0 \r\n"):
+        raise ValueError(f"it holds {len(body) - end} more bytes than its header describes.")
+    return found[elements.index(vertex)]
+
+
+def _text_with_lists(lines: list[str], first_line: int, vertex: _Element) -> list[NDArray[Any]]:
+    rows = []
+    for number, line in enumerate(lines, first_line):
+        if not (cells := line.split()):
+            continue
+        row, at = [], 0
+        for _, _, length in vertex.properties:
+            items = 1
+            if length is not None:
+                spelled = "".join(cells[at : at + 1])
+                items, at = int(spelled) if spelled.isdecimal() else len(cells), at + 1
+            row.append(" ".join(cells[at : at + items]))
+            at += items
+        if at != len(cells):
+            raise ValueError(f"the lists of line {number} do not have the lengths that it states.")
+        files.parse_table(line, at, number)  # names a cell that is no number
+        rows.append(row)
+    arrays = []
+    for index, (name, dtype, length) in enumerate(vertex.properties):
+        column = [row[index].split() for row in rows]
+        flat = [cell for cells in column for cell in cells]
+        values = as_declared(name, files.parse_table("\n".join(flat), 1)[:, 0], dtype, flat.copy)
+        lengths = np.array(list(map(len, column)), int)
+        arrays.append(values if length is None else _lists(values, lengths))
+    return arrays
 
 
 def _text_vertices(
     lines: list[str], first_line: int, elements: list[_Element], vertex: _Element
-) -> list[Column]:
+) -> list[NDArray[Any]]:
     filled = [index for index, line in enumerate(lines) if line.strip()]
     promised = sum(element.count for element in elements if element.properties)
     if promised != len(filled):
@@ -118,57 +162,29 @@ def _text_vertices(
     before = sum(e.count for e in elements[: elements.index(vertex)] if e.properties)
     filled.append(len(lines))
     start, end = filled[before], filled[before + vertex.count]
-    width = len(vertex.properties)
-    table = files.parse_rows(lines[start:end], vertex.count, width, first_line + start)
+    rows = lines[start:end]
+    if any(p.length is not None for p in vertex.properties):
+        return _text_with_lists(rows, first_line + start, vertex)
+    table = files.parse_rows(rows, vertex.count, len(vertex.properties), first_line + start)
+
+    def cells(index: int) -> list[str]:
+        return [row.split()[index] for row in rows if row.strip()]
+
     return [
-        (p.name, as_declared(p.name, values, p.dtype))
-        for p, values in zip(vertex.properties, table.T, strict=True)
+        as_declared(p.name, table[:, index], p.dtype, partial(cells, index))
+        for index, p in enumerate(vertex.properties)
     ]
 
 
 def read_ply(data: bytes) -> PointCloud:
     header, body = split_header(data, b"end_header")
-    header_lines = files.text_lines(header)
-    encoding, elements = _parse_header(header_lines)
+    encoding, elements = _parse_header(header)
     vertex = next((element for element in elements if element.name == "vertex"), None)
     if vertex is None or not vertex.properties:
         raise ValueError("its header describes no vertex element.")
-    for name, _, length in vertex.properties:
-        if length is not None:
-            raise ValueError(f"its vertices hold a list, {name}, which is not supported.")
-    if encoding != "ascii":
-        return from_columns(_binary_vertices(body, elements, vertex))
-    lines = files.text_lines(body)
-    return from_columns(_text_vertices(lines, len(header_lines) + 1, elements, vertex))
-
-
-def _storable(name: str, values: Any) -> Any:
-    """The values in one of the eight types that every PLY reader knows."""
-    if values.dtype.str[1:] in _CLASSIC_TYPES.values():
-        return values
-    choices = {"b": ["u1"], "f": ["f4"]}.get(values.dtype.kind, ["i4", "u4", "f8"])
-    for code in choices:
-        with np.errstate(invalid="ignore"):
-            cast = values.astype(code)
-            exact = np.array_equal(cast.astype(values.dtype), values, equal_nan=True)
-        if exact and np.array_equal(cast, values, equal_nan=True):
-            return cast
-    raise ValueError(f"no type of PLY holds the {values.dtype} values of {name} exactly.")
-
-
-def write_ply(file: IO[bytes], cloud: PointCloud) -> None:
-    columns: list[Column] = list(zip("xyz", cloud.points.T, strict=True))
-    for name, values in cloud.fields.items():
-        parts = {name: values} if values.ndim == 1 else {
-            f"{name}_{index}": part for index, part in enumerate(values.T)
-        }  # fmt: skip
-        columns += [(label, _storable(label, part)) for label, part in parts.items()]
-    type_names = {code: name for name, code in _CLASSIC_TYPES.items()}
-    codes = [(name, values.dtype.str[1:]) for name, values in columns]
-    rows = np.empty(len(cloud), [(name, "<" + code) for name, code in codes])
-    for name, values in columns:
-        rows[name] = values
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud)}"]
-    header += [f"property {type_names[code]} {name}" for name, code in codes]
-    file.write("\n".join([*header, "end_header", ""]).encode())
-    file.write(rows.tobytes())
+    if encoding == "ascii":
+        arrays = _text_vertices(files.text_lines(body), len(header) + 1, elements, vertex)
+    else:
+        arrays = _binary_vertices(body, elements, vertex)
+    columns: list[Column] = [(p.name, a) for p, a in zip(vertex.properties, arrays, strict=True)]
+    return with_exact_colors(from_columns(restored(columns, noted_names(header))))

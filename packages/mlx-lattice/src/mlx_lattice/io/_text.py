@@ -1,7 +1,9 @@
 """XYZ and CSV text, as people and spreadsheets save it."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,207 +11,128 @@ from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
 
-from ._cloud import Column, axis_columns, default_names, given_names
-from ._numbers import decimal_mark, is_number, plain_spelling
-from ._text_layout import Layout, find_layout, header_cells, is_data, split
+from ._cloud import Column, axis_columns, field_name
+from ._numbers import MISSING, decimal_mark, is_number, plain_spelling
+from ._text_layout import Layout, column_names, find_layout, header_cells, is_data, split
+
+# A word among the numbers of any other column is taken for a code.
+_MEASURED = re.compile(r"intensity|[rgb]|red|green|blue|n(ormal_)?[xyz]|gps_?time")
+_NO_WORDS = {re.sub(r"[-.\de]", "", word) for word in (*MISSING, "nan", "inf", "'", "\u2019")}
+_NOT_A_NUMBER = re.compile(r"(?a)\n(?![+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)\n|\Z)")
 
 
-def _refuse_numbered_header(rows: list[str], delimiter: str | None) -> None:
-    """pandas calls unnamed columns 0, 1, 2."""
-    first = split(rows[0], delimiter)
-    is_range = len(rows) > 1 and first == [str(index) for index in range(len(first))]
-    if is_range and (delimiter == "," or any("." in row for row in rows)):
-        raise ValueError(
-            f"its first row, {rows[0].strip()[:40]}, could be a point or the numbers of the "
-            "columns. Put a header that names x, y and z above it or in its place."
-        )
-
-
-def _refuse_split_fractions(rows: list[str], first_line: int) -> None:
-    """With decimal commas between commas, three coordinates look like six whole numbers."""
-    point = re.compile(r"(\s*[+-]?\d+,\d+\s*(,|$)){3}")
-    if all(point.match(row) and "." not in row for row in rows):
-        raise ValueError(
-            f"line {first_line}, {rows[0].strip()[:40]}, could hold whole numbers or fractions "
-            'with decimal commas. Pass decimal="." for whole numbers, or save it with semicolons '
-            "between the columns."
-        )
-
-
-def _hash_named_rows(
-    lines: list[str], layout: Layout, names: list[str], rows: list[str]
-) -> list[int]:
-    """The numbers of the lines that begin like a comment but are points with names like #1."""
-    axes = [axis for axis in axis_columns(names) if axis is not None]
-    if len(axes) < 3 or 0 in axes:
-        return []
-    found = []
+def _rows(lines: list[str], layout: Layout, names: list[str]) -> Iterator[list[Any]]:
+    """Each row's line number and cells."""
+    delimiter, width, axes = layout.delimiter, len(names), axis_columns(names)
+    least = max(index + 1 for index, name in enumerate(names) if name)
+    # Joined files repeat their header.
+    repeats = {s for s in lines[: layout.start] if header_cells(s, delimiter) == layout.header}
     start = layout.start if layout.header else 0
-    for number, line in enumerate(lines[start:], start + 1):
-        if "#" in line and re.match(r'\s*"?#\w', line) and not is_data(line):
-            cells = split(line, layout.delimiter)
-            if len(cells) > max(axes) and any(is_number(cells[axis]) for axis in axes):
-                found.append(number)
-    # Among plain numbers, #1 may as well be a row that someone switched off.
-    numbered = found and any(is_number(split(row, layout.delimiter)[0]) for row in rows)
-    for number in found:
-        if numbered or not re.match(r'\s*"?#\d', lines[number - 1]):
-            raise ValueError(
-                f"line {number} could be a comment or a point whose name begins with #. "
-                "Remove the #, or put a blank after it to make a comment."
-            )
-    return found
+    remaining = enumerate(islice(lines, start, None), start + 1)
+    following = (line for _, line in remaining)
+    for number, line in remaining:
+        if line in repeats:
+            continue
+        if not is_data(line):  # unless it is a point with a name like #1
+            cells = split(line, delimiter) if all(axes) and re.match(r'\s*"?#\w', line) else []
+            if not any(i and i < len(cells) and is_number(cells[i]) for i in axes):
+                continue
+            layout.commented.append(number)
+        elif number <= layout.start:
+            continue
+        cells = split(line, delimiter, following) if '"' in line else line.split(delimiter)
+        if len(cells) == 1 and layout.promised is not None and line.strip().isdecimal():
+            layout.promised += int(line)  # the next scan of a .pts file
+            continue
+        if len(cells) != width:
+            if len(cells) < least or "".join(cells[width:]).strip():
+                cause = "" if any(following) or len(cells) > width else " It may be truncated."
+                raise ValueError(
+                    f"line {number} has {len(cells)} values instead of {least}.{cause}"
+                )
+            cells = (cells + [""] * width)[:width]
+        yield [number, *cells]
+
+
+def _columns(rows: Iterator[list[Any]], width: int) -> tuple[list[int], list[str]]:
+    """The rows' line numbers, and each column as one string, which takes little memory."""
+    lines, pieces = list[int](), [[""] for _ in range(width)]
+    while block := list(islice(rows, 512)):
+        numbers, *columns = zip(*block, strict=True)
+        lines += numbers
+        for piece, cells in zip(pieces, columns, strict=True):
+            piece.append("\n".join(map(str.strip, cells)))
+    return lines, ["\n".join([*piece, ""]) for piece in pieces]
+
+
+def _has_words(column: str) -> bool:
+    letters = column.translate(str.maketrans("", "", "0123456789+-.,eE"))
+    return not set(letters.lower().split()) <= _NO_WORDS
+
+
+def _values(name: str, column: str, lines: list[int], mark: str, is_axis: bool) -> NDArray[Any]:
+    if is_axis and lines and column.isspace():
+        raise ValueError(f"its column {name} is empty in every row.")
+    text = plain_spelling(column, mark)
+    try:
+        values = files.parse_table(text, 1)[:, 0]
+    except ValueError:
+        words = [word.start() for word in _NOT_A_NUMBER.finditer(text)]
+        is_numeric = 2 * len(words) + text.count("\nnan") < len(lines)
+        if is_axis or (is_numeric and _MEASURED.fullmatch(field_name(name))):
+            row = text.count("\n", 0, words[0])
+            cell = column.split("\n")[row + 1][:40]
+            raise ValueError(f"line {lines[row]} holds {cell!r} as {name}, not a number.") from None
+    else:
+        is_wide = np.isfinite(values) & (abs(values) >= 2**53)
+        if not is_wide.any():
+            is_whole = np.all(np.isfinite(values) & (values == np.rint(values)))
+            return values.astype(np.int64) if is_whole else values
+        if is_axis or "." in text or "e" in text:
+            return values
+        for dtype in np.int64, np.uint64:  # timestamps have more digits than float64
+            with contextlib.suppress(ValueError, OverflowError):
+                return np.array([int(cell) for cell in text.split()], dtype)
+    return np.array([cell.replace("\r", "\n") for cell in column.split("\n")[1:-1]])
 
 
 def _counts_points(columns: list[NDArray[Any]], first_cell: str) -> bool:
     """Whether the first column could be point numbers, which start anywhere and have gaps."""
     if len(columns) < 4 or columns[0].dtype.kind != "i" or columns[3].dtype.kind not in "if":
         return False
-    counter = columns[0]
-    rises = bool(np.all(np.diff(counter) > 0))
-    if rises and len(counter) > 3:
-        return True
-    if not first_cell.isdecimal():
-        return False
-    fractional = [column.dtype.kind == "f" for column in columns[1:3]]
-    distinct = 2 * len(np.unique(counter)) > len(counter)
-    return (rises and len(counter) > 1 and any(fractional)) or (distinct and all(fractional))
-
-
-def _quick_table(rows: list[str], delimiter: str | None, decimal: str | None) -> Any:
-    """All columns at NumPy's speed, or None if the cells need a closer look."""
-    if delimiter != "," and any("," in row for row in rows):
-        if decimal == "." or any("." in row for row in rows) or not (decimal or delimiter == ";"):
-            return None
-        rows = [row.replace(",", ".") for row in rows]
-    elif decimal == ",":
-        return None
-    try:
-        table = np.loadtxt(rows, delimiter=delimiter, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    return None if np.any(np.isfinite(table) & (abs(table) >= 2**53)) else table
-
-
-def _column(name: str, cells: Sequence[str], lines: list[int], mark: str, is_axis: bool) -> Any:
-    spelled = [plain_spelling(cell, mark) for cell in cells]
-    if is_axis and not any(cells):
-        raise ValueError(f"its column {name} is empty in every row.")
-    if None in spelled:
-        numbers = sum(text not in (None, "nan") for text in spelled)
-        if not is_axis and spelled.count(None) >= numbers:
-            return np.array(cells)
-        row = spelled.index(None)
-        raise ValueError(f"line {lines[row]} holds {cells[row][:40]!r} as {name}, not a number.")
-    try:
-        return np.array(spelled, np.int64)  # timestamps have more digits than float64
-    except (ValueError, OverflowError):
-        return np.array(spelled, np.float64)
-
-
-def _careful_table(
-    rows: list[list[str]], lines: list[int], names: list[str], layout: Layout, decimal: str | None
-) -> list[NDArray[Any]]:
-    width = len(names)
-    least = max(index + 1 for index, name in enumerate(names) if name)
-    for number, cells in zip(lines, rows, strict=True):
-        if len(cells) < least or any(cells[width:]):
-            cause = " It may be truncated." if number == lines[-1] and len(cells) < least else ""
-            raise ValueError(f"line {number} has {len(cells)} values instead of {least}.{cause}")
-    columns = list(zip(*((cells + [""] * width)[:width] for cells in rows), strict=True))
-    axes = axis_columns(names)
-    # Dates and the like say nothing about the decimal mark.
-    numeric = [
-        cells
-        for index, cells in enumerate(columns)
-        if index in axes or all(plain_spelling(c, ".") or plain_spelling(c, ",") for c in cells)
-    ]
-    mark = decimal or decimal_mark(
-        (
-            pair
-            for cells in numeric
-            for pair in zip(lines, cells, strict=True)
-            if is_number(pair[1])
-        ),
-        layout.delimiter,
-    )
-    return [
-        _column(name or f"column_{index}", cells, lines, mark, index in axes)
-        for index, (name, cells) in enumerate(zip(names, columns, strict=True))
-    ]
-
-
-def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    whole = values.dtype.kind == "f" and np.all((abs(values) < 2**53) & (values == np.rint(values)))
-    return values.astype(np.int64) if whole else values
+    counter, fractional = columns[0], [column.dtype.kind == "f" for column in columns[1:3]]
+    rises = len(counter) > 1 and bool(np.all(np.diff(counter) > 0))
+    distinct = all(fractional) and 2 * len(np.unique(counter)) > len(counter)
+    is_likely = first_cell.isdecimal() and (distinct or (rises and any(fractional)))
+    return is_likely or (rises and len(counter) > 3)
 
 
 def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -> list[Column]:
     lines = files.text_lines(data)
     layout = find_layout(lines, columns is not None)
-    # Joined files repeat their header.
-    before = lines[: layout.start]
-    repeats = {line for line in before if header_cells(line, layout.delimiter) == layout.header}
-    numbers = [
-        number
-        for number, line in enumerate(lines[layout.start :], layout.start + 1)
-        if is_data(line) and line not in repeats
-    ]
-    rows = [lines[number - 1] for number in numbers]
-    if rows and layout.header is None:
-        _refuse_numbered_header(rows, layout.delimiter)
-        if layout.delimiter == "," and (decimal == "," or (decimal is None and columns is None)):
-            _refuse_split_fractions(rows, numbers[0])
-
-    first = split(rows[0], layout.delimiter) if rows else []
-    names = layout.header or _unnamed(first)
-    named = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    if rows and layout.header and all(len(split(r, layout.delimiter)) < named for r in rows):
-        if columns is None or len(columns) != len(first):
+    names = column_names(lines, layout, columns, decimal)
+    numbers, texts = _columns(_rows(lines, layout, names), len(names))
+    for number in layout.commented[:1]:
+        # Among plain numbers, #1 may as well be a row that someone switched off.
+        if re.search(r"\n#\D", texts[0]) or any(map(is_number, texts[0].split("\n"))):
             raise ValueError(
-                f"its header names {named} columns but its rows have {len(first)}. Unless it is "
-                "truncated, name them with columns=."
+                f"line {number} could be a comment or a point whose name begins with #. "
+                "Remove the #, or put a blank after it to make a comment."
             )
-        names = default_names(len(first))
-    if columns is not None:
-        fill = iter(given_names(columns, sum(map(bool, names))))
-        names = [name and next(fill) for name in names]
-    if hash_named := _hash_named_rows(lines, layout, names, rows):
-        numbers = sorted(numbers + hash_named)
-        rows = [lines[number - 1] for number in numbers]
-    if layout.promised not in (None, len(rows)):
-        raise ValueError(f"it promises {layout.promised} points but holds {len(rows)}.")
-    if not rows:
-        return [(name, np.empty(0)) for name in names if name]
-    table = _quick_table([row.rstrip(layout.delimiter) for row in rows], layout.delimiter, decimal)
-    if table is not None and table.shape[1] <= len(names) and not any(names[table.shape[1] :]):
-        arrays, names = list(table.T), names[: table.shape[1]]
-    else:
-        cells = [split(row, layout.delimiter) for row in rows]
-        arrays = _careful_table(cells, numbers, names, layout, decimal)
-
-    found = [
-        (name or f"column_{index}", _narrowed(values))
-        for index, (name, values) in enumerate(zip(names, arrays, strict=True))
-        if name or values.dtype.kind != "f" or not np.isnan(values).all()
-    ]
-    if (
-        layout.header is None
-        and columns is None
-        and _counts_points([v for _, v in found], first[0])
-    ):
+    if layout.promised not in (None, len(numbers)):
+        raise ValueError(f"it promises {layout.promised} points but holds {len(numbers)}.")
+    axes = axis_columns(names)
+    # Words say nothing about the decimal mark.
+    numeric = [text for index, text in enumerate(texts) if index in axes or not _has_words(text)]
+    mark = decimal or decimal_mark(numeric, numbers, layout.delimiter)
+    found = []
+    for index, (name, text) in enumerate(zip(names, texts, strict=True)):
+        values = _values(name, text, numbers, mark, index in axes)
+        if name or (numbers and (values.dtype.kind != "f" or not np.isnan(values).all())):
+            found.append((name or f"column_{index}", values if numbers else np.empty(0)))
+    is_guess = layout.header is None and columns is None
+    if is_guess and _counts_points([values for _, values in found], texts[0].split("\n", 2)[1]):
         raise ValueError(
             "its first column could be x or the number of the row. Name them with columns=."
         )
     return found
-
-
-def _unnamed(first: list[str]) -> list[str]:
-    """Names for a table without a header. Empty margins of a spreadsheet get none."""
-    filled = [index for index, cell in enumerate(first) if cell]
-    start, end = (filled[0], filled[-1] + 1) if len(filled) >= 3 else (0, len(first))
-    if start:
-        raise ValueError(
-            "its first row begins with an empty cell. Add a header that names x, y, z."
-        )
-    return default_names(end) + [""] * (len(first) - max(end, 3))

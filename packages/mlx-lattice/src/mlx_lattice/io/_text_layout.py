@@ -2,9 +2,11 @@
 
 import csv
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from ._cloud import axis_columns
+from ._cloud import axis_columns, default_names, given_names
 from ._numbers import MISSING, SPREADSHEET_ERRORS, is_number
 
 _DELIMITERS = (";", "\t", "|", ",", None)
@@ -26,16 +28,24 @@ class Layout:
     start: int  # the index of the first line of data
     header: list[str] | None = None
     promised: int | None = None
+    commented: list[int] = field(default_factory=list)  # the lines of points that begin with #
 
 
-def split(line: str, delimiter: str | None) -> list[str]:
+def split(line: str, delimiter: str | None, following: Iterable[str] = ()) -> list[str]:
+    """The cells of a row. A quoted one may go on in the following lines, which are then used up."""
     if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
-    reader = csv.reader([line.strip(" ")], delimiter=delimiter or " ", skipinitialspace=True)
+    lines = chain([line.strip(" ")], following)
+    reader = csv.reader(
+        (f"{text if delimiter else text.expandtabs(1)}\r" for text in lines),
+        delimiter=delimiter or " ",
+        skipinitialspace=True,
+        strict=following != () and line.count('"') % 2 == 1,
+    )
     try:
         return [cell.strip() for cell in next(reader)]
     except csv.Error as error:
-        raise ValueError(f"a line cannot be split into columns: {error}.") from error
+        raise ValueError(f"the quotes of the row {line[:60]!r} do not match: {error}.") from error
 
 
 def is_data(line: str) -> bool:
@@ -51,11 +61,15 @@ def header_cells(line: str, delimiter: str | None) -> list[str]:
     return split(re.sub(r" +(?=[(\[])", "", line) if delimiter is None else line, delimiter)
 
 
+def _count_numbers(cells: list[str]) -> int:
+    return sum(1 for _ in filter(is_number, cells))
+
+
 def _first_row(lines: list[str]) -> Layout:
     for index, line in enumerate(lines):
         for delimiter in _DELIMITERS if is_data(line) else ():
             cells = split(line, delimiter)
-            numbers = sum(map(is_number, cells))
+            numbers = _count_numbers(cells)
             others = sum(not is_number(cell) and cell.lower() not in MISSING for cell in cells)
             # "1,5 2,5 3,5 4,5,..." split at commas leaves cells like "5 2".
             misplit = any(re.fullmatch(r"\d+\s+[+-]?\d+", cell) for cell in cells)
@@ -77,7 +91,7 @@ def _named_header(lines: list[str]) -> Layout | None:
                 break
         else:
             words = re.findall(r'[^\s;,|"]+', line)
-            numbers = sum(map(is_number, words))
+            numbers = _count_numbers(words)
             if (
                 numbers >= 3 and is_data(line) and (found or numbers == len(words))
             ) or index > _LONGEST_PREAMBLE:
@@ -135,7 +149,7 @@ def find_layout(lines: list[str], named_by_caller: bool) -> Layout:
     for number, line in enumerate(lines[: layout.start], 1):
         cells = header_cells(line, layout.delimiter)
         filled = [cell for cell in cells if cell]
-        numbers = sum(map(is_number, filled))
+        numbers = _count_numbers(filled)
         has_gaps = len(cells) == width and any(cell.strip("-") for cell in cells)
         has_gaps &= all(is_number(cell) or cell.lower() in MISSING for cell in cells)
         if line.strip().isdecimal():  # the count of a .pts file
@@ -149,3 +163,41 @@ def find_layout(lines: list[str], named_by_caller: bool) -> Layout:
                 "Name them with columns=."
             )
     return layout
+
+
+def column_names(
+    lines: list[str], layout: Layout, columns: Sequence[str] | None, decimal: str | None
+) -> list[str]:
+    """A name for each column. The empty margins of a spreadsheet get none."""
+    rows = filter(is_data, islice(lines, layout.start, None))
+    row = next(rows, "")
+    names, first = layout.header, split(row, layout.delimiter)
+    if names is None:
+        is_range = first == [str(index) for index in range(len(first))] and any(rows)
+        if is_range and (layout.delimiter == "," or any("." in line for line in lines)):
+            raise ValueError(  # as pandas calls unnamed columns
+                f"its first row, {row.strip()[:40]}, could be a point or the numbers of the "
+                "columns. Put a header that names x, y and z above it or in its place."
+            )
+        six = re.compile(r"(\s*[+-]?\d+,\d+\s*(,|$)){3}[^.]*$")
+        is_open = layout.delimiter == "," and (decimal == "," or not (decimal or columns))
+        if is_open and all(map(six.match, filter(is_data, lines[layout.start :]))):
+            raise ValueError(
+                f"line {layout.start + 1}, {row.strip()[:40]}, could hold whole numbers or "
+                'fractions with decimal commas. Pass decimal="." for whole numbers, or save it '
+                "with semicolons between the columns."
+            )
+        filled = [index for index, cell in enumerate(first) if cell]
+        if len(filled) >= 3 and filled[0]:
+            raise ValueError("its first row begins with an empty cell. Add a header with x, y, z.")
+        names = default_names(filled[-1] + 1 if len(filled) >= 3 else len(first))
+        names += [""] * (len(first) - len(names))
+    elif row and '"' not in row and any(names[len(first) :]):
+        if columns is None or len(columns) != len(first):
+            raise ValueError(
+                f"its header names {len(names)} columns but its first row has {len(first)}. Unless "
+                "it is truncated, name them with columns=."
+            )
+        return list(columns)
+    fill = iter(given_names(columns, sum(map(bool, names))) if columns else filter(None, names))
+    return [name and next(fill) for name in names]

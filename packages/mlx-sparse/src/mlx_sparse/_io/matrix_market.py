@@ -3,7 +3,10 @@
 import bz2
 import gzip
 import io
+import re
 import zlib
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -15,10 +18,11 @@ from mlx_sparse_kernels import files
 from mlx_sparse_kernels.arguments import INT32_MAX, as_values, require_choice
 from mlx_sparse_kernels.files import FilePath
 
-from .._base.precision import get_default_dtype, name_of, warn_of_rounded_integers
+from .._base.dtypes import as_dtype
+from .._base.precision import get_default_dtype, warn_of_rounded_integers
 from .._base.stored import issparse, require_single
 from .._creation.constructors import coo_array
-from .streams import contents_of, file_name, narrowed, writing
+from .streams import file_name, narrowed, reading, rounded, writing
 
 _VALUE_COLUMNS = {
     "pattern": 0, "integer": 1, "unsigned-integer": 1, "real": 1, "double": 1, "complex": 2,
@@ -29,7 +33,6 @@ _MIRRORS: dict[str, Any] = {
     "skew-symmetric": lambda a: -a,
     "hermitian": lambda a: a.conj(),
 }
-_FORTRAN_EXPONENT = str.maketrans("Dd", "ee")
 
 
 class _Header(NamedTuple):
@@ -41,19 +44,34 @@ class _Header(NamedTuple):
     lines: int
 
 
-def _decompressed(data: bytes) -> bytes:
+def _text_blocks(file: IO[bytes]) -> Iterator[str]:
+    start = file.read(3)
+    file.seek(0)
+    opener: Any = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}.get(start)
+    if opener is None:
+        yield from files.text_blocks(file)
+        return
     try:
-        if data.startswith(b"\x1f\x8b"):
-            return gzip.decompress(data)
-        return bz2.decompress(data) if data.startswith(b"BZh") else data
+        yield from files.text_blocks(opener(file))
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"its compressed data is truncated or damaged: {error}") from error
 
 
-def _parse_header(lines: list[str]) -> _Header:
-    filled = (
-        (number, line.lower().split()) for number, line in enumerate(lines, 1) if line.strip()
-    )
+def _filled_lines(blocks: Iterator[str], block: io.StringIO) -> Iterator[tuple[int, list[str]]]:
+    """The words of each line, and its number. `block` is left holding the rest of that block."""
+    number = 0
+    for text in blocks:
+        block.seek(0)
+        block.truncate(block.write(text))
+        block.seek(0)
+        for line in block:
+            number += 1
+            if words := line.lower().split():
+                yield number, words
+    yield number + 1, ["the end of the file"]
+
+
+def _parse_header(filled: Iterator[tuple[int, list[str]]]) -> _Header:
     banner = next((words for _, words in filled if words[0].lstrip("%") == "matrixmarket"), None)
     if banner is None:
         raise ValueError("it is not a Matrix Market file: no line begins with %%MatrixMarket.")
@@ -65,7 +83,7 @@ def _parse_header(lines: list[str]) -> _Header:
     if dense and field == "pattern":
         raise ValueError("the banner says array, which cannot be a pattern.")
 
-    number, sizes = next((item for item in filled if item[1][0][0] != "%"), (len(lines), []))
+    number, sizes = next(item for item in filled if item[1][0][0] != "%")
     if len(sizes) != (2 if dense else 3) or not all(size.isdecimal() for size in sizes):
         wanted = "rows and columns" if dense else "rows, columns and entries"
         raise ValueError(f"line {number} must count the {wanted} but is {' '.join(sizes)[:60]!r}.")
@@ -78,75 +96,119 @@ def _parse_header(lines: list[str]) -> _Header:
     return _Header(dense, field, symmetry, (m, n), stored if dense else int(sizes[2]), number)
 
 
-def _positions(header: _Header, table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    if header.dense:  # one triangle, column by column
-        col, row = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
-        return row, col
-    indices = table[:, :2]
-    good = ((indices >= 1) & (indices <= header.shape) & (indices == np.floor(indices))).all(axis=1)
+def _tables(header: _Header, blocks: Iterator[str]) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """The entries, a block at a time, each with the number of those before it."""
+    width = _VALUE_COLUMNS[header.field] + (0 if header.dense else 2)
+    line, count = header.lines + 1, 0
+    for block in blocks:
+        text = re.sub("%.*", "", block) if "%" in block else block
+        # Fortran writes 1.5D2.
+        table = files.parse_table(text.replace("D", "e").replace("d", "e"), width, line)
+        if count + len(table) <= header.entries:
+            yield count, table
+        count += len(table)
+        # Much faster than str.count.
+        line += int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n")))
+    if count != header.entries:
+        cause = " It may be truncated." if count < header.entries else ""
+        raise ValueError(f"the header promises {header.entries} rows but there are {count}.{cause}")
+
+
+def _indices(header: _Header, table: NDArray[Any], axis: int, before: int) -> NDArray[np.int32]:
+    with np.errstate(invalid="ignore"):
+        indices = table[:, axis].astype(np.int32)
+    good = (indices >= 1) & (indices <= header.shape[axis]) & (indices == table[:, axis])
     if not good.all():
         entry = int(good.argmin())
         raise ValueError(
-            f"entry {entry + 1} is at ({indices[entry, 0]:.12g}, {indices[entry, 1]:.12g}), but "
-            f"indices are whole numbers from 1 to the shape, {header.shape}."
+            f"entry {before + entry + 1} is at ({table[entry, 0]:.12g}, {table[entry, 1]:.12g}), "
+            f"but indices are whole numbers from 1 to the shape, {header.shape}."
         )
-    row, col = indices.T.astype(np.int64) - 1
-    return row, col
+    return indices - 1
 
 
-def _with_other_triangle(header: _Header, row: Any, col: Any, values: Any) -> tuple[Any, Any, Any]:
-    n, lower, upper = header.shape[0], row > col, row < col
+def _read_entries(header: _Header, blocks: Iterator[str], kept: np.dtype[Any]) -> list[Any]:
+    """Rows, columns and values. The buffers grow with the file, whatever its header promises."""
+    row, col, data = bytearray(), bytearray(), bytearray()
+    may_round = header.field == "integer" and kept == np.float32
+    for before, table in _tables(header, blocks):
+        if not header.dense:
+            row += _indices(header, table, 0, before).data
+            col += _indices(header, table, 1, before).data
+        values: NDArray[Any] = np.ones(len(table)) if header.field == "pattern" else table[:, -1]
+        if header.field == "complex":
+            values = np.ascontiguousarray(table[:, -2:]).view(np.complex128)[:, 0]
+        stored = rounded(values, kept)
+        if may_round and (stored != values).any():
+            warn_of_rounded_integers(values, "mmread")
+            may_round = False
+        data += stored.data
+    return [np.frombuffer(row, np.int32), np.frombuffer(col, np.int32), np.frombuffer(data, kept)]
+
+
+def _check_triangle(header: _Header, row: Any, col: Any, values: Any) -> None:
+    n, lower, upper = np.int64(header.shape[0]), row > col, row < col
     if lower.any() and upper.any():
-        twice = np.intersect1d(row[lower] * n + col[lower], col[upper] * n + row[upper])
+        twice = np.intersect1d(
+            row[lower].astype(np.int64) * n + col[lower],
+            col[upper].astype(np.int64) * n + row[upper],
+        )
         if twice.size:
-            i, j = (index + 1 for index in divmod(int(twice[0]), n))
+            i, j = (index + 1 for index in divmod(twice[0], n))
             raise ValueError(
                 f"a {header.symmetry} file stores one triangle, but this has both ({i}, {j}) and "
                 f"({j}, {i}). If it lists every entry, its banner should say general."
             )
-    off = lower | upper
-    if header.symmetry == "skew-symmetric" and values[~off].any():
-        i = row[~off & (values != 0)][0] + 1
+    if header.symmetry == "skew-symmetric" and values[row == col].any():
+        i = row[(row == col) & (values != 0)][0] + 1
         raise ValueError(f"a skew-symmetric matrix has a zero diagonal, but ({i}, {i}) is not 0.")
-    mirrored = _MIRRORS[header.symmetry](values[off])
-    return np.r_[row, col[off]], np.r_[col, row[off]], np.r_[values, mirrored]
 
 
 def mmread(source: FilePath | IO[Any], *, dtype: mx.Dtype | None = None) -> Any:
     """Read a Matrix Market file, plain or compressed with gzip or bzip2.
 
+    A stored triangle is mirrored, stored zeros are kept and a pattern holds ones. Fortran's
+    ``1.5D2`` is understood. ``1,5``, a fractional index, a symmetric file that lists both
+    triangles and a value too large for `dtype` are errors.
+
     Args:
+        source: A path or an open file.
         dtype: By default complex64 for complex files and otherwise `get_default_dtype()`.
 
     Returns:
-        A COOArray for a coordinate file and an `mx.array` for an array file. A stored triangle is
-        mirrored, stored zeros are kept and a pattern holds ones.
+        A `COOArray` for a coordinate file and an `mx.array` for an array file.
+
+    Example:
+        >>> import io
+        >>> text = "%%MatrixMarket matrix coordinate real general\\n1 2 1\\n1 2 0.5"
+        >>> ms.mmread(io.StringIO(text)).todense().tolist()
+        [[0.0, 0.5]]
     """
     # Not scipy.io.mmread, which reads "1,5" as 1 and "1.5D2" as 1.5 silently.
     # The CPU stream, because a GPU has no float64.
     with files.naming(file_name(source), "mmread"), mx.stream(mx.cpu):
-        lines = files.text_lines(_decompressed(contents_of(source)))
-        header = _parse_header(lines)
-        body = "\n".join(line.partition("%")[0] for line in lines[header.lines :])
-        width = _VALUE_COLUMNS[header.field]
-        table = files.parse_rows(
-            body.translate(_FORTRAN_EXPONENT).split("\n"),
-            header.entries,
-            width + (0 if header.dense else 2),
-            header.lines + 1,
-        )
-        values: NDArray[Any] = np.ones(len(table)) if width == 0 else table[:, -1]
-        if header.field == "integer" and name_of(dtype or get_default_dtype()) == "float32":
-            warn_of_rounded_integers(values, "mmread")
-        if width == 2:
-            values = np.ascontiguousarray(table[:, -2:]).view(np.complex128)[:, 0]
+        wanted = get_default_dtype() if dtype is None else as_dtype(dtype, "mmread")
+        with reading(source) as file:
+            blocks, rest = _text_blocks(file), io.StringIO()
+            header = _parse_header(_filled_lines(blocks, rest))
+            real = np.float64 if wanted == mx.float64 else np.float32
+            kept = np.dtype(np.complex128 if header.field == "complex" else real)
+            dtype = dtype if header.field == "complex" else wanted
+            row, col, values = _read_entries(header, chain([rest.read()], blocks), kept)
         if header.dense and header.symmetry == "general":
             return narrowed(values.reshape(header.shape, order="F"), dtype, "mmread")
-        row, col = _positions(header, table)
-        if header.symmetry != "general":
-            row, col, values = _with_other_triangle(header, row, col, values)
-        indices = row.astype(np.int32), col.astype(np.int32)
-        matrix = coo_array((narrowed(values, dtype, "mmread"), indices), header.shape)
+        if header.dense:  # one triangle, column by column
+            col, row = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
+        if mirror := _MIRRORS[header.symmetry]:
+            _check_triangle(header, row, col, values)
+            off = row != col
+            row, col = np.r_[row, col[off]], np.r_[col, row[off]]
+            values = np.r_[values, mirror(values[off])]
+        # One at a time, so that each buffer is freed before the next is copied.
+        values = narrowed(values, dtype, "mmread")
+        row = mx.array(row, mx.int32)
+        col = mx.array(col, mx.int32)
+        matrix = coo_array((values, (row, col)), header.shape)
         return matrix.todense() if header.dense else matrix
 
 
@@ -177,10 +239,19 @@ def mmwrite(
     A name that ends in .gz or .bz2 is compressed.
 
     Args:
+        target: A path, whose file is replaced atomically, or an open binary file.
+        a: A sparse array of shape ``(m, n)``, or a dense matrix or vector.
+        comment: Text for the header, of any number of lines.
         field: "real", "complex", "integer" or "pattern"; by default that of the values.
         precision: Significant digits; by default as many as give the same values back.
         symmetry: "symmetric", "skew-symmetric" or "hermitian" stores one triangle, after checking
-            that the other follows from it.
+            that the other follows from it. Real values that are Hermitian are called symmetric.
+
+    Example:
+        >>> import io
+        >>> ms.mmwrite(file := io.BytesIO(), ms.eye(2), symmetry="symmetric")
+        >>> file.getvalue().splitlines()[0]
+        b'%%MatrixMarket matrix coordinate real symmetric'
     """
     scipy_io = files.import_extra("scipy.io", "mmwrite")
     host = _to_host(a, "mmwrite")
@@ -196,8 +267,24 @@ def mmwrite(
     ):
         raise ValueError(f"[mmwrite] the values are not {field}, so they would be changed.")
 
+    if comment is not None and (not isinstance(comment, str) or "\0" in comment):
+        raise ValueError(f"[mmwrite] comment must be text but is {comment!r}.")
+
+    field = field or {"c": "complex", "i": "integer"}.get(values.dtype.kind)
+    # The format allows Hermitian only for complex values, and no sign in a pattern.
+    if (symmetry == "hermitian" and field != "complex") or (mirror and field == "pattern"):
+        symmetry = "symmetric"
+    if field == "complex":
+        host = host.astype(np.result_type(host.dtype, np.complex64))
+    lines = (comment or "").splitlines()
     text = io.BytesIO()
-    scipy_io.mmwrite(text, host, comment, field, precision, symmetry)
+    if values.size == 0:  # SciPy hangs on some empty matrices, and calls the others real
+        layout, count = ("coordinate", " 0") if issparse(a) else ("array", "")
+        banner = f"%MatrixMarket matrix {layout} {field or 'real'} {symmetry}"
+        text.writelines(f"%{line}\n".encode() for line in [banner, *lines])
+        text.write(f"{host.shape[0]} {host.shape[1]}{count}\n".encode())
+    else:
+        scipy_io.mmwrite(text, host, "\n".join(lines), field, precision, symmetry)
     suffix = "" if hasattr(target, "write") else Path(target).suffix.lower()
     compress: Any = {".gz": gzip.compress, ".bz2": bz2.compress}.get(suffix, bytes)
     with writing(target, "mmwrite") as file:
