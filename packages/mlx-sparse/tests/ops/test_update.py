@@ -92,6 +92,7 @@ def test_rows_can_be_cleared_by_a_traced_mask():
 def test_values_take_the_type_and_the_batch_of_the_array():
     assert A.astype(mx.float16).at[0, 0].set(mx.array(0.5)).dtype == mx.float16
     assert A.astype(mx.float64).at[0, 0].set(0.1)[0, 0].item() == 0.1
+    assert A.at[0, 0].set(mx.array(0.5, mx.float64))[0, 0] == 0.5
     batch = A * mx.ones((2, 1, 1))
     assert batch.at[2, 2].set([5, 6])[2, 2].tolist() == [5, 6]
     assert batch.at[:, 2].set(mx.arange(5))[4, 2].tolist() == [4, 4]

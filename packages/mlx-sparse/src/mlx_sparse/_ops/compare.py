@@ -3,6 +3,7 @@
 A mask lies on the pattern of its operands, with False stored, so that it needs no host read.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from mlx_sparse_kernels.tracing import all_of, is_traced
 
 from .._base.dtypes import as_operand, to_numpy
 from .._base.masks import as_numbers, is_mask, mask_on
+from .._base.precision import get_default_dtype
 from .._base.stored import SparseArray, from_pattern, issparse, require_single
 from . import elementwise, filter, index
 from .convert import deduplicate
@@ -32,6 +34,13 @@ _TESTS: dict[str, Callable[[Any, Any], mx.array]] = {
     "^": lambda x, y: mx.logical_not(mx.equal(x.astype(mx.bool_), y.astype(mx.bool_))),
 }
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
+
+def stream_for(*operands: Any) -> contextlib.AbstractContextManager[Any]:
+    """The CPU stream for float64, in the calls that `run_float64_on_cpu` does not reach."""
+    types = [get_default_dtype(), *(getattr(x, "dtype", None) for x in operands)]
+    double = any(isinstance(dtype, mx.Dtype) and dtype == mx.float64 for dtype in types)
+    return mx.stream(mx.Device(mx.cpu)) if double else contextlib.nullcontext()
 
 
 def _would_be_dense(symbol: str, other: str) -> str:
@@ -106,6 +115,11 @@ def combine(a: SparseArray, other: Any, symbol: str) -> SparseArray:
         if str(dtype) not in ("bool", str(mx.bool_)):
             raise TypeError(f"[compare] {symbol} needs masks, such as A != 0, but got {dtype}.")
     return compare(a, other, symbol)
+
+
+def equal(a: SparseArray, other: Any) -> SparseArray:
+    with stream_for(a, other):
+        return compare(a, other, "==")
 
 
 def invert(a: SparseArray) -> NoReturn:

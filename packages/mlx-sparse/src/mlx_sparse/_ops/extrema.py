@@ -118,9 +118,14 @@ def _nan_largest(a: SparseArray, axis: Any, out: None, explicit: bool, name: str
     if a.dtype == mx.complex64:
         raise TypeError(f"[{name}] the values must be real but are complex64.")
     best = reduce._largest(_replace_nan(a, -math.inf), axis, explicit, name)
-    # Minus the mark of a NaN, so that the largest is -1 only if every element is NaN.
-    marks = -as_numbers(mask_where(a, mx.isnan))
-    return mx.where(reduce._largest(marks, axis, explicit, name) < 0, math.nan, best)
+    _, size = reduce._groups(a.pattern, axis, name)
+    if size > a.nnz and not explicit:
+        return best
+    nans = reduce.sum(mask_where(a, mx.isnan), axis)
+    if not explicit:
+        return mx.where(nans == size, math.nan, best)
+    others = reduce.sum(mask_where(a, lambda values: mx.equal(values, values)), axis)
+    return mx.where(mx.logical_and(nans > 0, others == 0), math.nan, best)
 
 
 @keeping_masks

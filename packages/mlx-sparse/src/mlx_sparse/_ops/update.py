@@ -1,6 +1,5 @@
 """`A.at[rows, columns].set(values)` and `.add(values)`, as plans over the stored values."""
 
-import contextlib
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels import Pattern
-from mlx_sparse_kernels.tracing import is_traced
+from mlx_sparse_kernels.tracing import all_of, is_traced
 
 from .._base.dtypes import as_floating, as_operand, require_count_fits, to_numpy
 from .._base.masks import as_numbers, is_mask, mask_on
@@ -24,7 +23,7 @@ from .._base.plans import (
 )
 from .._base.stored import SparseArray, from_pattern, issparse, result_of, shallow_copy
 from . import elementwise, filter, index
-from .compare import require_mask_of
+from .compare import require_mask_of, stream_for
 from .convert import canonical
 from .scipy import sparse_or_none
 
@@ -91,14 +90,14 @@ def _select(a: SparseArray, key: Any) -> "_Pairs | _Block | SparseArray":
     return _Block(next(axes), next(axes), getattr(columns, "ndim", 1) == 0)
 
 
-def _in_rows(pattern: Pattern, rows: _Axis) -> mx.array:
-    """Whether each entry lies in a chosen row."""
+def _in_rows(pattern: Pattern, rows: _Axis) -> mx.array | None:
+    """Whether each entry lies in a chosen row, or None if all rows are chosen."""
     size = pattern.shape[0]
     if isinstance(rows, mx.array):
         return broadcast_rows(pattern, rows.astype(mx.float32)) > 0
     if isinstance(rows, range):
         if len(rows) in (0, size):
-            return mx.array(len(rows) > 0)
+            return None if rows else mx.array(False)
         (low, high), row = sorted((rows[0], rows[-1])), pattern.row
         inside = mx.logical_and(row >= low, row <= high)
         step = abs(rows.step) if len(rows) > 1 else 1
@@ -114,8 +113,9 @@ def _in_rows(pattern: Pattern, rows: _Axis) -> mx.array:
 def _clear(a: SparseArray, block: _Block) -> SparseArray:
     """Turn the entries in the block into stored zeros. A product would keep NaN."""
     pattern = a.pattern
-    inside = mx.logical_and(_in_rows(pattern, block.rows), _in_rows(pattern.T, block.columns))
-    return a.with_data(pattern.guard(mx.where(mx.stop_gradient(inside), 0, a.data)))
+    inside = all_of(_in_rows(pattern, block.rows), _in_rows(pattern.T, block.columns))
+    cleared = mx.where(True if inside is None else mx.stop_gradient(inside), 0, a.data)
+    return a.with_data(pattern.guard(cleared))
 
 
 def _last_of_each(keys: HostArray) -> "HostArray | slice":
@@ -132,12 +132,12 @@ def _write(
     a.pattern.require_readable("at")
     a = canonical(a, a.pattern.format)
     found = index.element_plan(a.pattern, row, col)
+    all_stored = found.nnz == len(row)
+    new = apply_plan(found.T, values) if values is not None and all_stored else 0
     if not add:
-        a = a.with_data(mx.where(apply_plan(found.T, mx.ones(len(row))) > 0, 0, a.data))
-    if values is None:
-        return a
-    if found.nnz == len(row):
-        return a.with_data(a.data + apply_plan(found.T, values))
+        a = a.with_data(mx.where(apply_plan(found.T, mx.ones(len(row), mx.bool_)), new, a.data))
+    if values is None or all_stored:
+        return a.with_data(a.data + new) if add else a
     changes = from_pattern(coo_pattern(row, col, a.shape, a.index_dtype), values)
     return _in_format_of(a, elementwise.add(a, changes))
 
@@ -262,8 +262,7 @@ class Update:
 
     def _apply(self, values: Any, add: bool) -> SparseArray:
         a = self._array
-        # MLX refuses float64 on a GPU.
-        with mx.stream(mx.Device(mx.cpu)) if a.dtype == mx.float64 else contextlib.nullcontext():
+        with stream_for(a, values):
             if not is_mask(a):
                 return _update(a, self._key, values, add)
             result = _update(a.with_data(a.data.astype(mx.float32)), self._key, values, add)

@@ -6,15 +6,15 @@ from typing import Any
 
 import mlx.core as mx
 
+import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.arguments import widen
 
 from .._array import SparseArray
 from .._base.dtypes import as_axis
 from .._base.masks import as_numbers
-from .._base.plans import as_one_row, broadcast_rows, max_rows, sum_rows
+from .._base.plans import broadcast_rows, max_rows, sum_rows
 from .._base.stored import require_single, require_sparse
-from .._ops import reduce
 from .._ops.convert import deduplicate
 from .._ops.scipy import sparse_or_none
 from ._eigen import svds
@@ -54,11 +54,26 @@ def _vector_norms(a: SparseArray, order: Any, axis: int) -> mx.array:
     return norms if p > 0 else mx.where((sizes != 0).sum(axis) < a.shape[axis], 0, norms)
 
 
+def _frobenius(a: SparseArray) -> mx.array:
+    if a.nnz == 0:
+        return abs(a).sum()
+    elements = deduplicate(a)
+    values = elements.mask_duplicates(elements.values)
+    if values.dtype == mx.complex64:
+        values = mx.concatenate([values.real, values.imag], -1)
+    # Divided by the largest magnitude, so that no square overflows or underflows.
+    scale = mx.abs(mx.stop_gradient(values)).max(-1, keepdims=True)
+    scale = mx.stop_gradient(mx.where(mx.logical_and(scale > 0, scale < mx.inf), scale, 1))
+    ratios = (values / scale)[..., None]
+    total = kernels.column_inner(ratios, ratios).squeeze(-1)
+    # The root is kept away from zero, where its infinite slope would turn the subgradient to NaN.
+    result = mx.where(total == 0, 0, scale * mx.sqrt(mx.where(total == 0, 1, total)))
+    return elements.pattern.guard(result.squeeze(-1))
+
+
 def _matrix_norm(a: SparseArray, order: Any) -> mx.array:
     if order in (None, "fro", "f") or (order == 2 and (min(a.shape) <= 1 or a.nnz == 0)):
-        elements = deduplicate(a)
-        total = reduce._norms(elements, as_one_row(elements.pattern)).squeeze(-1)
-        return elements.pattern.guard(total)
+        return _frobenius(a)
     if order == 2:
         require_single(a, "norm")
         largest: mx.array = svds(a, 1, return_singular_vectors=False)[0]
