@@ -111,3 +111,8 @@ A = ms.csr_array(DENSE)
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(ms.csgraph)
+
+
+def test_graphs_of_no_node_and_of_one():
+    orders = [ms.csgraph.reverse_cuthill_mckee(ms.csr_array((n, n))).tolist() for n in (0, 1)]
+    assert orders == [[], [0]]

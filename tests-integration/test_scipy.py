@@ -1,7 +1,13 @@
+import pkgutil
+import re
+
 import mlx.core as mx
 import numpy as np
 import pytest
+import scipy
 import scipy.sparse as sp
+from manual import ROOT
+from test_examples import run_example
 from twins import assert_close
 
 import mlx_sparse as ms
@@ -48,3 +54,33 @@ def test_an_iterative_solve_keeps_a_scipy_matrix_in_float64_beside_a_float64_rig
     x, status = ms.linalg.cg(A, side, rtol=1e-13)
     assert status == 0
     np.testing.assert_allclose(np.array(x), np.linalg.solve(matrix, b), rtol=1e-12)
+
+
+@pytest.mark.skipif(not scipy.__version__.startswith("1.17"), reason="the manual lists SciPy 1.17")
+@pytest.mark.parametrize(
+    "title", ["scipy.sparse", "csr_array", "scipy.sparse.linalg", "scipy.sparse.csgraph"]
+)
+def test_each_of_scipys_names_exists_or_the_manual_says_what_to_write(title):
+    if title == "csr_array":
+        names, ours = [name for name in dir(sp.csr_array((2, 2))) if name[0] != "_"], ms.CSRArray
+    else:
+        names = pkgutil.resolve_name(title).__all__
+        ours = pkgutil.resolve_name(title.replace("scipy.sparse", "mlx_sparse"))
+    section = (ROOT / "docs/from-scipy.md").read_text().split(f"### `{title}`")[1].split("###")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
+    assert set(listed) == {name for name in names if not hasattr(ours, name)}
+
+
+@pytest.mark.parametrize(
+    ("program", "twin", "size", "tolerance"),
+    [
+        ("finite_elements.py", "finite_elements_scipy.py", "--side=30", 1e-8),
+        ("single_cell.py", "single_cell_scipy.py", "--cells=400", 1e-4),
+    ],
+)
+def test_a_ported_program_prints_what_its_twin_does(program, twin, size, tolerance):
+    runs = [run_example(name, size) for name in (program, twin)]
+    assert [run.stderr for run in runs] == ["", ""]
+    ours, theirs = (list(map(float, re.findall(r"\d[\d.e+-]*", run.stdout))) for run in runs)
+    assert len(theirs) >= 10
+    np.testing.assert_allclose(ours, theirs, rtol=tolerance)

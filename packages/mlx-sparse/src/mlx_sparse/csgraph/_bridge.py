@@ -101,7 +101,7 @@ class Graph:
         if not isinstance(result, np.ndarray):
             return int(result)
         if result.dtype.kind == "i":
-            return mx.array(np.ascontiguousarray(result, np.int32))
+            return mx.array(np.array(result, np.int32, order="C"))
         double = self._weights.dtype == mx.float64
         return self._constant(as_values(result, self.name, "the result", double=double))
 
