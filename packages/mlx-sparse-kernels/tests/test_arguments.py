@@ -2,7 +2,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlx_sparse_kernels.arguments import as_integer, as_size, require_choice, widen
+from mlx_sparse_kernels.arguments import as_integer, as_size, as_values, require_choice, widen
 from mlx_sparse_kernels.tracing import all_of
 
 
@@ -50,3 +50,19 @@ def test_all_of_with_one_side_mapped():
     result = mx.vmap(lambda column: all_of(column, None, fixed), in_axes=1)(mapped)
     assert result.tolist() == [[True, False], [True, False]]
     assert all_of(None, None) is None
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float64, ">f8", np.longdouble])
+@pytest.mark.parametrize("double", [False, True])
+def test_long_vectors_are_copied_and_rounded_as_by_numpy(source, double, rng):
+    host = rng.standard_normal(70_001).astype(source)
+    host[:2] = np.nan, np.inf if double else 0
+    expected = host.astype(np.float64 if double and host.itemsize > 4 else np.float32)
+    values = as_values(host, "test", "host", double=double)
+    host[:] = 0
+    np.testing.assert_array_equal(np.array(values), expected, strict=True)
+
+
+def test_a_long_vector_that_overflows_float32_warns():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        assert as_values(np.full(70_000, 1e300), "test", "host")[0] == np.inf

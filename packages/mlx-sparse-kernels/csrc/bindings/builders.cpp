@@ -14,7 +14,7 @@
 #include "ops/log1p.h"
 #include "ops/move_values.h"
 
-namespace sparse {
+namespace sparse::builders {
 namespace {
 
 using Name = const std::string&;
@@ -96,6 +96,16 @@ std::optional<array> import_indices(Name name, HostIndices host, int high, bool 
 
 const Bindings builder_bindings([](nb::module_& m) {
   m.def("import_indices", &import_indices);
+  m.def("is_available", [](const array& a) { return a.is_available(); });
+  m.def("entry_order", [](PatternView a) {
+    const nb::gil_scoped_release release;
+    return static_cast<int>(cpu::ordering_of(stored_entries(a)));
+  });
+  m.def("largest_entries", [](PatternView a, array values, int64_t full) {
+    return build_now(
+        "largest_entries", cpu::largest_entries, stored_entries(a), a.transposed,
+        data_of<char>(values), values.itemsize(), full)[0];
+  });
   m.def("log1p", &log1p_of);
   m.def("same_indices", &same_ints);
   m.def("filter_entries", [](Name name, PatternView a, array keep, bool as_coo) {
@@ -163,4 +173,4 @@ const Bindings builder_bindings([](nb::module_& m) {
 });
 
 }  // namespace
-}  // namespace sparse
+}  // namespace sparse::builders

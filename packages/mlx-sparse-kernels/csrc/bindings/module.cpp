@@ -50,7 +50,6 @@ void bind_patterns(nb::module_& m) {
           "with_taps",
           [](const PatternView& a, array taps, int count) { return RelationView{a, taps, count}; })
       .def("expand_rows", [](PatternView a) { return apply(ExpandRows{}, {a}, {}, {})[0]; })
-      .def("ordering", [](PatternView a) { return apply(EntryOrder{}, {a}, {}, {})[0]; })
       .def("sorted_by_row", [](PatternView a, Where s) { return group_entries(a, true, s); });
   nb::class_<RelationView>(m, "RelationView").def("transpose", &RelationView::transpose);
 

@@ -24,13 +24,6 @@ struct ExpandRows {
   Outputs outputs(const Call& call) const { return index_outputs({{call.patterns[0].size()}}); }
 };
 
-// 0 if the stored entries are unsorted, 1 if sorted, 2 if also free of duplicates.
-struct EntryOrder {
-  static constexpr Signature kSignature{"entry_order"};
-
-  Outputs outputs(const Call&) const { return index_outputs({{}}); }
-};
-
 // The offsets of the rows of a product of two patterns, ending in -1 if int32 cannot hold them.
 struct CountProduct {
   static constexpr Signature kSignature{"count_product"};

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import mlx.core as mx
 import numpy as np
 
+from . import _ext
+
 StreamOrDevice: TypeAlias = mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType | None
 
 INT32_MAX = 2**31 - 1
@@ -22,6 +24,16 @@ def _to_numpy(value: Any, operation: str, name: str) -> np.ndarray[Any, Any]:
     # MLX takes neither negative strides nor the other byte order.
     backwards = any(stride < 0 for stride in host.strides)
     return host.astype(host.dtype.newbyteorder("="), order="C", copy=backwards)
+
+
+def _to_mlx(host: np.ndarray[Any, Any], dtype: str, operation: str) -> mx.array:
+    """Copy real values as float32 or float64. Long vectors are copied on all threads."""
+    plain = host.ndim == 1 and host.size > 2**16 and host.flags.aligned
+    if plain and host.dtype.name in (dtype, "float64"):
+        copy = _ext.import_vector(operation, host, getattr(mx, dtype))
+        if copy is not None:
+            return copy
+    return mx.array(host.astype(dtype, copy=False), dtype=getattr(mx, dtype))
 
 
 def as_indices(value: Any, operation: str, name: str) -> mx.array:
@@ -72,10 +84,8 @@ def as_values(value: Any, operation: str, name: str, *, double: bool = False) ->
     host = _to_numpy(value, operation, name)
     if host.dtype.kind == "c":
         return mx.array(host.astype(np.complex64, copy=False))
-    if host.dtype.kind == "f" and host.dtype.itemsize > 4:
-        if double:
-            return mx.array(host.astype(np.float64, copy=False), dtype=mx.float64)
-        return mx.array(host.astype(np.float32))
+    if host.dtype.kind == "f" and host.dtype.itemsize >= 4:
+        return _to_mlx(host, "float64" if double and host.itemsize > 4 else "float32", operation)
     if host.dtype.kind in "biuf":
         return mx.array(host)
     found = type(value).__name__ if host.dtype == object else f"an array of {host.dtype}"

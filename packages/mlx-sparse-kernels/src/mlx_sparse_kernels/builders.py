@@ -7,7 +7,13 @@ from ._structure.conversion import as_coo, sort_entries, spread_rows, with_index
 from ._structure.pattern import same_entries
 from ._structure.pattern_algebra import align, stack
 from ._structure.plan import Plan
-from ._structure.selection import filter_diagonals, filter_entries, find_entries, select
+from ._structure.selection import (
+    filter_diagonals,
+    filter_entries,
+    find_entries,
+    largest_entries,
+    select,
+)
 
 __all__ = [
     "Plan",
@@ -16,6 +22,7 @@ __all__ = [
     "filter_diagonals",
     "filter_entries",
     "find_entries",
+    "largest_entries",
     "same_entries",
     "select",
     "sort_entries",

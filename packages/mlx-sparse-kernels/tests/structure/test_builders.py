@@ -80,6 +80,19 @@ def check_filters(rng, e):
     assert_entries(built, e.row[keep], e.col[keep], np.flatnonzero(keep) + 1, format)
 
 
+def check_largest(rng, e):
+    (m, n), dtype = e.pattern.shape, pick(rng, [mx.float32, mx.float64])
+    choices = [-np.inf, -2.5, -1, -0.0, 0.0, 1e-40, 3, np.inf, np.nan, -np.nan]
+    values = rng.choice(choices[: pick(rng, [3, 5, 8, 10])], e.pattern.nnz)
+    order = np.lexsort((-np.nan_to_num(values, nan=9, posinf=8, neginf=-8), e.row))
+    rows, firsts, counts = np.unique(e.row[order], return_index=True, return_counts=True)
+    for explicit in (True, False):
+        expected, winners = np.zeros(m), order[firsts]
+        expected[rows] = (winners + 1) * (explicit | (counts >= n) | ~(values[winners] < 0))
+        plan = builders.largest_entries(e.pattern, mx.array(values, dtype), explicit=explicit)
+        np.testing.assert_array_equal(plan.apply(numbered(len(values))), expected)
+
+
 def some_positions(rng, size):
     ranges = [range(size)[s] for s in np.s_[:, 1:-1, ::2, ::-1, -2::-3, 1:1, 1:2]]
     lists = [rng.permutation(size), np.flatnonzero(rng.random(size) < 0.5)]
@@ -141,6 +154,7 @@ def test_small_patterns_of_every_kind(instruction_set):
         e = some_entries(rng)
         check_sorting(e, pick(rng, FORMATS))
         check_filters(rng, e)
+        check_largest(rng, e)
         for _ in range(3):
             check_selection(rng, e)
         pair = [some_entries(rng, e.pattern.shape, distinct=True) for _ in range(2)]
@@ -160,6 +174,7 @@ def test_large_patterns_on_any_threads(assert_same_bits_on_any_threads):
         e = make_entries(row, col, (3000, 3000), format)
         check_sorting(e, next(formats))
         check_filters(rng, e)
+        check_largest(rng, e)
         check_selection(np.random.default_rng(FORMATS.index(format)), e)
         row, col, _ = summed(row, col, row)
         pair = [make_entries(*ends, (3000, 3000), format) for ends in ((row, col), (col, row))]

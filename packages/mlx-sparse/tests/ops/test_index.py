@@ -77,3 +77,14 @@ def test_indexing_as_in_numpy(format):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_single_rows_and_columns_in_a_loop(format, rng):
+    """After a few scans the other axis is sorted, which must not change the results."""
+    dense = rng.random((40, 40), np.float32) * (rng.random((40, 40)) < 0.3)
+    a = ms.csr_array(dense).asformat(format)
+    for i in range(8):
+        for key in np.s_[:, [i + 1, i]], np.s_[[i + 1, i], :]:
+            assert (a[key].format, a[key].has_canonical_format) == (format, True)
+            np.testing.assert_array_equal(a[key].todense(), dense[key])

@@ -76,3 +76,20 @@ def test_batched_attention_scores():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+def test_a_diagonal_factor_scales(format, rng):
+    dense = mx.array(rng.random((4, 4)) * (rng.random((4, 4)) < 0.6))
+    a, d = ms.csr_array(dense), mx.array(rng.random(4))
+
+    def sparse(d):
+        diagonal = ms.diags(d, format=format)
+        assert ((diagonal @ a).format, (a @ diagonal).format) == (format, "csr")
+        return (diagonal @ a @ diagonal).todense()
+
+    for actual, expected in zip(
+        *(mx.vjp(f, [d], [dense]) for f in (sparse, lambda d: d[:, None] * dense * d)), strict=True
+    ):
+        np.testing.assert_allclose(actual[0], expected[0], rtol=1e-5)
+    np.testing.assert_allclose(sparse(d), d[:, None] * dense * d, rtol=1e-5)

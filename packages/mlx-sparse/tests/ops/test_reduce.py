@@ -49,3 +49,15 @@ def test_max_counts_zeros_that_are_not_stored():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_extremes_of_thousands_of_entries(format, axis, rng):
+    dense = -rng.random((90, 80), np.float32) - 1
+    dense[:40, :30] *= rng.integers(-1, 2, (40, 30)) if axis is not None else 0
+    a = ms.csr_array(dense).asformat(format)
+    np.testing.assert_array_equal(a.max(axis), dense.max(axis))
+    np.testing.assert_array_equal((-a).min(axis), -dense.max(axis))
+    stored = np.where(dense == 0, -np.inf, dense)
+    np.testing.assert_array_equal(a.max(axis, explicit=True), stored.max(axis))

@@ -22,10 +22,6 @@ const KernelFor<ExpandRows> expand_rows_kernel([](const ExpandRows&, Launch& in)
   return [entries = in.entries(), out = in.output()] { expand_rows(entries, out); };
 });
 
-const KernelFor<EntryOrder> entry_order_kernel([](const EntryOrder&, Launch& in) -> Task {
-  return [entries = in.entries(), out = in.output()] { *out = ordering_of(entries); };
-});
-
 const KernelFor<GroupEntries> group_entries_kernel([](const GroupEntries& op, Launch& in) -> Task {
   const PatternView& view = in.call.patterns[0];
   const Entries entries = in.entries();

@@ -121,12 +121,13 @@ def sort_by_row(pattern: Pattern, format: Format, merge: bool) -> tuple[Pattern,
 
     result, order = pattern._sort_by_row()
     plan = moving(size, size, order)
-    if merge and not result.canonical:
-        indptr, indices, runs = _ext.merge_duplicates(result._sparsity)
-        result = unchecked_pattern(
-            "csr", indptr, indices, pattern.shape, like=pattern, entry_order=CANONICAL
-        )
-        plan = summing(runs, plan._as_pattern()._inner if order is None else order, size)
+    if merge and result._entry_order != CANONICAL:
+        indptr, *merged = _ext.merge_duplicates(result._sparsity)
+        if merged:
+            indices, runs = merged
+            result = unchecked_pattern("csr", indptr, indices, pattern.shape, like=pattern)
+            plan = summing(runs, plan._as_pattern()._inner if order is None else order, size)
+        result._entry_order = CANONICAL
     return (as_coo(result) if format == "coo" else result), plan
 
 

@@ -27,12 +27,23 @@ def import_indices(
     return _ext.import_indices(operation, source, high, offsets)
 
 
+def _import_evaluated(
+    source: mx.array, high: int, operation: str, *, offsets: bool = False
+) -> mx.array | None:
+    """`import_indices` for an evaluated array, which saves a wait for the stream."""
+    if not _ext.is_available(source):
+        return None
+    return import_indices(np.asarray(source), high, operation, offsets=offsets)
+
+
 def check_range(
     source: mx.array, low: int, high: int, operation: str, name: str, stream: StreamOrDevice
 ) -> Checked:
     """Require every value to lie in [low, high], a range that is empty or holds zero."""
     if high < low and source.size:
         raise ValueError(f"[{operation}] {name} must be empty, as it indexes an axis of length 0.")
+    if low == 0 and (imported := _import_evaluated(source, high, operation)) is not None:
+        return Checked(imported, None)
     copy, fault = _ext.check_indices(source, low, high, stream)
     if is_traced(fault):
         return Checked(copy, fault < 0)
@@ -47,6 +58,8 @@ def check_range(
 
 
 def check_indptr(source: mx.array, entries: int, operation: str, stream: StreamOrDevice) -> Checked:
+    if (imported := _import_evaluated(source, entries, operation, offsets=True)) is not None:
+        return Checked(imported, None)
     copy, fault = _ext.check_indptr(source, entries, stream)
     if is_traced(fault):
         return Checked(copy, fault < 0)

@@ -218,10 +218,10 @@ class Pattern(Structure):
         if self.traced:
             return 0
         if self._base is not None and self._format == "coo":
-            return self.derived("ordering", lambda: int(self._listed_view().ordering()))
+            return self.derived("ordering", lambda: _ext.entry_order(self._listed_view()))
         stored = self._stored()
         if stored._entry_order is None:
-            stored._entry_order = int(stored._sparsity.ordering())
+            stored._entry_order = _ext.entry_order(stored._sparsity)
         return stored._entry_order
 
     def _sort_by_row(self) -> tuple["Pattern", mx.array | None]:

@@ -47,9 +47,7 @@ def filter_entries(pattern: Pattern, keep: mx.array) -> tuple[Pattern, Plan]:
     require_vector(keep, name, "keep", pattern.nnz)
     if keep.dtype != mx.bool_:
         raise TypeError(f"[{name}] keep must be boolean but is {keep.dtype}.")
-    _require_untraced(keep, name, "keep")
-    marks = mx.contiguous(mx.stop_gradient(keep))
-    _ext.settle([marks])
+    marks = _read(keep, name, "keep")
     coo = pattern.format == "coo"
     return _kept(pattern, _ext.filter_entries(name, pattern._sparsity, marks, coo), coo)
 
@@ -91,6 +89,45 @@ def _require_untraced(array: mx.array, operation: str, name: str) -> None:
             f"[{operation}] the size of the result depends on {name}, which is traced. "
             "Build the structure outside the compiled or mapped function."
         )
+
+
+def _read(array: mx.array, operation: str, name: str) -> mx.array:
+    """The same values, evaluated and contiguous."""
+    if _ext.is_available(array) and memoryview(array).c_contiguous:
+        return array
+    _require_untraced(array, operation, name)
+    copy = mx.contiguous(mx.stop_gradient(array, stream=mx.cpu), stream=mx.cpu)
+    _ext.settle([copy])
+    return copy
+
+
+def largest_entries(pattern: Pattern, values: mx.array, *, explicit: bool = True) -> Plan:
+    """Make the plan that picks the largest value of each row, in one pass over any format.
+
+    NaN is larger than every number, and a tie goes to the entry that is stored first.
+
+    Args:
+        pattern: Of shape (m, n). Pass `pattern.T` for columns.
+        values: float32 or float64, of shape (nnz,). They are evaluated, so they may not be traced.
+        explicit: If False, a row with fewer than n entries also holds a zero.
+
+    Returns:
+        A plan of shape (m, nnz), which gives 0 for an empty row.
+
+    Example:
+        >>> pattern, values = kernels.Pattern.coo([0, 0], [0, 1], (2, 3)), mx.array([-2.0, -1.0])
+        >>> kernels.builders.largest_entries(pattern, values).apply(values).tolist()
+        [-1.0, 0.0]
+    """
+    name = "largest_entries"
+    require_readable(name, [pattern])
+    require_type(values, mx.array, name, "values")
+    require_vector(values, name, "values", pattern.nnz)
+    if values.dtype not in (mx.float32, mx.float64):
+        raise TypeError(f"[{name}] values must be float32 or float64 but are {values.dtype}.")
+    full = 0 if explicit else pattern.shape[1]
+    sources = _ext.largest_entries(pattern._sparsity, _read(values, name, "values"), full)
+    return moving(pattern.shape[0], pattern.nnz, sources)
 
 
 def _listed(positions: Any, size: int, operation: str, name: str) -> mx.array:

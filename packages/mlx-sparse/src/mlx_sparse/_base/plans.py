@@ -93,7 +93,7 @@ def _ones(shape: tuple[int, ...], dtype: mx.Dtype) -> mx.array:
     return mx.broadcast_to(mx.array(1, dtype), shape)
 
 
-def _eager_on_cpu() -> bool:
+def eager_on_cpu() -> bool:
     """Where copying beats the general operations, which serve transforms and the GPU better."""
     return mx.default_device() == mx.cpu and not in_transform()
 
@@ -111,7 +111,7 @@ def max_rows(pattern: Pattern, values: mx.array) -> mx.array:
 
 def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
     """(..., m) to (..., nnz): each entry gets its row's value."""
-    if _eager_on_cpu() and not pattern.traced:
+    if eager_on_cpu() and not pattern.traced:
         return builders.spread_rows(pattern).apply(per_row)
     return kernels.sddmm(pattern, per_row[..., None], _ones((pattern.shape[1], 1), per_row.dtype))
 
@@ -155,7 +155,7 @@ def require_batches_broadcast(parts: Sequence[mx.array], operation: str) -> None
 def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:
     """Concatenates (..., nnz) arrays, broadcasting their batches and promoting their types."""
     long = sum(part.size for part in parts) > 2**12 * len(parts)
-    if long and _eager_on_cpu() and all(part.ndim == 1 for part in parts):
+    if long and eager_on_cpu() and all(part.ndim == 1 for part in parts):
         return kernels.join_channels([part[None] for part in parts]).squeeze(0)
     # A shapeless trace would fix a tuple of sizes, so arrays carry them. No other trace sums these.
     if batches := [part.sum(-1, keepdims=True) for part in parts if part.ndim > 1]:

@@ -21,7 +21,7 @@ from .._base.dtypes import (
     as_operand,
     require_count_fits,
 )
-from .._base.plans import apply_plan, coo_pattern, flatten_matrix, gather_plan
+from .._base.plans import Indices, apply_plan, coo_pattern, flatten_matrix, gather_plan
 from .._base.stored import from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
 from .._ops.filter import read_mask
@@ -99,8 +99,15 @@ def as_blocks(items: Sequence[Any], operation: str, dtype: Any = None) -> list[S
     return [as_block(item, operation, dtype, double=double) for item in items]
 
 
-def _extent(indices: mx.array, operation: str) -> int:
-    if is_traced(indices) or indices.size == 0:
+def _as_index_array(indices: Any, operation: str) -> Indices:
+    """NumPy's integers are left for the pattern, which checks and copies them in one pass."""
+    if type(indices) is np.ndarray and indices.dtype.kind in "iu":
+        return indices
+    return as_indices(indices, operation, "an index array")
+
+
+def _extent(indices: Indices, operation: str) -> int:
+    if (isinstance(indices, mx.array) and is_traced(indices)) or indices.size == 0:
         raise ValueError(f"[{operation}] shape must be given when the indices are traced or empty.")
     return max(int(indices.max()) + 1, 1)
 
@@ -108,11 +115,11 @@ def _extent(indices: mx.array, operation: str) -> int:
 def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) -> SparseArray:
     operation = f"{format}_array"
     if len(arg) == 2:
-        row, col = (as_indices(i, operation, "an index array") for i in (arg[1][0], arg[1][1]))
+        row, col = (_as_index_array(i, operation) for i in (arg[1][0], arg[1][1]))
         shape = (_extent(row, operation), _extent(col, operation)) if shape is None else shape
         pattern = Pattern.coo(row, col, shape)
     else:
-        indices, indptr = (as_indices(i, operation, "an index array") for i in arg[1:])
+        indices, indptr = (_as_index_array(i, operation) for i in arg[1:])
         if shape is None:
             shape = (indptr.size - 1, _extent(indices, operation))[:: 1 if format == "csr" else -1]
         pattern = getattr(Pattern, format)(indices, indptr, shape)

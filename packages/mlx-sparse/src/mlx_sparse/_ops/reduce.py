@@ -15,6 +15,7 @@ from .._base.plans import (
     apply_plan,
     as_one_row,
     broadcast_rows,
+    eager_on_cpu,
     max_rows,
     scatter_plan,
     sum_rows,
@@ -96,7 +97,15 @@ def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.ar
     groups, size = _groups(elements.pattern, axis, operation)
     if size == 0:
         raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
-    best = max_rows(groups, elements.values)
+    values = elements.values
+    # The builder needs no sort for columns, but waits for the values.
+    long_vector = values.ndim == 1 and values.size > 2**12
+    if long_vector and values.dtype in (mx.float32, mx.float64) and eager_on_cpu():
+        zeros = not explicit and groups.shape[1] == size
+        best = builders.largest_entries(groups, values, explicit=not zeros).apply(values)
+        explicit = explicit or zeros
+    else:
+        best = max_rows(groups, values)
     if not explicit:
         has_zeros = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
         best = mx.where(mx.logical_and(has_zeros, best < 0), 0, best)

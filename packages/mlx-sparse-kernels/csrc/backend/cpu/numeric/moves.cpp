@@ -1,6 +1,9 @@
 #include "backend/cpu/numeric/moves.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -25,10 +28,20 @@ void for_runs(const Moves moves, Body body) {
   });
 }
 
+// Short runs are written in whole steps, which saves a call and most branches on their lengths.
+constexpr int64_t kStep = 16, kShortRun = 8 * kStep, kAhead = 8;
+
+template <class T, class ValueOf>
+void fill_runs(const Moves moves, T* out, ValueOf value_of) {
+  for_runs(moves, [=](int64_t run, int64_t first, int64_t last, int64_t end) {
+    const T value = value_of(run);
+    if (last + kStep > end) return static_cast<void>(std::fill(out + first, out + last, value));
+    for (; first < last; first += kStep) std::fill_n(out + first, kStep, value);
+  });
+}
+
 template <class T>
 void move_as(const Moves moves, const T* values, T* out) {
-  // Short runs are written in whole steps, which saves a call and most branches on their lengths.
-  constexpr int64_t kStep = 16, kShortRun = 8 * kStep, kAhead = 8;
   if (moves.offsets == nullptr) {
     if (moves.readable == 0) return static_cast<void>(std::fill_n(out, moves.count, T{}));
     parallel_ranges(moves.count, 0.5, [&](int64_t begin, int64_t end) {
@@ -41,11 +54,7 @@ void move_as(const Moves moves, const T* values, T* out) {
       }
     });
   } else if (moves.sources == nullptr) {
-    for_runs(moves, [=](int64_t run, int64_t first, int64_t last, int64_t end) {
-      const T value = values[run];
-      if (last + kStep > end) return static_cast<void>(std::fill(out + first, out + last, value));
-      for (; first < last; first += kStep) std::fill_n(out + first, kStep, value);
-    });
+    fill_runs(moves, out, [=](int64_t run) { return values[run]; });
   } else {
     for_runs(moves, [=](int64_t run, int64_t first, int64_t last, int64_t end) {
       if (run + kAhead < moves.runs) {
@@ -74,6 +83,22 @@ void move_values(const Moves& moves, const void* values, int value_size, void* o
   value_size == 2 ? as(uint16_t{}) : as(uint8_t{});
 }
 
+void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* out) {
+  fill_runs({nullptr, offsets, runs, offsets[runs]}, out, [=](int64_t run) { return first + run; });
+}
+
+bool narrow_values(const double* values, int64_t count, float* out) {
+  std::atomic<bool> fits{true};
+  parallel_ranges(count, 0.25, [&](int64_t begin, int64_t end) {
+    const double* const from = values;
+    float* const to = out;
+    int32_t infinite = 0;
+    for (int64_t i = begin; i < end; ++i) infinite |= std::fabs(to[i] = from[i]) > FLT_MAX;
+    if (infinite) fits = false;
+  });
+  return fits;
+}
+
 void list_offsets(const Moves& moves, int32_t* indptr) {
   if (moves.offsets) return std::iota(indptr, indptr + moves.count + 1, 0u);
   int32_t total = indptr[0] = 0;
@@ -86,8 +111,8 @@ void list_sources(const Moves& moves, int32_t* sources) {
         moves.sources, moves.sources + moves.count, sources, [](int32_t at) { return at >= 0; });
     return;
   }
+  if (moves.sources == nullptr) return number_runs(moves.offsets, moves.runs, 0, sources);
   for_runs(moves, [=](int64_t run, int64_t first, int64_t last, int64_t) {
-    if (moves.sources == nullptr) return std::fill(sources + first, sources + last, run);
     std::iota(sources + first, sources + last, moves.sources[run] + first - moves.offsets[run]);
   });
 }

@@ -19,7 +19,13 @@ struct Moves {
 // For values of 1, 2, 4 or 8 bytes.
 void move_values(const Moves&, const void* values, int value_size, void* out);
 
-// The same moves as a pattern: offsets for the results, and the source of each that has one.
+// Gives each result of run r the number first + r.
+void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* out);
+
+// Returns false if a value is too large for float32.
+bool narrow_values(const double* values, int64_t count, float* out);
+
+// Moves as a pattern: offsets for the results, and the source of each that has one.
 void list_offsets(const Moves&, int32_t* indptr);
 void list_sources(const Moves&, int32_t* sources);
 

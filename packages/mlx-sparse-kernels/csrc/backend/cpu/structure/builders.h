@@ -5,7 +5,8 @@
 
 #include <span>
 
-#include "backend/cpu/runtime/types.h"
+#include "backend/cpu/runtime/partition.h"
+#include "backend/cpu/runtime/thread_pool.h"
 
 namespace sparse::cpu {
 
@@ -36,6 +37,17 @@ struct Positions {
 // The source of an entry that an operand lacks.
 constexpr int32_t kAbsent = -1;
 
+// Calls body(begin, end) on runs of rows that have about equal numbers of entries.
+template <class Body>
+void for_balanced_rows(const Compressed& a, int64_t entries, Body body) {
+  const int threads = threads_for(2.0 * entries + a.rows);
+  const RowRuns runs(a, ceil_div(RowRuns::units(a), threads == 1 ? 1 : 16 * threads));
+  parallel_for(runs.size(), threads, [&](int64_t run, int) {
+    const auto [begin, end] = runs[run];
+    body(begin, end);
+  });
+}
+
 // Turns the counts in indptr[1..rows] into offsets, and returns their exact total.
 int64_t counts_to_offsets(int32_t* indptr, int64_t rows);
 
@@ -54,6 +66,12 @@ void select_block(const Compressed&, Positions rows, Positions columns, bool sor
 // For sorted rows, the entries at each (rows[i], columns[i]): offsets and sources.
 void find_entries(const Compressed&, Positions rows, Positions columns, BuilderMemory&);
 
+// For float32 or float64 values, the first largest entry of each row or column. It is kAbsent for
+// an empty one, and for one with fewer than `full` entries, all negative.
+void largest_entries(
+    const Entries&, bool by_column, const void* values, int value_size, int64_t full,
+    BuilderMemory&);
+
 // The entries grouped by row or by column, and sorted: offsets, indices and sources.
 void compress_entries(const Entries&, bool by_column, BuilderMemory&);
 
@@ -61,6 +79,7 @@ void compress_entries(const Entries&, bool by_column, BuilderMemory&);
 void compress_sorted_rows(const Entries&, BuilderMemory&);
 
 // For sorted rows: offsets and columns without duplicates, and the offsets of the runs of those.
+// The last two are left out if there are none.
 void merge_duplicates(const Compressed&, BuilderMemory&);
 
 // The union or intersection of canonical patterns: offsets, columns, and the sources in each.

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backend/cpu/numeric/moves.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/builders.h"
@@ -11,17 +12,6 @@ namespace {
 
 // Which operands have the next column of a merge.
 enum Step : uint8_t { kLeft = 1, kRight = 2, kBoth = 3 };
-
-// Calls body(begin, end) on runs of rows that have about equal numbers of entries.
-template <class Body>
-void for_balanced_rows(const Compressed& a, int64_t entries, Body body) {
-  const int threads = threads_for(2.0 * entries + a.rows);
-  const RowRuns runs(a, ceil_div(RowRuns::units(a), threads == 1 ? 1 : 16 * threads));
-  parallel_for(runs.size(), threads, [&](int64_t run, int) {
-    const auto [begin, end] = runs[run];
-    body(begin, end);
-  });
-}
 
 }  // namespace
 
@@ -36,6 +26,7 @@ void merge_duplicates(const Compressed& a, BuilderMemory& memory) {
     }
   });
   const int64_t size = counts_to_offsets(indptr, a.rows);
+  if (size == a.size) return;
   int32_t *const indices = memory.result(size), *const runs = memory.result(size + 1);
   for_balanced_rows(a, a.size, [=](int32_t begin, int32_t end) {
     for (int32_t row = begin; row < end; ++row) {
@@ -113,19 +104,18 @@ void stack_as_coo(std::span<const Block> blocks, BuilderMemory& memory) {
   for (const Block& block : blocks) size += block.entries.size;
   int32_t *to_rows = memory.result(size), *to_columns = memory.result(size);
   for (const Block& block : blocks) {
-    const auto shift = [](const int32_t* from, int64_t count, int32_t by, int32_t* to) {
-      for (int64_t i = 0; i < count; ++i) to[i] = from[i] + by;
+    const Entries a = block.entries;
+    const int64_t used = used_entries(a), count = a.size;
+    const auto shift = [=](const int32_t* from, int32_t by, int32_t* to) {
+      parallel_ranges(used, 0.25, [=](int64_t begin, int64_t end) {
+        std::transform(from + begin, from + end, to + begin, [by](int32_t i) { return i + by; });
+      });
     };
-    const int64_t used = used_entries(block.entries), count = block.entries.size;
-    parallel_ranges(used, 1, [&](int64_t begin, int64_t end) {
-      for_entry_blocks(
-          block.entries, begin, end,
-          [&](int64_t first, int64_t count, const int32_t* rows, const int32_t* columns) {
-            if (block.transposed) std::swap(rows, columns);
-            shift(rows, count, block.top, to_rows + first);
-            shift(columns, count, block.left, to_columns + first);
-          });
-    });
+    const auto [outer, by] =
+        block.transposed ? std::pair{to_columns, block.left} : std::pair{to_rows, block.top};
+    a.indptr ? number_runs(a.indptr, a.rows, by, outer) : shift(a.row, by, outer);
+    block.transposed ? shift(a.column, block.top, to_rows)
+                     : shift(a.column, block.left, to_columns);
     to_rows = std::fill_n(to_rows + used, count - used, 0);
     to_columns = std::fill_n(to_columns + used, count - used, 0);
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <numeric>
 
+#include "backend/cpu/numeric/moves.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
@@ -83,9 +84,7 @@ template int32_t check_indptr(const int64_t*, int64_t, int64_t, int32_t*);
 
 void expand_rows(const Entries& entries, int32_t* out) {
   const int64_t used = used_entries(entries);
-  parallel_ranges(used, 1, [&](int64_t begin, int64_t end) {
-    rows_of(entries, begin, end - begin, out + begin);
-  });
+  number_runs(entries.indptr, entries.rows, 0, out);
   std::fill(out + used, out + entries.size, 0);
 }
 
