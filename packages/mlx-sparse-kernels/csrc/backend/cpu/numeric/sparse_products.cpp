@@ -240,8 +240,10 @@ Task scatter_spmm(
       for (int64_t first = 0; first < used; first += kMaxPiece) {
         if (first % period == 0) carried.carry(false);
         const int64_t count = std::min<int64_t>(kMaxPiece, used - first);
-        const int32_t* targets = rows_of(entries, first, count, buffer);
         const int32_t* sources = entries.column + first;
+        // Column sums multiply by one repeated row, so the entries' rows do not matter.
+        const int32_t* targets =
+            transposed && x.stride(-2) == 0 ? sources : rows_of(entries, first, count, buffer);
         if (transposed) std::swap(targets, sources);
         kernels.scatter(
             targets, sources, count, first_value ? first_value + first * x.value_size : nullptr,

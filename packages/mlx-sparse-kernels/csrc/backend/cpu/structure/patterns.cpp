@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/index_kernels.h"
+#include "backend/cpu/runtime/instruction_sets.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
@@ -12,23 +14,24 @@ namespace {
 
 constexpr int32_t kAhead = 16;
 
-// Copies the values for which is_faulty(position) is false and zeroes the rest.
-template <class Index, class Test>
-int32_t checked_copy(const Index* from, int64_t size, int32_t* out, Test is_faulty) {
+const IndexKernels& index_kernels() {
+  return vector_kernels<IndexKernels>(ValueType::float32);
+}
+
+// Returns whether any index was outside [low, high].
+template <class Index>
+bool copy_in_range(const Index* from, int64_t size, int32_t low, int32_t high, int32_t* out) {
   std::atomic<bool> any{false};
-  parallel_ranges(size, 0.25, [&](int64_t begin, int64_t end) {
-    // Copies that no store can alias, or the loop is not vectorized.
-    const Test test = is_faulty;
-    const Index* source = from;
-    int32_t *to = out, faults = 0;
-    for (int64_t i = begin; i < end; ++i) {
-      const int32_t faulty = test(i);
-      faults |= faulty;
-      to[i] = static_cast<int32_t>(source[i]) & (faulty - 1);
-    }
-    if (faults) any = true;
+  parallel_ranges(size, 0.25, [&, &kernels = index_kernels()](int64_t begin, int64_t end) {
+    const auto copy =
+        std::get<sizeof(Index) == 8>(std::pair{kernels.copy_in_range32, kernels.copy_in_range64});
+    if (copy(from + begin, end - begin, low, high, out + begin)) any = true;
   });
-  if (!any) return kNoFault;
+  return any;
+}
+
+template <class Test>
+int32_t first_fault(int64_t size, Test is_faulty) {
   int64_t first = 0;
   while (first < size - 1 && !is_faulty(first)) ++first;
   return static_cast<int32_t>(std::min<int64_t>(first, INT32_MAX));
@@ -62,19 +65,21 @@ void for_keys(
 
 template <class Index>
 int32_t check_indices(const Index* indices, int64_t size, int64_t low, int64_t high, int32_t* out) {
-  const Index least = low, most = high;
-  return checked_copy(
-      indices, size, out, [=](int64_t i) { return (indices[i] < least) | (indices[i] > most); });
+  if (!copy_in_range(indices, size, low, high, out)) return kNoFault;
+  return first_fault(size, [=](int64_t i) { return indices[i] < low || indices[i] > high; });
 }
 
 template <class Index>
 int32_t check_indptr(const Index* indptr, int64_t size, int64_t entries, int32_t* out) {
-  const int32_t fault = checked_copy(indptr, size, out, [=](int64_t i) {
-    const bool starts_well = i == 0 ? indptr[0] == 0 : indptr[i] >= indptr[i - 1];
-    return !starts_well || (i == size - 1 ? indptr[i] != entries : indptr[i] > entries);
+  if (size == 0) return kNoFault;
+  if (!copy_in_range(indptr, size, 0, entries, out) && out[0] == 0 && out[size - 1] == entries &&
+      index_kernels().count_steps(out, size - 1).falls == 0) {
+    return kNoFault;
+  }
+  std::fill_n(out, size, 0);
+  return first_fault(size, [=](int64_t i) {
+    return (i == 0 ? indptr[0] != 0 : indptr[i] < indptr[i - 1]) || indptr[i] > entries;
   });
-  if (fault != kNoFault) std::fill_n(out, size, 0);
-  return fault;
 }
 
 template int32_t check_indices(const int32_t*, int64_t, int64_t, int64_t, int32_t*);
@@ -103,9 +108,8 @@ Ordering ordering_of(const Entries& entries) {
         repeats += same_row & (columns[p + 1] == columns[p]);
       }
     } else {
-      for (int64_t p = begin; p < end; ++p) {
-        falls += columns[p + 1] < columns[p], repeats += columns[p + 1] == columns[p];
-      }
+      const Steps steps = index_kernels().count_steps(columns + begin, end - begin);
+      falls = steps.falls, repeats = steps.repeats;
       const int32_t* start = std::upper_bound(indptr, indptr + entries.rows, begin);
       for (; *start <= end; ++start) {
         const bool is_new = start[0] != start[-1];

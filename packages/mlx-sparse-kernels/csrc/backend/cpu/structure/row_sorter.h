@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backend/cpu/runtime/row_sort_kernels.h"
+#include "backend/cpu/runtime/index_kernels.h"
 
 namespace sparse::cpu {
 
@@ -23,7 +23,7 @@ class RowSorter {
  private:
   void sort_long(int32_t* indices, int32_t* sources, int32_t count);
 
-  decltype(RowSortKernels::sort_short_row) sort_short_;
+  decltype(IndexKernels::sort_short_row) sort_short_;
   std::vector<uint64_t> words_;
 };
 

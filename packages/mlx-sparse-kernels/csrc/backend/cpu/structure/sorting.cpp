@@ -114,7 +114,7 @@ void unpack(
 }  // namespace
 
 RowSorter::RowSorter()
-    : sort_short_(vector_kernels<RowSortKernels>(ValueType::float32).sort_short_row) {}
+    : sort_short_(vector_kernels<IndexKernels>(ValueType::float32).sort_short_row) {}
 
 void RowSorter::sort_long(int32_t* indices, int32_t* sources, int32_t count) {
   if (std::ssize(words_) < 2 * int64_t{count}) words_.resize(2 * int64_t{count});

@@ -1,12 +1,33 @@
-// An entry's place in a short row is the number of entries that precede it. Counting those takes no
-// branch on an index.
+// Loops over indices that gain from wide vectors.
+#include "backend/cpu/runtime/index_kernels.h"
 #include "backend/cpu/runtime/instruction_sets.h"
-#include "backend/cpu/runtime/row_sort_kernels.h"
 #include "backend/cpu/simd/vector.h"
 
 namespace sparse::cpu {
 namespace {
 
+template <class Index>
+bool copy_in_range(const Index* from, int64_t count, int32_t low, int32_t high, int32_t* out) {
+  int32_t faults = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Index index = from[i];
+    const int32_t faulty = (index < low) | (index > high);
+    faults |= faulty;
+    out[i] = static_cast<int32_t>(index) & (faulty - 1);
+  }
+  return faults;
+}
+
+Steps count_steps(const int32_t* indices, int64_t pairs) {
+  int32_t falls = 0, repeats = 0;
+  for (int64_t p = 0; p < pairs; ++p) {
+    falls += indices[p + 1] < indices[p], repeats += indices[p + 1] == indices[p];
+  }
+  return {falls, repeats};
+}
+
+// An entry's place in a short row is the number of entries that precede it. Counting those takes no
+// branch on an index.
 void sort_short_row(int32_t* indices, int32_t* sources, int32_t count) {
   constexpr int N = kLanes<float>;
   using Ints = Vec<int32_t, N>;
@@ -30,12 +51,13 @@ void sort_short_row(int32_t* indices, int32_t* sources, int32_t count) {
   for (int32_t i = 0; i < count; ++i) indices[places[i]] = keys[i], sources[places[i]] = from[i];
 }
 
-constexpr RowSortKernels kTable{sort_short_row};
+constexpr IndexKernels kTable{
+    copy_in_range<int32_t>, copy_in_range<int64_t>, count_steps, sort_short_row};
 
 }  // namespace
 
 template <>
-const RowSortKernels& compiled_kernels<RowSortKernels, InstructionSet::INSTRUCTION_SET>(ValueType) {
+const IndexKernels& compiled_kernels<IndexKernels, InstructionSet::INSTRUCTION_SET>(ValueType) {
   return kTable;
 }
 
