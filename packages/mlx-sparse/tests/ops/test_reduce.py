@@ -53,7 +53,7 @@ def test_bad_input(call, error, message):
 
 @pytest.mark.parametrize("format", ["coo", "csr", "csc"])
 @pytest.mark.parametrize("axis", [0, 1, None])
-def test_extremes_of_thousands_of_entries(format, axis, rng):
+def test_reductions_of_thousands_of_entries(format, axis, rng):
     dense = -rng.random((90, 80), np.float32) - 1
     dense[:40, :30] *= rng.integers(-1, 2, (40, 30)) if axis is not None else 0
     a = ms.csr_array(dense).asformat(format)
@@ -61,3 +61,16 @@ def test_extremes_of_thousands_of_entries(format, axis, rng):
     np.testing.assert_array_equal((-a).min(axis), -dense.max(axis))
     stored = np.where(dense == 0, -np.inf, dense)
     np.testing.assert_array_equal(a.max(axis, explicit=True), stored.max(axis))
+    np.testing.assert_allclose(a.sum(axis), dense.sum(axis, np.float64), rtol=1e-5)
+    for place in np.s_[0, 79], np.s_[50, 3], np.s_[89, 79]:
+        spoiled = dense.copy()
+        spoiled[place] = np.nan
+        largest = ms.csr_array(spoiled).asformat(format).max(axis)
+        np.testing.assert_array_equal(largest, spoiled.max(axis))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_the_gradient_of_a_total_of_thousands_of_entries(format):
+    a = ms.csr_array(np.ones((70, 80), np.float16)).asformat(format)
+    total, gradient = mx.value_and_grad(lambda v: a.with_data(v).sum())(a.data)
+    assert (total.item(), total.dtype, set(gradient.tolist())) == (5600, mx.float16, {1})

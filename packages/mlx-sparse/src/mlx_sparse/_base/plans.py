@@ -116,11 +116,14 @@ def broadcast_rows(pattern: Pattern, per_row: mx.array) -> mx.array:
     return kernels.sddmm(pattern, per_row[..., None], _ones((pattern.shape[1], 1), per_row.dtype))
 
 
+def one_row(count: int) -> Pattern:
+    """That many entries in a (1, 1) matrix."""
+    return Pattern.csr(np.zeros(count, np.int32), np.array([0, count], np.int32), (1, 1))
+
+
 def as_one_row(pattern: Pattern) -> Pattern:
     """All the entries in a (1, 1) matrix, so that a reduction by row takes them all."""
-    n = pattern.nnz
-    indptr = np.array([0, n], np.int32)
-    return pattern.derived("one row", lambda: Pattern.csr(np.zeros(n, np.int32), indptr, (1, 1)))
+    return pattern.derived("one row", lambda: one_row(pattern.nnz))
 
 
 def _may_drift(factors: mx.array, count: int) -> bool:

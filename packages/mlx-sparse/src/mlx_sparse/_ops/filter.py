@@ -82,8 +82,11 @@ def count_nonzero(a: SparseArray, axis: int | None = None) -> int | mx.array:
     """The number of nonzero elements, after summing duplicates."""
     require_single(a, "count_nonzero")
     elements = deduplicate(a)
-    marks = elements.to_array((elements.values != 0).astype(mx.float32))
+    marks = elements.values != 0
     if axis is None:
-        return int(np.count_nonzero(read_mask(marks.data, "count_nonzero")))
+        return int(np.count_nonzero(read_mask(marks, "count_nonzero")))
+    # float32 counts exactly up to 2^24.
+    dtype = mx.float32 if a.nnz <= 2**24 else mx.float64
     with mx.stream(mx.Device(mx.cpu)):
-        return mx.stop_gradient(marks.sum(axis, mx.float64)).astype(mx.int32)
+        counts = elements.to_array(marks.astype(dtype)).sum(axis)
+        return mx.stop_gradient(counts).astype(mx.int32)

@@ -17,20 +17,36 @@ from .._base.plans import (
     broadcast_rows,
     eager_on_cpu,
     max_rows,
+    one_row,
     scatter_plan,
     sum_rows,
 )
 from .._base.stored import SparseArray
 from .convert import Deduplicated, deduplicate
 
+# From this many entries on, a reduction takes a path that is faster but longer to set up.
+_MANY = 2**12
+
+
+def _reduced_axis(axis: Any, operation: str) -> int | None:
+    """0, 1, or None for both."""
+    both = isinstance(axis, tuple) and sorted(as_axis(i, operation) for i in axis) == [0, 1]
+    if axis is None or both:
+        return None
+    return as_axis(axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis, operation)
+
+
+def _group_size(pattern: Pattern, axis: Any, operation: str) -> int:
+    """The dense elements that go into each result."""
+    axis = _reduced_axis(axis, operation)
+    return pattern.shape[0] * pattern.shape[1] if axis is None else pattern.shape[axis]
+
 
 def _groups(pattern: Pattern, axis: Any, operation: str) -> tuple[Pattern, int]:
     """A pattern whose rows are the groups to reduce, and the dense elements in each."""
-    both = isinstance(axis, tuple) and sorted(as_axis(i, operation) for i in axis) == [0, 1]
-    if axis is None or both:
-        return as_one_row(pattern), pattern.shape[0] * pattern.shape[1]
-    axis = as_axis(axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis, operation)
-    return pattern if axis == 1 else pattern.T, pattern.shape[axis]
+    axis = _reduced_axis(axis, operation)
+    groups = as_one_row(pattern) if axis is None else pattern if axis == 1 else pattern.T
+    return groups, _group_size(pattern, axis, operation)
 
 
 def _require_no_out(out: object, operation: str) -> None:
@@ -48,7 +64,7 @@ def _count_true(mask: SparseArray, axis: Any) -> mx.array:
         return mx.stop_gradient(sum(mask, axis, dtype)).astype(mx.int32)
 
     # float32 counts exactly up to 2^24.
-    if mask.nnz <= 2**24 or _groups(mask.pattern, axis, "sum")[1] <= 2**24:
+    if mask.nnz <= 2**24 or _group_size(mask.pattern, axis, "sum") <= 2**24:
         return count(mx.float32)
     with mx.stream(mx.Device(mx.cpu)):
         return count(mx.float64)
@@ -63,7 +79,14 @@ def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -
     if dtype is None and is_mask(a):
         return _count_true(a, axis)
     a = a if dtype is None else a.astype(dtype)
-    groups, _ = _groups(pattern := a.pattern, axis, "sum")
+    pattern = a.pattern
+    by_row = pattern.T if pattern.format == "csc" else pattern
+    # Summing the rows first saves an index for each entry.
+    in_two_steps = by_row.format == "csr" and a.nnz > 4 * by_row.shape[0] + _MANY
+    if in_two_steps and _reduced_axis(axis, "sum") is None:
+        total = by_row.derived("sum of rows", lambda: one_row(by_row.shape[0]))
+        return sum_rows(total, sum_rows(by_row, widen(a.data))).squeeze(-1).astype(a.dtype)
+    groups, _ = _groups(pattern, axis, "sum")
     return _drop_total_axis(sum_rows(groups, a.data), pattern, groups)
 
 
@@ -72,7 +95,7 @@ def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) 
     """The mean, counting the zeros that are not stored."""
     _require_no_out(out, "mean")
     a = a if dtype is None else a.astype(dtype)
-    _, count = _groups(a.pattern, axis, "mean")
+    count = _group_size(a.pattern, axis, "mean")
     return (sum(a.with_data(widen(a.data)), axis) / float(count)).astype(a.dtype)
 
 
@@ -94,18 +117,20 @@ def stored_counts(elements: Deduplicated, groups: Pattern) -> mx.array:
 
 def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.array:
     elements = deduplicate(a)
-    groups, size = _groups(elements.pattern, axis, operation)
+    values, size = elements.values, _group_size(elements.pattern, axis, operation)
     if size == 0:
         raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
-    values = elements.values
-    # The builder needs no sort for columns, but waits for the values.
-    long_vector = values.ndim == 1 and values.size > 2**12
-    if long_vector and values.dtype in (mx.float32, mx.float64) and eager_on_cpu():
-        zeros = not explicit and groups.shape[1] == size
-        best = builders.largest_entries(groups, values, explicit=not zeros).apply(values)
-        explicit = explicit or zeros
-    else:
-        best = max_rows(groups, values)
+    # Outside transforms, no rule of ties matters and the values can be read.
+    direct = values.ndim == 1 and values.size > _MANY and eager_on_cpu()
+    direct = direct and values.dtype in (mx.float32, mx.float64)
+    if direct and _reduced_axis(axis, operation) is None:
+        if not explicit and a.format != "coo":
+            return _largest(a, 1 if a.format == "csr" else 0, False, operation).max()
+        return values.max() if explicit or values.size == size else mx.maximum(values.max(), 0)
+    groups, _ = _groups(elements.pattern, axis, operation)
+    if direct:
+        return builders.largest_entries(groups, values, explicit=explicit).apply(values)
+    best = max_rows(groups, values)
     if not explicit:
         has_zeros = stored_counts(elements, groups) < size if size <= groups.nnz else mx.array(True)
         best = mx.where(mx.logical_and(has_zeros, best < 0), 0, best)
@@ -180,6 +205,9 @@ def _on_diagonal(a: SparseArray, k: int, *, summed: bool) -> mx.array:
         if pattern.traced:
             slots = 0 if summed else mx.minimum(pattern.row, pattern.col)
             return scatter_plan(mx.where(pattern.col - pattern.row == k, slots, length), length + 1)
+        if pattern.format != "coo" and pattern.sorted_indices and not summed:
+            along = np.arange(length, dtype=np.int32)
+            return builders.find_entries(pattern, along + (k < 0) * -k, along + (k > 0) * k)
         band, plan = builders.filter_diagonals(pattern, k, k, coo=True)
         entries = plan.apply(mx.arange(a.nnz))
         slots_on_host = np.asarray(band.row if k >= 0 else band.col) * (not summed)
