@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 import scipy.sparse as sp
-from bench_structure import Step, summary, unsymmetric
+from bench_structure import Step, summary, threshold, unsymmetric
 from harness import Case, race
 from matrices import matrices
 
@@ -25,12 +25,11 @@ def impose(lib: Any, A: Any, fixed: np.ndarray) -> Any:
 
 def steps(matrix: sp.csr_array) -> dict[str, Step]:
     fixed = np.random.default_rng(0).random(matrix.shape[0]) < 0.05
-    s = float(np.quantile(matrix.data, 0.1)) - 1e-3 * float(matrix.data.min())
+    s = threshold(matrix)
     return {
-        "A > s": lambda lib, A: A > s,
-        "(A > s).sum(axis=1)": lambda lib, A: (A > s).sum(axis=1),
-        "A * (A > s)": lambda lib, A: A * (A > s),
-        "A[A > s]": lambda lib, A: A[A > s],
+        "(A > s).sum(axis=1)": lambda lib, A: (A > s).sum(axis=1),  # noqa: SIM300
+        "A * (A > s)": lambda lib, A: A * (A > s),  # noqa: SIM300
+        "A[A > s]": lambda lib, A: A[A > s],  # noqa: SIM300
         "A != A.T": lambda lib, A: A != A.T,
         "boundary rows": lambda lib, A: impose(lib, A, fixed),
         "argmax of rows": lambda lib, A: A.argmax(axis=1),

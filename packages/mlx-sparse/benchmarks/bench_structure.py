@@ -19,8 +19,13 @@ import mlx_sparse as ms
 Step = Callable[[Any, Any], Any]
 
 
-def steps(n: int) -> dict[str, Step]:
-    rng = np.random.default_rng(0)
+def threshold(matrix: sp.csr_array) -> float:
+    """A positive number that about a tenth of the values lie below."""
+    return float(np.quantile(matrix.data, 0.1)) - 1e-3 * float(matrix.data.min())
+
+
+def steps(matrix: sp.csr_array) -> dict[str, Step]:
+    n, s, rng = matrix.shape[0], threshold(matrix), np.random.default_rng(0)
     mask, order = rng.random(n) < 0.5, rng.permutation(n)
     return {
         "row slice": lambda lib, A: A[n // 4 : 3 * n // 4, :],
@@ -29,6 +34,7 @@ def steps(n: int) -> dict[str, Step]:
         "A[p, :][:, p]": lambda lib, A: A[order, :][:, order],
         "A * A.T": lambda lib, A: A * A.T,
         "A + A.T": lambda lib, A: A + A.T,
+        "A > s": lambda lib, A: A > s,  # noqa: SIM300
         "vstack": lambda lib, A: lib.vstack([A, A]),
         "hstack to CSR": lambda lib, A: lib.hstack([A, A], format="csr"),
         "tril": lambda lib, A: lib.tril(A),
@@ -64,7 +70,7 @@ def unsymmetric(matrix: sp.csr_array) -> sp.csr_array:
 def cases_for(name: str, matrix: sp.csr_array) -> Iterator[Case]:
     host, shape = (matrix.data, matrix.indices, matrix.indptr), matrix.shape
     buffers = tuple(map(mx.array, host))
-    for label, step in steps(shape[0]).items():
+    for label, step in steps(matrix).items():
         yield Case(
             "Structure",
             f"{label}, {name}",

@@ -8,7 +8,7 @@
 #include <deque>
 
 #include "backend/cpu/launch.h"
-#include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/moves.h"
 #include "backend/cpu/structure/patterns.h"
 #include "bindings/registry.h"
 #include "ops/log1p.h"

@@ -284,3 +284,38 @@ def test_spoiled_arguments_give_a_valid_pattern_or_an_error_of_ours():
             build(*map(np.array, arrays), *constants)
     assert refusals
     assert [pair for pair in refusals if not pair[1].startswith(f"[{pair[0]}] ")] == []
+
+
+@pytest.mark.parametrize("width", [30, 5000])
+@pytest.mark.parametrize("format", FORMATS)
+def test_long_plans_give_the_same_values_at_once_lazily_and_under_a_transform(format, width, rng):
+    """A narrow band is sorted by one loop, and entries that lie all over by another."""
+    n, size = 5000, 40_000
+    row = np.sort(rng.integers(n, size=size))
+    e = make_entries(row, (row + rng.integers(width, size=size)) % n, (n, n), format, np.int32)
+    host = rng.standard_normal(2 * size).astype(np.float32)
+    strided = mx.array(host)[::2]
+    values = mx.array(host[::2].copy())
+    mx.eval(strided)
+    for target, keys in ("csr", (e.col, e.row)), ("csc", (e.row, e.col)):
+        plan, order = builders.sort_entries(e.pattern, target)[1], np.lexsort(keys)
+        for given in values, strided, values * 1:
+            np.testing.assert_array_equal(plan.apply(given), host[::2][order])
+        _, (back,) = mx.vjp(plan.apply, [values], [plan.apply(values)])
+        np.testing.assert_array_equal(back, values)
+
+
+@pytest.mark.parametrize("per_row", [1, 20])
+def test_blocks_side_by_side_with_short_or_long_rows(per_row, rng):
+    corners = [(0, 0), (10, 50), (35, 20)]
+    rows, columns = rng.integers(30, size=(2, 3, 30 * per_row))
+    blocks = [
+        make_entries(r, c, (30, 30), "csr", np.int32) for r, c in zip(rows, columns, strict=True)
+    ]
+    pattern, plan = builders.stack([b.pattern for b in blocks], corners, (70, 80), "csr")
+    row = np.concatenate([b.row + top for b, (top, _) in zip(blocks, corners, strict=True)])
+    col = np.concatenate([b.col + left for b, (_, left) in zip(blocks, corners, strict=True)])
+    order = np.argsort(row, kind="stable")
+    np.testing.assert_array_equal([pattern.row, pattern.col], [row[order], col[order]])
+    for numbers in mx.arange(len(row)), mx.arange(len(row), dtype=mx.float32):
+        np.testing.assert_array_equal(plan.apply(numbers), order)

@@ -1,6 +1,6 @@
 #include "ops/move_values.h"
 #include "backend/cpu/launch.h"
-#include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/moves.h"
 
 namespace sparse::cpu {
 namespace {

@@ -25,8 +25,8 @@ Format = Literal["coo", "csr", "csc"]
 
 _TRANSPOSED: dict[Format, Format] = {"coo": "coo", "csr": "csc", "csc": "csr"}
 
-# How entries are ordered by row and then column, as `ordering_of` gives it. 0 is unsorted.
-SORTED, CANONICAL = 1, 2
+# How entries are ordered by row and then column, as `ordering_of` gives it.
+UNSORTED, SORTED, CANONICAL = range(3)
 
 # Finds a live pattern by its index arrays. Each pattern keeps those alive, so no id is stale.
 _live: "weakref.WeakValueDictionary[tuple[Any, ...], Pattern]" = weakref.WeakValueDictionary()

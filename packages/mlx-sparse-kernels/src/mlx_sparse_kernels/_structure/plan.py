@@ -6,6 +6,10 @@ from .. import _ext
 from .._arguments import require_type
 from .pattern import Pattern, unchecked_pattern
 
+# From this many results on, values that are at hand are moved by the caller. Its core has the plan
+# in cache, and the stream's does not.
+_MOVE_AT_ONCE = 2**14
+
 
 class Plan:
     """Maps the values on a builder's operand to those on its result.
@@ -30,7 +34,7 @@ class Plan:
         raise TypeError("The functions of mlx_sparse_kernels.builders make plans.")
 
     def apply(self, values: mx.array) -> mx.array:
-        """Map (..., shape[1]) values to (..., shape[0]), lazily and differentiably."""
+        """Map (..., shape[1]) values to (..., shape[0]), differentiably."""
         count, size = self.shape
         require_type(values, mx.array, "Plan", "values")
         if values.shape[-1:] != (size,):
@@ -39,6 +43,10 @@ class Plan:
             if self._matrix is None:
                 return _ext.alias(values)
         elif mx.default_device() == mx.cpu or not mx.issubdtype(values.dtype, mx.inexact):
+            if count >= _MOVE_AT_ONCE and mx.default_device() == mx.cpu and not _ext.in_transform():
+                moved = _ext.move_values_now(values, self._sources, self._offsets, count)
+                if moved is not None:
+                    return moved
             return _ext.move_values(values, self._sources, self._offsets, size, count)
         matrix = self._as_pattern()._sparsity
         if values.ndim == 1:

@@ -10,7 +10,7 @@ from .._arguments import as_indices, as_integer, require_choice, require_type, r
 from .._tracing import is_traced
 from .conversion import coo_from_stored, require_readable, sort_entries
 from .index_checks import check_range, import_indices
-from .pattern import CANONICAL, Pattern, unchecked_pattern
+from .pattern import CANONICAL, UNSORTED, Pattern, unchecked_pattern
 from .plan import Plan, moving, one_run
 
 
@@ -150,6 +150,10 @@ def _positions(positions: Any, size: int, name: str) -> mx.array | tuple[int, in
     return positions[0], positions.step if len(positions) > 1 else 1, len(positions)
 
 
+def _count(positions: mx.array | tuple[int, int, int]) -> int:
+    return positions[2] if isinstance(positions, tuple) else positions.size
+
+
 def _rises(positions: mx.array | tuple[int, int, int]) -> bool:
     if isinstance(positions, tuple):
         return positions[1] > 0
@@ -184,19 +188,26 @@ def select(
         _positions(columns, pattern.shape[1], "columns"),
     )
     (outer, inner), source = (chosen, pattern) if format == "csr" else (chosen[::-1], pattern.T)
-    by_row, sorting = sort_entries(source, "csr")
-    view, order = by_row._sparsity, sorting._sources
-    if order is None and isinstance(inner, tuple) and inner == (0, 1, source.shape[1]):
-        indptr, indices, starts = _ext.select_rows("select", view, outer)
+    shape = _count(outer), _count(inner)
+    whole_rows = isinstance(inner, tuple) and inner == (0, 1, source.shape[1])
+    if source.format == "coo" and source.sorted_indices:
+        source = sort_entries(source, "csr")[0]  # no value moves
+    result = None
+    # If the order of the entries is not known yet, only that of the chosen rows is checked.
+    if whole_rows and source.format == "csr" and source._entry_order != UNSORTED:
+        indptr, indices, starts = _ext.select_rows("select", source._sparsity, outer)
         runs = indptr if starts.size == indptr.size - 1 else one_run(0, indices.size)[1]
         plan = moving(indices.size, pattern.nnz, starts, runs)
-    else:
-        sort = not _rises(inner)
-        indptr, indices, sources = _ext.select_block("select", view, order, outer, inner, sort)
+        order = CANONICAL if source._entry_order == CANONICAL else None
+        result = unchecked_pattern("csr", indptr, indices, shape, like=pattern, entry_order=order)
+    if result is None or not result.sorted_indices:
+        by_row, sorting = sort_entries(source, "csr")
+        indptr, indices, sources = _ext.select_block(
+            "select", by_row._sparsity, sorting._sources, outer, inner, not _rises(inner)
+        )
         plan = moving(indices.size, pattern.nnz, sources)
-    shape = indptr.size - 1, inner[2] if isinstance(inner, tuple) else inner.size
-    entry_order = CANONICAL if by_row.canonical else None
-    result = unchecked_pattern("csr", indptr, indices, shape, like=pattern, entry_order=entry_order)
+        order = CANONICAL if by_row.canonical else None
+        result = unchecked_pattern("csr", indptr, indices, shape, like=pattern, entry_order=order)
     return (result if format == "csr" else result.T), plan
 
 

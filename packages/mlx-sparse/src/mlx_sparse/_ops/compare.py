@@ -11,7 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_sparse_kernels.arguments import widen
-from mlx_sparse_kernels.tracing import all_of, is_traced
+from mlx_sparse_kernels.tracing import all_of, in_transform, is_traced
 
 from .._base.dtypes import as_operand, to_numpy
 from .._base.masks import as_numbers, is_mask, mask_on
@@ -28,7 +28,7 @@ _TESTS: dict[str, Callable[[Any, Any], mx.array]] = {
     ">": mx.greater,
     ">=": mx.greater_equal,
     "==": mx.equal,
-    "!=": lambda x, y: mx.logical_not(mx.equal(x, y)),
+    "!=": lambda x, y: mx.logical_not(mx.equal(x, y)) if in_transform() else mx.not_equal(x, y),
     "&": mx.logical_and,
     "|": mx.logical_or,
     "^": lambda x, y: mx.logical_not(mx.equal(x.astype(mx.bool_), y.astype(mx.bool_))),

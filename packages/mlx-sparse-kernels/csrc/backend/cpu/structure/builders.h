@@ -94,8 +94,8 @@ struct Block {
 // The blocks' entries, one block after another: rows and columns.
 void stack_as_coo(std::span<const Block>, BuilderMemory&);
 
-// For blocks stored by row: offsets, columns, and sources among all the blocks' values. The last
-// is left out if that is their order already.
+// For blocks stored by row: offsets, columns, and the sources and perhaps offsets of `Moves` on all
+// the blocks' values. Those are left out if the values are in order already.
 void stack_as_csr(std::span<const Block>, int32_t rows, BuilderMemory&);
 
 }  // namespace sparse::cpu

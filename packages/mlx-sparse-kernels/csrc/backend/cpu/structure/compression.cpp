@@ -11,6 +11,21 @@
 namespace sparse::cpu {
 namespace {
 
+// Whether a sample of neighbouring entries belongs to groups that lie far apart.
+bool is_scattered(const int32_t* keys, int64_t size, int64_t groups) {
+  constexpr int64_t kSamples = 64, kWindow = 32;
+  if (size < kSamples * kWindow) return false;
+  int far = 0;
+  for (int64_t sample = 0; sample < kSamples; ++sample) {
+    const int32_t* window = keys + (size - kWindow) * sample / kSamples;
+    const int32_t last = window[kWindow - 1];
+    far += std::none_of(window, window + kWindow - 1, [&](int32_t key) {
+      return std::abs(key - last) <= groups / 4096;
+    });
+  }
+  return far > kSamples / 2;
+}
+
 void group_by_counting(
     const Entries& entries, bool by_column, const Grouping out, BuilderMemory& memory) {
   constexpr int32_t kAhead = 16;
@@ -37,6 +52,29 @@ void group_by_counting(
   }
   out.indptr[groups] = total;
 
+  if (!is_scattered(keys, used, groups)) {
+    // The writes stay in cache, so the plainest loop is the fastest.
+    return parallel_for(chunks, chunks, [&](int64_t chunk, int) {
+      int32_t *const mine = cursors + chunk * apart, *const indices = out.indices;
+      int32_t* const order = out.order;
+      const int32_t *const key = keys, *const indptr = entries.indptr;
+      const auto place = [=](int32_t p, int32_t other) {
+        const int32_t at = mine[key[p]]++;
+        indices[at] = other, order[at] = p;
+      };
+      int32_t p = used * chunk / chunks;
+      const int32_t end = used * (chunk + 1) / chunks;
+      if (indptr == nullptr) {
+        const int32_t* const others = by_column ? entries.row : entries.column;
+        for (; p < end; ++p) place(p, others[p]);
+        return;
+      }
+      int32_t row = std::upper_bound(indptr, indptr + entries.rows, p) - indptr - 1;
+      for (; p < end; ++row) {
+        for (const int32_t last = std::min(indptr[row + 1], end); p < last; ++p) place(p, row);
+      }
+    });
+  }
   parallel_for(chunks, chunks, [&](int64_t chunk, int) {
     for_entry_blocks(
         entries, used * chunk / chunks, used * (chunk + 1) / chunks,
@@ -55,20 +93,6 @@ void group_by_counting(
           }
         });
   });
-}
-
-// Whether a sample of neighbouring entries belongs to groups that lie far apart.
-bool is_scattered(const int32_t* keys, int64_t size, int64_t groups) {
-  constexpr int64_t kSamples = 64, kWindow = 32;
-  int far = 0;
-  for (int64_t sample = 0; sample < kSamples; ++sample) {
-    const int32_t* window = keys + (size - kWindow) * sample / kSamples;
-    const int32_t last = window[kWindow - 1];
-    far += std::none_of(window, window + kWindow - 1, [&](int32_t key) {
-      return std::abs(key - last) <= groups / 4096;
-    });
-  }
-  return far > kSamples / 2;
 }
 
 }  // namespace

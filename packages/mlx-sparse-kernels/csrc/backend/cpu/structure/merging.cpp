@@ -2,7 +2,7 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/moves.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/builders.h"
@@ -143,18 +143,38 @@ void stack_as_csr(std::span<const Block> blocks, int32_t rows, BuilderMemory& me
     }
     return;
   }
-  int32_t *const sources = memory.result(size), *const cursors = memory.scratch_of<int32_t>(rows);
+  // Long rows of blocks are moved as runs, which needs no source for each entry.
+  int64_t runs = 0;
+  for (const Block& block : blocks) runs += block.entries.rows;
+  const bool as_runs = 4 * runs <= size;
+  int32_t* const sources = memory.result(as_runs ? runs : size);
+  int32_t* const offsets = as_runs ? memory.result(runs + 1) : nullptr;
+  int32_t* const next_run = as_runs ? memory.scratch_of<int32_t>(rows + int64_t{1}) : nullptr;
+  if (as_runs) {
+    std::fill_n(next_run, rows + int64_t{1}, 0);
+    for (const Block& block : blocks) {
+      for (int32_t row = 0, last = block.entries.rows; row < last; ++row) {
+        ++next_run[block.top + row + 1];
+      }
+    }
+    offsets[counts_to_offsets(next_run, rows)] = size;
+  }
+  int32_t* const cursors = memory.scratch_of<int32_t>(rows);
   std::copy_n(indptr, rows, cursors);
   for (int32_t before = 0; const Block& block : blocks) {
     const Entries a = block.entries;
     for_balanced_rows({a.indptr, a.column, nullptr, a.rows}, a.size, [&](int32_t row, int32_t end) {
-      for (const int32_t left = block.left, base = before; row < end; ++row) {
+      for (const int32_t top = block.top, left = block.left, base = before; row < end; ++row) {
         const int32_t first = a.indptr[row], count = a.indptr[row + 1] - first;
-        const int32_t at = cursors[block.top + row];
-        for (int32_t i = 0; i < count; ++i) {
-          indices[at + i] = a.column[first + i] + left, sources[at + i] = base + first + i;
+        const int32_t at = cursors[top + row];
+        for (int32_t i = 0; i < count; ++i) indices[at + i] = a.column[first + i] + left;
+        if (as_runs) {
+          const int32_t run = next_run[top + row]++;
+          sources[run] = base + first, offsets[run] = at;
+        } else {
+          std::iota(sources + at, sources + at + count, base + first);
         }
-        cursors[block.top + row] = at + count;
+        cursors[top + row] = at + count;
       }
     });
     before += a.size;

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <numeric>
 
-#include "backend/cpu/numeric/moves.h"
 #include "backend/cpu/runtime/index_kernels.h"
 #include "backend/cpu/runtime/instruction_sets.h"
+#include "backend/cpu/runtime/moves.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 

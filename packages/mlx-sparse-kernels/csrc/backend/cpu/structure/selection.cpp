@@ -2,7 +2,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/moves.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/builders.h"

@@ -1,4 +1,4 @@
-#include "backend/cpu/numeric/moves.h"
+#include "backend/cpu/runtime/moves.h"
 
 #include <algorithm>
 #include <atomic>
