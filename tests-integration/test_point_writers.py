@@ -51,7 +51,11 @@ def test_a_round_trip_keeps_everything_or_names_the_loss(tmp_path, seed):
                 continue
             kept = forms_of(name, back.fields, is_las)
             if suffix == ".ply" and values.ndim == 2:
-                kept = [np.transpose([back.fields[f"{name}_{i}"] for i in range(3)]).tolist()]
+                kept = [
+                    np.transpose(
+                        [back.fields[f"{name}_{i}"] for i in range(values.shape[1])]
+                    ).tolist()
+                ]
             widened = name in RGB and is_las and (values * 256.0).tolist() in kept
             assert values.tolist() in kept or widened, (suffix, name)
         if is_las and cloud.las_header is not None:
