@@ -24,6 +24,7 @@ from ._ops.factor import (
 )
 from ._ops.krylov_vectors import column_combine, column_inner
 from ._ops.log1p import log1p
+from ._ops.multihead import multihead_spmm, segment_softmax
 from ._ops.products import (
     masked_spgemm,
     relation_matmul,
@@ -98,6 +99,7 @@ __all__ = [
     "map_kernels",
     "map_neighbors",
     "masked_spgemm",
+    "multihead_spmm",
     "pack",
     "product_pattern",
     "relation_matmul",
@@ -105,6 +107,7 @@ __all__ = [
     "sddmm",
     "segment_argmax",
     "segment_max",
+    "segment_softmax",
     "set_instruction_set",
     "set_num_threads",
     "set_suitesparse",

@@ -112,6 +112,13 @@ def sddmm(pattern: PatternView, a: array, b: array, stream: StreamOrDevice) -> a
 def segment_argmax(
     pattern: PatternView, values: array | None, x: array, give_columns: bool, stream: StreamOrDevice
 ) -> array: ...
+def segment_softmax(
+    pattern: PatternView, scores: array, safe: bool, stream: StreamOrDevice
+) -> array: ...
+def multihead_spmm(
+    pattern: PatternView, weights: array, x: array, stream: StreamOrDevice
+) -> array: ...
+def stream_is_gpu(stream: StreamOrDevice, /) -> bool: ...
 def relation_matmul(
     relation: RelationView,
     x: array,

@@ -174,6 +174,35 @@ def _(rng):
     return {"pattern": pattern, "values": values, "x": x}, call, reference
 
 
+@case("segment_softmax")
+def _(rng):
+    def reference(pattern, scores):
+        row, _, (m, _) = facts(pattern, Pattern)
+        assert mx.issubdtype(scores.dtype, mx.floating)
+        weights, members = np.exp(operand(scores, len(row), None)), np.eye(m)[row]
+        return weights / (members @ members.T @ weights)
+
+    pattern = some_pattern(rng)
+    scores = real(rng, *pick(rng, [(), (2,)]), pattern.nnz, extent(rng))
+    return {"pattern": pattern, "scores": scores}, kernels.segment_softmax, reference
+
+
+@case("multihead_spmm")
+def _(rng):
+    def reference(pattern, weights, x):
+        row, col, (m, n) = facts(pattern, Pattern)
+        x = operand(x, n, None, None)
+        terms = operand(weights, len(row), x.shape[-2])[..., None] * x[..., col, :, :]
+        return np.einsum("pi,...phk->...ihk", np.eye(m)[row], terms)
+
+    pattern, heads = some_pattern(rng), extent(rng)
+    weights, x = (
+        batched(rng, pattern.nnz, heads),
+        batched(rng, pattern.shape[1], heads, extent(rng)),
+    )
+    return {"pattern": pattern, "weights": weights, "x": x}, kernels.multihead_spmm, reference
+
+
 @case("masked_spgemm")
 def _(rng):
     def reference(mask, left, a, right, b):

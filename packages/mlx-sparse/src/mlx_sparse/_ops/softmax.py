@@ -1,24 +1,30 @@
 """The softmax of stored elements."""
 
-import functools
-
 import mlx.core as mx
 import numpy as np
 
+import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern
 from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import as_axis
 from .._base.masks import as_numbers
-from .._base.plans import broadcast_rows, host_coords, is_hypersparse, max_rows, sum_rows
+from .._base.plans import host_coords, is_hypersparse
 from .._base.stored import SparseArray, require_sparse
 from .convert import deduplicate
 
 
-def _occupied_rows(pattern: Pattern) -> Pattern:
-    row, col = host_coords(pattern, "softmax")
-    rows, row = np.unique(row, return_inverse=True)
-    return Pattern.coo(row, col, (len(rows), pattern.shape[1]))
+def occupied_rows(pattern: Pattern) -> Pattern:
+    """The same entries, without the empty rows if those far outnumber them."""
+    if pattern.traced or not is_hypersparse(pattern.shape[0], pattern.nnz):
+        return pattern
+
+    def build() -> Pattern:
+        row, col = host_coords(pattern, "softmax")
+        rows, row = np.unique(row, return_inverse=True)
+        return Pattern.coo(row, col, (len(rows), pattern.shape[1]))
+
+    return pattern.derived("occupied rows", build)
 
 
 def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
@@ -32,9 +38,8 @@ def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
         raise TypeError("[softmax] the values must be real but are complex64.")
     elements = deduplicate(A.with_data(widen(A.data)))
     groups = elements.pattern if as_axis(axis, "softmax") == 1 else elements.pattern.T
-    if is_hypersparse(groups.shape[0], groups.nnz) and not groups.traced:
-        groups = groups.derived("occupied rows", functools.partial(_occupied_rows, groups))
-    peaks = broadcast_rows(groups, max_rows(groups, mx.stop_gradient(elements.values)))
-    weights = elements.mask_duplicates(mx.exp(elements.values - peaks))
-    totals = broadcast_rows(groups, sum_rows(groups, weights))
-    return elements.to_array((weights / totals).astype(A.dtype))
+    scores = elements.values
+    if elements.first is not None:
+        scores = mx.where(elements.first, scores, -mx.inf)
+    weights = kernels.segment_softmax(occupied_rows(groups), scores[..., None]).squeeze(-1)
+    return elements.to_array(weights.astype(A.dtype))
