@@ -6,7 +6,7 @@ from importlib.metadata import version as _version
 from mlx_sparse_kernels import compile, jvp, vjp
 from mlx_sparse_kernels.arguments import run_float64_on_cpu as _run_float64_on_cpu
 
-from . import csgraph, distributed, linalg, nn, random
+from . import csgraph, distributed, graph, linalg, nn, random
 from ._array import COOArray, CSCArray, CSRArray, SparseArray
 from ._base.precision import PrecisionWarning, get_default_dtype, set_default_dtype
 from ._base.stored import from_pattern, issparse
@@ -86,6 +86,7 @@ __all__ = [  # noqa: RUF022
     "from_scipy",
     "fromdense",
     "get_default_dtype",
+    "graph",
     "hstack",
     "identity",
     "is_available",
@@ -135,5 +136,6 @@ __all__ = [  # noqa: RUF022
 _run_float64_on_cpu(
     *(_sys.modules[__name__], distributed, linalg, linalg.preconditioners, nn, random),
     csgraph,
+    graph,
     default_dtype=get_default_dtype,
 )
