@@ -153,9 +153,8 @@ def test_the_code_in_the_manual_runs(page, run_simulated):
 @simulated
 def test_the_quickstart_runs_for_a_few_steps(run_simulated):
     run_simulated(
-        "import functools, gcn, quickstart",
-        "gcn.train = functools.partial(gcn.train, epochs=10)",
-        "assert quickstart.find_communities() > 0.5",
+        "import quickstart",
+        "assert quickstart.find_communities(steps=10) > 0.5",
         "shapes = quickstart.shapes",
         "quickstart.shapes = lambda count: shapes(2)",
         "quickstart.classify_shapes(steps=2)",

@@ -19,7 +19,8 @@ def test_the_code_in_the_manual_runs(page, run_python, tmp_path, monkeypatch):
 
 def test_the_pictures_can_be_drawn(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    shutil.copy(ROOT / "docs/performance.md", tmp_path)
+    for page in ROOT.glob("docs/*.md"):
+        shutil.copy(page, tmp_path)
     (images := tmp_path / "images").mkdir()
     for script in ROOT.glob("docs/images/draw_*.py"):
         subprocess.run([sys.executable, shutil.copy(script, images)], check=True)

@@ -5,7 +5,6 @@ uv run docs/examples/quickstart.py
 
 import time
 
-import gcn
 import mlx.core as mx
 import mlx.nn as nn
 import mlx.optimizers as optim
@@ -17,10 +16,36 @@ from mlx_lattice import SparseTensor, ops
 rng = np.random.default_rng(0)
 
 
-def find_communities() -> float:
-    graph = gcn.communities()
-    print(f"Graph network: communities from 200 labelled nodes of {graph.adjacency!r}")
-    return gcn.train(gcn.GCN, graph, report_every=50)
+class GraphNet(nn.Module):
+    def __init__(self, inputs: int, classes: int) -> None:
+        super().__init__()
+        self.first, self.second = ms.nn.Linear(inputs, 16), ms.nn.Linear(16, classes)
+
+    def __call__(self, edges: ms.SparseArray, x: mx.array) -> mx.array:
+        return edges @ self.second(mx.maximum(edges @ self.first(x), 0))
+
+
+def find_communities(steps: int = 100, nodes: int = 3000, known: int = 200) -> float:
+    # Four groups. Most of a node's links stay within its own, and its features are mostly noise.
+    groups, sources = np.arange(nodes) % 4, np.repeat(np.arange(nodes), 8)
+    targets = rng.integers(0, nodes, len(sources))
+    targets += (sources % 4 - targets % 4) * (rng.random(len(sources)) < 0.8)
+    links = ms.graph.from_edge_index([sources, targets], nodes)
+    edges = ms.graph.gcn_norm(links + links.T)
+    features, labels = mx.array(np.eye(4)[groups] + rng.normal(size=(nodes, 4))), mx.array(groups)
+    print(f"Graph network: communities from {known} labelled nodes of {edges!r}")
+    model, optimizer = GraphNet(4, 4), optim.Adam(1e-2)
+
+    def loss_of() -> mx.array:
+        return nn.losses.cross_entropy(model(edges, features)[:known], labels[:known]).mean()
+
+    for step in range(1, steps + 1):
+        loss, gradients = nn.value_and_grad(model, loss_of)()
+        optimizer.update(model, gradients)
+        mx.eval(model.parameters(), optimizer.state)
+        if step % 25 == 0:
+            print(f"  step  {step:3}  loss {loss.item():.3f}", flush=True)
+    return float((model(edges, features).argmax(axis=1) == labels)[known:].mean())
 
 
 def surface(kind: int, count: int = 2000) -> np.ndarray:
@@ -64,12 +89,7 @@ class ShapeNet(nn.Module):
         x = relu(ops.subm_conv3d(x, *first))
         x = relu(ops.conv3d(x, *second, kernel_size=2, stride=2))
         x = ops.max_pool3d(relu(ops.subm_conv3d(x, *third)))
-        # A mean over each cloud is one more sparse product.
-        rows = x.capacity
-        member = ms.coo_array(
-            (mx.ones(rows), (x.batch_indices, mx.arange(rows))), (batch_size, rows)
-        )
-        return self.head((member @ x.feats) / (member @ mx.ones((rows, 1))))
+        return self.head(ms.graph.readout(x.batch_indices, x.feats, "mean", num_graphs=batch_size))
 
 
 def classify_shapes(steps: int = 400) -> float:

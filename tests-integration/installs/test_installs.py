@@ -81,8 +81,7 @@ def test_mlx_sparse_alone_solves_a_system(user, install):
 
 def test_mlx_lattice_runs_the_quickstart(user, install):
     install(PACKAGES)
-    examples = shutil.copytree(ROOT / "docs/examples", user.folder / "examples")
-    output = user.run("python", examples / "quickstart.py")
+    output = user.run("python", shutil.copy(ROOT / "docs/examples" / "quickstart.py", user.folder))
     graph, shapes = (part.split("%")[0] for part in output.split("Held-out accuracy:")[1:])
     assert min(float(graph), float(shapes)) > 90
 
