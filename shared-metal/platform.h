@@ -13,6 +13,9 @@
 // Declares memory that a threadgroup shares.
 #define SHARED_ARRAY threadgroup
 #define BARRIER() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
+// Also orders the threadgroup's accesses to global memory.
+#define GLOBAL_BARRIER() \
+  metal::threadgroup_barrier(metal::mem_flags::mem_device | metal::mem_flags::mem_threadgroup)
 
 // All 32 lanes of a SIMD group must reach each of these together.
 #define LANE_READ(value, lane) metal::simd_shuffle(value, ushort(lane))
@@ -38,6 +41,7 @@
   metal::atomic_fetch_max_explicit(at, value, metal::memory_order_relaxed)
 #define ATOMIC_OR(at, value) metal::atomic_fetch_or_explicit(at, value, metal::memory_order_relaxed)
 
+#define SQUARE_ROOT(value) metal::precise::sqrt(value)
 #define COUNT_BITS(bits) int(metal::popcount(bits))
 #define EXP2(value) metal::fast::exp2(value)
 #define FLOAT_OF_BITS(bits) as_type<float>(int(bits))

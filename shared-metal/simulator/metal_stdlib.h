@@ -76,8 +76,10 @@ float log(float), sqrt(float), atan2(float, float), fabs(float);
 float fmax(float, float), fmin(float, float), select(float, float, bool);
 bool isinf(float);
 namespace precise {
-float sqrt(float);
+inline float sqrt(float x) {
+  return __builtin_sqrtf(x);
 }
+}  // namespace precise
 #define DECLARE(T)                                            \
   T simd_shuffle_down(T, ushort), simd_shuffle_up(T, ushort); \
   T simd_shuffle_and_fill_up(T, T, ushort)
@@ -116,10 +118,13 @@ inline uint popcount(uint x) {
 }
 
 enum class mem_flags { mem_none, mem_device, mem_threadgroup };
+constexpr mem_flags operator|(mem_flags a, mem_flags b) {
+  return mem_flags(int(a) | int(b));
+}
 // The simulator cannot tell what a barrier fences, so it admits only one that fences threadgroup
 // memory.
 inline void threadgroup_barrier(mem_flags flags, int line = __builtin_LINE()) {
-  if (flags != mem_flags::mem_threadgroup) __builtin_trap();
+  if ((flags | mem_flags::mem_threadgroup) != flags) __builtin_trap();
   simulator_barrier(line);
 }
 

@@ -10,6 +10,7 @@ from . import (
     builders,
     files,
     host,
+    recurrences,
     tracing,
 )
 from ._ops.attention import attention
@@ -102,6 +103,7 @@ __all__ = [
     "multihead_spmm",
     "pack",
     "product_pattern",
+    "recurrences",
     "relation_matmul",
     "relation_outer",
     "sddmm",

@@ -44,7 +44,7 @@ std::string header() {
     text += std::string("#define ") + name + " " + std::to_string(value) + "\n";
   }
   return text + text_of("platform.h") + text_of("common.h") + text_of("table.h") +
-         text_of("tiles.h") + text_of("attention.h");
+         text_of("tiles.h") + text_of("attention.h") + text_of("recurrence.h");
 }
 
 // Metal does not retain the buffers of a command, and MLX does so only for those of the graph.

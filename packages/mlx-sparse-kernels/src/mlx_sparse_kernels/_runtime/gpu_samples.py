@@ -284,6 +284,42 @@ def _coordinates(g: Graph, width: int) -> Problem:
     return Problem(run, answer)
 
 
+def _recurrence_stage(g: Graph, width: int) -> Problem:
+    """Every vector instruction, and then every kind of scalar one on their sums."""
+    rows = 3 * g.size
+    (x, u), (y, v) = g.operand(rows, width), g.operand(rows, width)
+    (basis, vectors), (registers, r) = g.operand(2 * rows, width), g.operand(24, width)
+
+    def words(*code: tuple[Any, ...]) -> list[list[int]]:
+        return [[_ext.Opcode[name].value, *rest, *[-1] * (7 - len(rest))] for name, *rest in code]
+
+    vector_code = words(
+        *(("combine", 2, 0, 0, 1, 1, -1, 0), ("multiply", 3, -1, 0, -1, 1)),
+        *(("subtract", 3, 0, 3, 2, -1, 0), ("inner", 2, 0, 2, -1, 3), ("abs_sum", 3, -1, 0)),
+        ("project", 4, 0, 1, 2),
+    )
+    scalar_code = words(
+        *(("equal", 6, 0, 0), ("plus", 7, 6, 6), ("times", 8, 7, 7), ("sqrt", 9, 8)),
+        *(("divide", 10, 2, 7), ("conj", 11, 4), ("real_part", 12, 1), ("abs", 13, 12)),
+        *(("less", 14, 0, 1), ("less_equal", 15, 0, 1), ("select", 16, 14, 4, 5)),
+        *(("load", 17, 6, -1, 4, 2), ("store_triangle", 3, 6, 6), ("jump_unless", 0, 14, 2)),
+        ("minus", 18, 0, 1),
+    )
+    program = _ext.Program([(vector_code, scalar_code)], [], (2, 2, 0), 21, -1)
+
+    def answer() -> list[NDArray[Any]]:
+        parts, s, less = vectors.reshape(2, rows, width), r.copy(), r[0].real < r[1].real
+        first, second = r[0] * u + r[1] * v + u, u * v - r[0] * parts[0] - r[1] * parts[1]
+        s[2], s[3] = ((r[0] * first).conj() * second).sum(0), (abs(u.real) + abs(u.imag)).sum(0)
+        s[4:6], s[6:10] = (parts.conj() * v).sum(1), [[1], [2], [4], [2]]
+        s[10:16] = s[2] / 2, s[4].conj(), r[1].real, abs(r[1].real), less, r[0].real <= r[1].real
+        s[16:19] = np.where(less, s[4], s[5]), s[5], np.where(less, r[0] - r[1], r[18])
+        s[23] = s[3]
+        return [s, first, second]
+
+    return Problem(lambda stream: program.run_stage([registers, x, y, basis], [1], stream), answer)
+
+
 class Operation(NamedTuple):
     pose: Callable[[Graph, int], Problem]
     dtypes: tuple[mx.Dtype, ...]
@@ -304,6 +340,7 @@ OPERATIONS = {
     "attention": Operation(_attention, _REALS, (5, 70)),
     "attention_sum": Operation(_attention_sum, (mx.float32,), (5, 70)),
     "coordinates": Operation(_coordinates, (mx.int32,), (3, 4)),
+    "recurrence_stage": Operation(_recurrence_stage, (mx.float32, mx.complex64), (1, 5)),
 }
 
 

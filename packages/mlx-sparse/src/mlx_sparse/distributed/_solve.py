@@ -5,8 +5,6 @@ from typing import Any
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
-
 from ..linalg import LinearOperator
 from ..linalg._arguments import require_square
 from ..linalg._iterative.cg import CG
@@ -19,8 +17,8 @@ from ._exchange import evaluated
 def cg(
     A: DistributedArray,
     b: Any,
-    *,
     x0: Any = None,
+    *,
     rtol: float = 1e-5,
     atol: float = 0.0,
     maxiter: int | None = None,
@@ -43,13 +41,13 @@ def cg(
     def adjoint(values: tuple[mx.array, ...], y: mx.array) -> mx.array:
         return on_matrices((A.with_data(mx.conj(values[0])).T).__matmul__, y)
 
-    def inner(a: mx.array, b: mx.array) -> mx.array:
-        return evaluated(mx.distributed.all_sum(kernels.column_inner(a, b), group=A.group))
+    def reduce(sums: mx.array) -> mx.array:
+        return evaluated(mx.distributed.all_sum(sums, group=A.group))
 
     own = A.rows.stop - A.rows.start
     operator = LinearOperator((own, own), product, matmat=product, dtype=A.dtype, params=A.data)
     # A is its own adjoint, but a change in one entry is not, and second derivatives see that.
     problem = prepare(
-        CG, operator, b, x0, M, rtol, atol, maxiter, inner=inner, adjoint=adjoint, size=size
+        CG, operator, b, x0, M, rtol, atol, maxiter, reduce=reduce, adjoint=adjoint, size=size
     )
     return problem.solve(callback, return_info)

@@ -25,7 +25,7 @@ from ._direct import (
 from ._dot import dot, vdot
 from ._eigen import eigs, eigsh, lanczos, lobpcg, svds
 from ._exponential import expm_multiply
-from ._iterative import bicgstab, cg, gmres, lsmr, minres
+from ._iterative import bicgstab, cg, gmres, lsmr, lsqr, minres
 from ._iterative.implicit_diff import ConvergenceError
 from ._iterative.result import SolverInfo
 from ._norm import norm
@@ -62,6 +62,7 @@ __all__ = [
     "lanczos",
     "lobpcg",
     "lsmr",
+    "lsqr",
     "matrix_power",
     "minres",
     "norm",

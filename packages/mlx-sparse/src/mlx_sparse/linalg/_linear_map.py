@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import mlx.core as mx
 
@@ -71,15 +72,42 @@ def add_scaled(y: mx.array, scalar: mx.array, x: mx.array) -> mx.array:
     return kernels.column_combine(ones, y, scalar * ones, x)
 
 
+class SparseAction(NamedTuple):
+    """The product with a sparse matrix or its adjoint, which a solver can fuse into its steps."""
+
+    pattern: kernels.Pattern
+    adjoint: bool
+
+    def __call__(self, params: Arrays, x: mx.array) -> mx.array:
+        if not self.adjoint:
+            return kernels.spmm(self.pattern, params[0], x)
+        return mx.conj(kernels.spmm(self.pattern, params[0], mx.conj(x), transpose=True))
+
+    def matrix(self, params: Arrays) -> tuple[kernels.Pattern, mx.array]:
+        return (self.pattern.T, mx.conj(params[0])) if self.adjoint else (self.pattern, params[0])
+
+
+class DiagonalAction(NamedTuple):
+    """Likewise for a diagonal matrix."""
+
+    adjoint: bool
+
+    def __call__(self, params: Arrays, x: mx.array) -> mx.array:
+        return (self.column(params) * x).astype(x.dtype)
+
+    def column(self, params: Arrays) -> mx.array:
+        return (mx.conj(params[0]) if self.adjoint else params[0])[..., None]
+
+
 def sparse_map(A: SparseArray) -> LinearMap:
     # Rows are converted once, since only a product by rows uses every thread.
     rows = A if A.format == "csr" else A.tocsr()
     pattern = rows.pattern
-    return LinearMap(
-        lambda params, x: kernels.spmm(pattern, params[0], x),
-        lambda params, y: mx.conj(kernels.spmm(pattern, params[0], mx.conj(y), transpose=True)),
-        (rows.data,),
-    )
+    return LinearMap(SparseAction(pattern, False), SparseAction(pattern, True), (rows.data,))
+
+
+def diagonal_map(diagonal: mx.array) -> LinearMap:
+    return LinearMap(DiagonalAction(False), DiagonalAction(True), (diagonal,))
 
 
 def on_matrices(function: Callable[[mx.array], mx.array], x: mx.array) -> mx.array:

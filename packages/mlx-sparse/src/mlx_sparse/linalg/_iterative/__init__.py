@@ -4,6 +4,7 @@ from .bicgstab import bicgstab
 from .cg import cg
 from .gmres import gmres
 from .lsmr import lsmr
+from .lsqr import lsqr
 from .minres import minres
 
-__all__ = ["bicgstab", "cg", "gmres", "lsmr", "minres"]
+__all__ = ["bicgstab", "cg", "gmres", "lsmr", "lsqr", "minres"]

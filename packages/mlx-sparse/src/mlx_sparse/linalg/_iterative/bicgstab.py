@@ -4,32 +4,36 @@ from typing import Any
 
 import mlx.core as mx
 
-from .._linear_map import LinearMap
+from mlx_sparse_kernels.recurrences import Vector
+
 from .._operator import Operator
-from .method import Method, Run, safe_ratio
+from .method import Method, Run, Steps, norm, quotient
 from .problem import Callback, prepare
 
 
-def _iterate(run: Run, A: LinearMap, r: mx.array) -> mx.array:
-    x, shadow, p = mx.zeros_like(r), r, r
-    rho = run.inner(shadow, r)
-    while run.proceed_from(x, run.norm(r), r, p, rho):
-        y = run.precondition(p)
-        v = A(y)
-        alpha = run.ratio(rho, run.inner(shadow, v))
-        x, r = run.add(x, alpha, y), run.add(r, -alpha, v)
-        z = run.precondition(r)
-        t = A(z)
-        omega = mx.where(run.active, safe_ratio(run.inner(t, r), run.inner(t, t)), 0)
-        x, r = run.add(x, omega, z), run.add(r, -omega, t)
-        previous, rho = rho, run.inner(shadow, r)
+def _record(run: Run, s: Any, r: Vector) -> Steps:
+    def step() -> None:
+        y = run.precondition(s.p)
+        v = run.A(y)
+        alpha = run.ratio(s.rho, s.shadow.inner(v))
+        s.r -= alpha * v
+        z = run.precondition(s.r)
+        t = run.A(z)
+        omega = s.active.where(quotient(t.inner(s.r), t.inner(t)), 0)
+        s.x += alpha * y + omega * z
+        s.r -= omega * t
+        rho = s.shadow.inner(s.r)
+        run.proceed(norm(s.r))
         # A zero omega makes the next rho zero too, and the step after it reports the breakdown.
-        beta = run.ratio(rho, previous) * safe_ratio(alpha, omega)
-        p = run.add(r, beta, run.add(p, -omega, v))
-    return x
+        beta = s.active.where(run.ratio(rho, s.rho) * quotient(alpha, omega), 0)
+        s.p, s.rho = s.r + beta * (s.p - omega * v), rho
+
+    s.r, s.x, s.shadow, s.p = r, 0 * r, r, r
+    s.rho = s.r.inner(s.r)
+    return Steps(step, lambda: s.x)
 
 
-BICGSTAB = Method("bicgstab", _iterate)
+BICGSTAB = Method("bicgstab", _record)
 
 
 def bicgstab(

@@ -1,65 +1,67 @@
 """Restarted GMRES."""
 
-import functools
 from typing import Any
 
 import mlx.core as mx
 
 from mlx_sparse_kernels.arguments import as_integer, require_choice
+from mlx_sparse_kernels.recurrences import Vector
 
-from .._linear_map import LinearMap
 from .._operator import Operator
-from .method import Method, Run, hypot, safe_ratio
+from .method import Method, Run, Steps, hypot, norm, quotient
 from .problem import Callback, prepare
 
 
-def _iterate(run: Run, A: LinearMap, r: mx.array, restart: int) -> mx.array:
+def _record(run: Run, s: Any, r: Vector) -> Steps:
     """One cycle, preconditioned on the right so that the true residual is what it minimizes.
 
-    With A Z = V H, rotations Q make H triangular. Its rows are kept whole and padded, on a first
-    axis, so that a step costs the same few operations however many came before.
+    With A Z = V H, rotations turn H into the triangle R, and the first residual into g. Gram-Schmidt
+    is classical and done twice, which takes three passes over the basis whatever its size.
     """
-    restart, length = min(restart, r.shape[-2]), run.norm(r)
-    basis = [run.normalize(length, r)]
-    directions: list[mx.array] = []
-    columns: list[mx.array] = []
-    rows: list[mx.array] = []
-    places = mx.arange(restart + 1).reshape(-1, *[1] * length.ndim)
-    zero = mx.zeros(length.shape, r.dtype)
-    last_row = zero + (places == 0)
+    recurrence, size = run.recurrence, run.cycle
+    h, again, g, cosines, sines = (recurrence.table(size + 1) for _ in range(5))
+    R, V = recurrence.triangle(size), recurrence.basis()
+    # Z is kept, and not made again from V, so that M may vary from step to step.
+    Z = V if run.preconditioner is None else recurrence.basis()
 
-    def solution() -> mx.array:
-        x = mx.zeros_like(r)
-        if rows:
-            Q = mx.stack(rows)
-            right = Q[:, 0] * length
-            for j in reversed(range(len(rows))):
-                column = mx.sum(Q * columns[j], axis=1)
-                weight = safe_ratio(right[j], column[j])
-                x, right = run.add(x, weight, directions[j]), right - weight * column
+    def step() -> None:
+        V.append(s.v)
+        z = run.precondition(s.v)
+        if Z is not V:
+            Z.append(z)
+        w, j = run.A(z), s.count
+        for projections in (h, again):
+            V.project(w, projections)
+            V.subtract(projections, w)
+        length = norm(w)
+        h[0] += again[0]
+        with recurrence.loop(size, j) as i:
+            upper, lower = h[i], h[i + 1] + again[i + 1]
+            R[i, j] = cosines[i].conj() * upper + sines[i] * lower
+            h[i + 1] = cosines[i] * lower - sines[i] * upper
+        R[j, j] = pivot = hypot(abs(h[j]), length)
+        cosines[j], sines[j] = run.ratio(h[j], pivot), run.ratio(length, pivot)
+        g[j], g[j + 1] = cosines[j].conj() * g[j], -sines[j] * g[j]
+        run.proceed(abs(g[j + 1]))
+        s.v = run.normalize(length, w)
+
+    def solution() -> Vector:
+        # Back substitution, for minus the weights of the directions that each column took.
+        with recurrence.loop(size) as i:
+            h[i] = (i < s.count).where(-g[i], 0)
+        with recurrence.loop(size, s.count) as done:
+            j = s.count - 1 - done
+            h[j] = weight = quotient(h[j], R[j, j])
+            with recurrence.loop(size, j) as i:
+                h[i] -= weight * R[i, j]
+        x: Vector = Z.subtract(h, 0 * s.v)
         return x
 
-    while run.proceed(
-        solution, length * mx.abs(last_row[0]), last_row, basis[-1], *columns[-1:], *rows[-1:]
-    ):
-        directions.append(run.precondition(basis[-1]))
-        w, projections = A(directions[-1]), []
-        for v in basis:
-            projections.append(run.inner(v, w))
-            w = run.add(w, -projections[-1], v)
-        next_norm = run.norm(w)
-        column = mx.stack([*projections, zero + next_norm, *[zero] * (restart - len(basis))])
-        pivot = mx.sum(last_row * column, axis=0)
-        size = hypot(mx.abs(pivot), next_norm)
-        cosine, sine = run.ratio(pivot, size), run.ratio(next_norm, size)
-        unit = places == len(basis)
-        columns.append(mx.where(run.active, column, 0))
-        rows.append(mx.conj(cosine) * last_row + sine * unit)
-        last_row = cosine * unit - sine * last_row
-        basis.append(run.normalize(next_norm, w))
-        if len(rows) == restart:
-            run.finish()
-    return solution()
+    V.clear()
+    Z.clear()
+    g[0] = first = norm(r)
+    s.v = run.normalize(first, r)
+    return Steps(step, solution)
 
 
 def gmres(
@@ -83,6 +85,7 @@ def gmres(
     """
     require_choice(callback_type, ("x", "pr_norm", "legacy"), "gmres", "callback_type")
     steps = 20 if restart is None else as_integer(restart, "gmres", "restart", least=1)
-    method = Method("gmres", functools.partial(_iterate, restart=steps))
-    problem = prepare(method, A, b, x0, M, rtol, atol, maxiter)
-    return problem.solve(callback, return_info, callback_type != "x", min(steps, problem.shape[0]))
+    problem = prepare(Method("gmres", _record), A, b, x0, M, rtol, atol, maxiter)
+    steps = min(steps, problem.shape[0])
+    problem = problem.with_method(cycle=max(steps, 1))
+    return problem.solve(callback, return_info, callback_type != "x", steps)

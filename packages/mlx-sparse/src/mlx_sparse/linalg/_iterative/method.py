@@ -1,143 +1,130 @@
-"""The protocol of a Krylov method, and the state of one pass of it.
+"""The protocol of a Krylov method.
 
-Vectors are (..., n, k), and each column is a problem of its own. Scalars are (..., 1, k). A column
-that has stopped gets zero from `Run.ratio`, so its solution no longer changes.
+A method is recorded once, on the stand-ins of `kernels.recurrences`, and runs fused on any device.
+Each column is a problem of its own. One that has stopped gets zero from `Run.ratio`, so further
+steps do not change its solution.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels.tracing import all_of, detach
+from mlx_sparse_kernels.recurrences import Recurrence, Scalar, Vector
 
-from .._linear_map import LinearMap
 from .result import BREAKDOWN, NOT_FINITE, NOT_POSITIVE
 
-Inner = Callable[[mx.array, mx.array], mx.array]
-# Called after each step with a function that gives x, and the estimated residual norm.
-Observer = Callable[[Callable[[], mx.array], mx.array], None]
+Preconditioning = Literal["diagonal", "operator"] | None
+# A pass counts its steps in float32.
+LONGEST_PASS = 2**24
+
+
+class Steps(NamedTuple):
+    """Functions that record one step, which must call `Run.proceed`, and the solution so far."""
+
+    step: Callable[[], None]
+    solution: Callable[[], Vector]
 
 
 class Method(NamedTuple):
-    """A solver. `iterate(run, A, r)` solves A x = r from zero, until `run` says to stop."""
+    """A solver. `record(run, s, r)` starts to solve A x = r from zero, with its variables in s."""
 
     name: str
-    iterate: Callable[["Run", LinearMap, mx.array], mx.array]
+    record: Callable[["Run", Any, Vector], Steps]
     hermitian: bool = False
     hermitian_preconditioner: bool = False
     # A may have any shape, and the residual that counts is A^H (b - A x).
     least_squares: bool = False
+    # The most steps before it starts again from the true residual.
+    cycle: int = LONGEST_PASS
+    # Whether it has stopping rules of its own, which are final.
+    stops_itself: bool = False
+    # Scalar variables that the call supplies, in `Settings.options`.
+    options: tuple[str, ...] = ()
 
 
 def safe_ratio(numerator: mx.array | float, denominator: mx.array) -> mx.array:
-    """The quotient, or zero where the denominator is."""
+    """`quotient`, for arrays."""
     return mx.where(denominator == 0, 0, numerator / denominator)
 
 
-def hypot(a: mx.array, b: mx.array) -> mx.array:
-    return mx.sqrt(mx.square(a) + mx.square(b))
+def quotient(numerator: Scalar | float, denominator: Scalar) -> Scalar:
+    """The quotient, or zero where the denominator is."""
+    return denominator.where(numerator / denominator, 0)
+
+
+def hypot(a: Scalar, b: Scalar) -> Scalar:
+    return (a * a + b * b).sqrt()
+
+
+def norm(a: Vector) -> Scalar:
+    return a.inner(a).sqrt()
+
+
+def is_finite(a: Scalar) -> Scalar:
+    return abs(a) < math.inf
 
 
 @dataclass
 class Run:
-    """One pass of a method over a right-hand side of norm about one."""
+    """One pass of a method over a right-hand side of norm about one.
 
-    inner: Inner
-    M: LinearMap | None
-    active: mx.array  # the columns that still iterate
-    target: mx.array
-    budget: int
-    traced: bool
-    observe: Observer | None
+    It keeps these variables: `active` for the columns that still iterate, `count` for their steps,
+    `fault` for why one failed, `estimate` for its residual, and `stalled` once that met the `aim`.
+    """
 
-    def __post_init__(self) -> None:
-        self.steps, self.iterations = 0, mx.zeros(self.active.shape, mx.int32)
-        # On a small matrix these scalars cost more than the vectors. So a step only records flags
-        # for each column, and `fault` works out the status at the end.
-        self._estimate = self._infinity = mx.full(self.active.shape, math.inf, self.target.dtype)
-        self._divided_by_zero = self._not_positive = mx.zeros_like(self.active)
-        self._zero, self._one = mx.zeros_like(self.target), mx.ones_like(self.target)
+    recurrence: Recurrence
+    s: Any
+    preconditioner: Preconditioning
+    cycle: int
 
-    def real_inner(self, a: mx.array, b: mx.array) -> mx.array:
-        return mx.real(self.inner(a, b))
+    def A(self, x: Vector) -> Vector:
+        return self.recurrence.apply("A", x)
 
-    def norm(self, a: mx.array) -> mx.array:
-        return mx.sqrt(self.real_inner(a, a))
+    def adjoint(self, y: Vector) -> Vector:
+        return self.recurrence.apply("A.H", y)
 
-    def precondition(self, r: mx.array) -> mx.array:
-        return r if self.M is None else self.M(r)
+    def precondition(self, r: Vector) -> Vector:
+        if self.preconditioner == "diagonal":
+            return r.multiply(self.s.diagonal)
+        return r if self.preconditioner is None else self.recurrence.apply("M", r)
 
-    def precondition_and_dot(self, r: mx.array) -> tuple[mx.array, mx.array]:
+    def precondition_and_dot(self, r: Vector) -> tuple[Vector, Scalar]:
         """M r and r^H M r, for a method that needs M to be positive definite."""
+        square = r.inner(r)
+        if self.preconditioner is None:
+            return r, square.real
         z = self.precondition(r)
-        weight = self.real_inner(r, z)
-        if self.M is not None:
-            wrong = all_of(self.active, weight <= self._zero, self.real_inner(r, r) > self._zero)
-            self._not_positive = mx.logical_or(self._not_positive, wrong)
-            self.active = mx.logical_and(self.active, ~wrong)
+        weight = r.inner(z).real
+        self._fail((weight <= 0) & (square > 0), NOT_POSITIVE)
         return z, weight
 
-    def ratio(self, numerator: mx.array | float, denominator: mx.array) -> mx.array:
+    def _fail(self, condition: Scalar, fault: Scalar | int) -> None:
+        s = self.s
+        s.fault = (s.active & condition).where(fault, s.fault)
+        s.active = condition.where(0, s.active)
+
+    def ratio(self, numerator: Scalar | float, denominator: Scalar) -> Scalar:
         """The quotient, or zero in a column that has stopped. One that is not finite stops it."""
-        quotient = numerator / denominator
-        self._divided_by_zero = mx.where(
-            self.active, denominator == self._zero, self._divided_by_zero
-        )
-        self.active = mx.logical_and(self.active, mx.abs(quotient) < self._infinity)
-        return mx.where(self.active, quotient, self._zero)
+        result = numerator / denominator
+        self._fail(~is_finite(result), denominator.where(NOT_FINITE, BREAKDOWN))
+        return self.if_active(result)
 
-    @property
-    def converged(self) -> mx.array:
-        return self._estimate <= self.target
+    def if_active(self, value: Scalar, otherwise: Scalar | float = 0) -> Scalar:
+        active: Scalar = self.s.active
+        return active.where(value, otherwise)
 
-    @property
-    def fault(self) -> mx.array:
-        """The status of each column that began active: 0, or why it failed."""
-        numerical = mx.where(self._divided_by_zero, BREAKDOWN, NOT_FINITE)
-        cause = mx.where(self._not_positive, NOT_POSITIVE, numerical)
-        return mx.where(mx.logical_or(self.active, self.converged), 0, cause)
-
-    def add(self, y: mx.array, alpha: mx.array, x: mx.array) -> mx.array:
-        """y + alpha x. Where alpha is zero, y stays as it is whatever x holds."""
-        return kernels.column_combine(self._one, y, alpha, x)
-
-    def scale(self, alpha: mx.array, x: mx.array) -> mx.array:
-        return kernels.column_combine(alpha, x, self._zero, x)
-
-    def normalize(self, norm: mx.array, v: mx.array) -> mx.array:
+    def normalize(self, length: Scalar, v: Vector) -> Vector:
         """v over its norm, or zero where the Krylov space is exhausted, which is no failure."""
-        return self.scale(mx.where(self.active, safe_ratio(1.0, norm), 0), v)
+        return self.if_active(quotient(1, length)) * v
 
-    def proceed(
-        self, solution: Callable[[], mx.array], estimate: mx.array, *state: mx.array
-    ) -> bool:
-        """End a step, and say whether to take another. `state` is all that the next one needs."""
-        if self.steps > 0:
-            self.iterations = self.iterations + self.active
-        self._estimate = mx.where(self.active, estimate, self._estimate)
-        self.active = mx.logical_and(self.active, estimate > self.target)
-        going = self.steps < self.budget
-        if not self.traced:
-            anything = mx.any(self.active)
-            flags = (self._estimate, self._divided_by_zero, self._not_positive, self.iterations)
-            detach(anything, self.active, *flags, *state)
-            if self.observe is not None and self.steps > 0:
-                self.observe(solution, estimate)
-            going = going and bool(anything)
-        self.steps += going
-        return going
-
-    def proceed_from(self, x: mx.array, estimate: mx.array, *state: mx.array) -> bool:
-        """`proceed`, for a method that updates x at each step."""
-        if self.traced and x.shape[-2] > 0:
-            # No step reads x, so MLX would defer its updates and keep every direction to the end.
-            estimate = estimate + 0 * mx.abs(x[..., :1, :])
-        return self.proceed(lambda: x, estimate, x, *state)
-
-    def finish(self) -> None:
-        """Take no step beyond this one, although the budget would allow it."""
-        self.budget = self.steps
+    def proceed(self, estimate: Scalar) -> None:
+        """Count a step, and stop the columns whose estimated residual has met the aim."""
+        s = self.s
+        s.count += s.active
+        s.estimate = self.if_active(estimate, s.estimate)
+        self._fail(~is_finite(estimate), NOT_FINITE)
+        s.stalled |= s.active & (estimate <= s.aim)
+        s.active &= estimate > s.aim

@@ -4,50 +4,56 @@ from typing import Any
 
 import mlx.core as mx
 
-import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels.recurrences import Vector
 
-from .._linear_map import LinearMap
 from .._operator import Operator
-from .method import Method, Run, hypot
+from .method import Method, Run, Steps, hypot, norm
 from .problem import Callback, prepare
 
 
-def _iterate(run: Run, A: LinearMap, r: mx.array) -> mx.array:
+def _record(run: Run, s: Any, r: Vector) -> Steps:
     """Paige and Saunders' method. u are the Lanczos vectors, v = M u, and w the directions."""
-    x = w = older_w = older_u = mx.zeros_like(r)
-    z, weight = run.precondition_and_dot(r)
-    beta = phi = mx.sqrt(weight)
-    u, v = run.normalize(beta, r), run.normalize(beta, z)
-    sine = next_delta = next_epsilon = mx.zeros_like(beta)
-    cosine = sine - 1
-    while run.proceed_from(
-        x, mx.abs(phi) if run.M is None else run.norm(r),
-        r, u, v, w, older_u, older_w, beta, phi, cosine, sine, next_delta, next_epsilon,
-    ):  # fmt: skip
-        q = run.add(A(v), -beta, older_u)
-        alpha = run.real_inner(v, q)
-        q = run.add(q, -alpha, u)
+    plain = run.preconditioner is None
+
+    def advance(q: Vector) -> None:
         z, weight = run.precondition_and_dot(q)
-        beta = mx.sqrt(weight)
+        s.beta = weight.sqrt()
+        s.older_u = s.u
+        s.u = run.normalize(s.beta, q)
+        if not plain:
+            s.v = run.normalize(s.beta, z)
 
-        epsilon, delta = next_epsilon, cosine * next_delta + sine * alpha
-        pivot = sine * next_delta - cosine * alpha
-        next_epsilon, next_delta = sine * beta, -cosine * beta
-        inverse = run.ratio(1.0, hypot(pivot, beta))
-        cosine, sine = pivot * inverse, beta * inverse
+    def step() -> None:
+        v = s.u if plain else s.v
+        q = run.A(v)
+        q -= s.beta * s.older_u
+        alpha = v.inner(q).real
+        q -= alpha * s.u
+        delta = s.cosine * s.next_delta + s.sine * alpha
+        pivot = s.sine * s.next_delta - s.cosine * alpha
+        s.next_w = v - s.next_epsilon * s.older_w - delta * s.w
+        advance(q)
 
-        older_w, w = w, run.scale(inverse, run.add(run.add(v, -epsilon, older_w), -delta, w))
-        x = run.add(x, mx.where(run.active, cosine * phi, 0), w)
-        phi = sine * phi
-        older_u, u = u, run.normalize(beta, q)
-        v = u if run.M is None else run.normalize(beta, z)
-        if run.M is not None:
+        s.next_epsilon, s.next_delta = s.sine * s.beta, -s.cosine * s.beta
+        inverse = run.ratio(1, hypot(pivot, s.beta))
+        s.cosine, s.sine = pivot * inverse, s.beta * inverse
+        s.older_w = s.w
+        s.w = inverse * s.next_w
+        s.x += s.active.where(s.cosine * s.phi, 0) * s.w
+        s.phi = s.sine * s.phi
+        if not plain:
             # phi is the residual in the norm of M, so the plain one needs its own recurrence.
-            r = kernels.column_combine(mx.square(sine), r, -phi * cosine, u)
-    return x
+            s.r = s.sine * s.sine * s.r - s.phi * s.cosine * s.u
+        run.proceed(abs(s.phi) if plain else norm(s.r))
+
+    s.r = r
+    s.x = s.u = s.w = s.older_w = s.next_w = 0 * r
+    advance(s.r)
+    s.phi, s.cosine, s.sine, s.next_delta, s.next_epsilon = s.beta, -1, 0, 0, 0
+    return Steps(step, lambda: s.x)
 
 
-MINRES = Method("minres", _iterate, hermitian=True, hermitian_preconditioner=True)
+MINRES = Method("minres", _record, hermitian=True, hermitian_preconditioner=True)
 
 
 def minres(

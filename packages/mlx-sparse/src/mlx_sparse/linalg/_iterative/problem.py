@@ -8,13 +8,13 @@ import mlx.core as mx
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_integer
-from mlx_sparse_kernels.tracing import in_transform
+from mlx_sparse_kernels.tracing import in_transform, is_traced
 
+from ..._base.dtypes import to_numpy
 from ..._ops.scipy import sparse_or_none
 from .._arguments import (
     as_columns,
     as_number,
-    read,
     real_type,
     require_callable,
     require_square,
@@ -24,16 +24,28 @@ from .._linear_map import Action, LinearMap
 from .._operator import aslinearoperator, operator_map
 from .._preconditioning.base import Preconditioner
 from .._preconditioning.convert import aspreconditioner
-from .driver import Outcome, Settings, iterate
+from .driver import Outcome, Reduce, Settings, iterate
 from .implicit_diff import as_solution, guard_captured
-from .method import Inner, Method
+from .method import Method
 from .result import SolverInfo
 
 Callback = Callable[[Any], object] | None
 
 
-def _largest(values: mx.array) -> mx.array:
-    return mx.max(values) if values.size else mx.zeros((), values.dtype)
+def largest(values: mx.array) -> Any:
+    """The maximum, or zero if there is none. A Python number, unless it is traced."""
+    if is_traced(values):
+        return mx.max(values) if values.size else mx.zeros((), values.dtype)
+    return to_numpy(values).max(initial=0).item()
+
+
+def worst_status(status: mx.array) -> Any:
+    """The lowest if any is negative, and otherwise the highest."""
+    if is_traced(status):
+        fault = largest(-status)
+        return mx.where(fault > 0, -fault, largest(status))
+    values = to_numpy(status)
+    return int(values.min(initial=0) or values.max(initial=0))
 
 
 class Problem(NamedTuple):
@@ -60,14 +72,18 @@ class Problem(NamedTuple):
             )
         return value
 
+    def with_method(self, **changes: Any) -> "Problem":
+        method = self.settings.method._replace(**changes)
+        return self._replace(settings=replace(self.settings, method=method))
+
     def iterate(self, callback: Callback, pass_norm: bool = False) -> Outcome:
         """Solve without derivatives. The callback gets x, or with `pass_norm` the residual norm."""
         settings = self.settings
         if callback is not None:
             require_callable(callback, settings.method.name, "callback")
 
-            def observe(x: Callable[[], mx.array], residual: mx.array) -> None:
-                callback(_largest(residual).item() if pass_norm else self.restore(x()))
+            def observe(x: Callable[[], mx.array], residual: float) -> None:
+                callback(residual if pass_norm else self.restore(x()))
 
             settings = replace(settings, observe=observe)
         return iterate(settings, self.A, self.M, self.b, self.x0)
@@ -86,20 +102,21 @@ class Problem(NamedTuple):
     ) -> tuple[mx.array, Any]:
         settings = self.settings
         x = guard_captured(settings.method.name, self.A, x)
-        fault = _largest(-outcome.status)
-        status = read(mx.where(fault > 0, -fault, _largest(outcome.status)))
+        status = worst_status(outcome.status)
         if not return_info:
             return self.restore(x), status
         weighted = None
         if self.M is not None:
             r = self.b - self.A(outcome.x)
             z = mx.stop_gradient(self.M(self.A.H(r) if settings.method.least_squares else r))
-            weighted = read(_largest(mx.sqrt(mx.real(settings.inner(z, z)))))
+            squares = kernels.column_inner(z, z)
+            squares = squares if settings.reduce is None else settings.reduce(squares)
+            weighted = largest(mx.sqrt(mx.real(squares)))
         return self.restore(x), SolverInfo(
             solver=settings.method.name,
             status=status,
-            iterations=read(_largest(outcome.iterations)),
-            residual_norm=read(_largest(outcome.residual_norm)),
+            iterations=largest(outcome.iterations),
+            residual_norm=largest(outcome.residual_norm),
             preconditioned_residual_norm=weighted,
             column_status=self.restore(outcome.status.squeeze(-2)),
             column_iterations=self.restore(outcome.iterations.squeeze(-2)),
@@ -122,13 +139,13 @@ def prepare(
     atol: Any,
     maxiter: Any,
     *,
-    inner: Inner = kernels.column_inner,
+    reduce: Reduce | None = None,
     adjoint: Action | None = None,
     size: int | None = None,
 ) -> Problem:
     """Check a solver's arguments.
 
-    For one rank's part of a system, `inner` sums over all ranks, `adjoint` is that of A as a
+    For one rank's part of a system, `reduce` sums over all ranks, `adjoint` is that of A as a
     function of its parameters, and `size` counts all the unknowns.
     """
     name, matrix = method.name, sparse_or_none(A, b.dtype if isinstance(b, mx.array) else None)
@@ -157,5 +174,5 @@ def prepare(
     b, x0 = b.astype(dtype), None if x0 is None else x0.astype(dtype)
     rtol, atol = as_number(rtol, name, "rtol", 0), as_number(atol, name, "atol", 0)
     maxiter = None if maxiter is None else as_integer(maxiter, name, "maxiter", least=0)
-    settings = Settings(method, rtol, atol, maxiter, 10 * (size or columns), inner)
+    settings = Settings(method, rtol, atol, maxiter, 10 * (size or columns), reduce)
     return Problem(settings, operator.shape, A, M, preconditioner, b, x0, restore)

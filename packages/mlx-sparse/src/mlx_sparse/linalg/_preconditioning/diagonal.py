@@ -11,7 +11,7 @@ from mlx_sparse_kernels.arguments import require_choice
 from ..._array import SparseArray
 from ..._base.dtypes import as_operand
 from .._arguments import as_number, is_known_false, read, working_type
-from .._linear_map import LinearMap
+from .._linear_map import LinearMap, diagonal_map
 from .base import Preconditioner, size_of, square_matrix
 
 
@@ -33,11 +33,7 @@ class DiagonalPreconditioner(Preconditioner):
     def _from_inverse(cls, inverse: mx.array, **details: Any) -> Self:
         if is_known_false(mx.isfinite(mx.abs(inverse))):
             raise ValueError(f"[{cls.kind}] the diagonal must be finite but holds NaN or inf.")
-        action = LinearMap(
-            lambda params, x: (params[0][..., None] * x).astype(x.dtype),
-            lambda params, x: (mx.conj(params[0])[..., None] * x).astype(x.dtype),
-            (inverse,),
-        )
+        action = diagonal_map(inverse)
         size, details["inverse_diagonal"] = inverse.shape[-1], inverse
         positive = read(mx.all(_is_positive(inverse))) is True
         return cls(action, size, inverse.dtype, size, is_positive_definite=positive, **details)

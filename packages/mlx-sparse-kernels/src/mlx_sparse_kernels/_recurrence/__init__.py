@@ -1,0 +1,1 @@
+"""Records the steps of an iterative method, and runs them fused."""
