@@ -36,7 +36,9 @@ def cost(solve: Callable[..., tuple[mx.array, int]], steps: int, **options: obje
     return [ours + stock, counted.waits().total()]
 
 
-def launches_between(first: int, last: int, solve: Callable[..., tuple], **options: object) -> float:
+def launches_between(
+    first: int, last: int, solve: Callable[..., tuple], **options: object
+) -> float:
     """For each iteration in that range."""
     return (cost(solve, last, **options)[0] - cost(solve, first, **options)[0]) / (last - first)
 

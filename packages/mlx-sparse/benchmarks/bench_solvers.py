@@ -11,7 +11,8 @@ from matrices import narrow, poisson, stored_bytes
 
 import mlx_sparse as ms
 
-CG_ITERATIONS = 50
+CG_ITERATIONS, SMALL_ITERATIONS = 50, 100
+NUMPY = {mx.float32: np.float32, mx.float64: np.float64}
 
 rng = np.random.default_rng(0)
 
@@ -33,14 +34,14 @@ def direct_solve() -> Case:
     return Case("Direct solve, analysis included", "Poisson 300², float64", ours, peers)
 
 
-def conjugate_gradients() -> Case:
-    matrix = narrow(poisson(100, 100, 100))
-    b = rng.standard_normal(matrix.shape[0], np.float32)
-    A, right = ms.from_scipy(matrix), mx.array(b)
+def conjugate_gradients(dtype: mx.Dtype) -> Case:
+    matrix = narrow(poisson(100, 100, 100)).astype(NUMPY[dtype])
+    b = rng.standard_normal(matrix.shape[0], matrix.dtype)
+    A, right = ms.from_scipy(matrix, dtype=dtype), mx.array(b, dtype)
     options = {"rtol": 0.0, "maxiter": CG_ITERATIONS}
     return Case(
         f"CG, {CG_ITERATIONS} iterations",
-        "Poisson 100³",
+        f"Poisson 100³, {matrix.dtype}",
         lambda: ms.linalg.cg(A, right, **options)[0],
         {"SciPy": lambda: scipy.sparse.linalg.cg(matrix, b, **options)[0]},
         # A step reads and writes four vectors.
@@ -48,9 +49,26 @@ def conjugate_gradients() -> Case:
     )
 
 
+def small_system(name: str, side: int) -> Case:
+    matrix = sp.csr_array(poisson(side, side), dtype=np.float64)
+    b = rng.standard_normal(side**2)
+    A, right = ms.from_scipy(matrix, dtype=mx.float64), double(b)
+    ours, theirs = getattr(ms.linalg, name), getattr(scipy.sparse.linalg, name)
+    # SciPy's gmres counts cycles of 20 steps.
+    limit = SMALL_ITERATIONS // 20 if name == "gmres" else SMALL_ITERATIONS
+    return Case(
+        f"{name}, {SMALL_ITERATIONS} iterations",
+        f"Poisson {side}², float64",
+        lambda: ours(A, right, rtol=0.0, maxiter=SMALL_ITERATIONS)[0],
+        {"SciPy": lambda: theirs(matrix, b, rtol=0.0, maxiter=limit)[0]},
+    )
+
+
 def cases() -> Iterator[Case]:
     yield direct_solve()
-    yield conjugate_gradients()
+    yield from map(conjugate_gradients, NUMPY)
+    for name in ("cg", "bicgstab", "gmres"):
+        yield from (small_system(name, side) for side in (32, 70))
 
 
 if __name__ == "__main__":

@@ -53,10 +53,11 @@ void bind_recurrence(nb::module_& m) {
   nb::enum_<Opcode> opcodes(m, "Opcode");
   for (int32_t code = 0;
        const char* name :
-       {"combine", "multiply", "inner",         "abs_sum",        "project",    "subtract", "append",
-        "product", "move",     "plus",          "minus",          "times",      "divide",   "sqrt",
-        "abs",     "conj",     "real_part",     "less",           "less_equal", "equal",    "select",
-        "load",    "store",    "load_triangle", "store_triangle", "jump_unless"}) {
+       {"combine",        "multiply",   "inner",  "abs_sum", "project",   "subtract",
+        "append",         "product",    "move",   "plus",    "minus",     "times",
+        "divide",         "sqrt",       "abs",    "conj",    "real_part", "less",
+        "less_equal",     "equal",      "select", "load",    "store",     "load_triangle",
+        "store_triangle", "jump_unless"}) {
     opcodes.value(name, Opcode{code++});
   }
 

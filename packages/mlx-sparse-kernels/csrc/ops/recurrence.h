@@ -1,4 +1,5 @@
-// Runs recorded steps of an iterative method, on (..., n, k) columns and (..., registers, k) scalars.
+// Runs recorded steps of an iterative method, on (..., n, k) columns and (..., registers, k)
+// scalars.
 #pragma once
 
 #include "core/primitive.h"

@@ -1,6 +1,6 @@
 #include "ops/recurrence.h"
-#include "backend/cpu/launch.h"
 #include "backend/cpu/numeric/recurrence.h"
+#include "backend/cpu/spmm.h"
 
 namespace sparse::cpu {
 namespace {
@@ -21,14 +21,16 @@ Task plan_recurrence(const Op& op, Launch& in) {
   int next = op.kVectors;
   for (int i = 0; i < op.program->inputs; ++i) work.inputs.push_back(in.operand(next++, 2));
   for (int i = 0; i < op.program->outputs; ++i) work.outputs.push_back(in.output<char>(1 + i));
-  for (size_t i = 0; i < in.call.patterns.size(); ++i) {
-    work.matrices.push_back({in.rows_with_reuse(i), in.operand(next++)});
-  }
+  std::vector<Operand> values;
+  while (values.size() < in.call.patterns.size()) values.push_back(in.operand(next++));
   for (int count : op.blocks) {
     std::vector<Operand>& blocks = work.bases.emplace_back();
     while (count-- > 0) blocks.push_back(in.operand(next++, 2));
   }
-  return run_recurrence(std::move(work), in);
+  const auto plan_product = [&](int matrix, const Operand& x, const Result& result) {
+    return plan_spmm_by_row(in, matrix, x, values[matrix], result);
+  };
+  return run_recurrence(std::move(work), plan_product, in);
 }
 
 const KernelFor<RecurrenceStage> recurrence_stage_kernel(plan_recurrence<RecurrenceStage>);

@@ -1,5 +1,5 @@
 #include "ops/spmm.h"
-#include "backend/cpu/launch.h"
+#include "backend/cpu/spmm.h"
 #include "backend/cpu/structure/spmv_plan.h"
 
 namespace sparse::cpu {
@@ -22,11 +22,18 @@ Task plan_spmm(const Spmm& op, Launch& in) {
   const Result result = in.result(op.kX);
   if (a.layout != Layout::by_row)
     return scatter_spmm(in.entries(), a.view.transposed, x, values, result, in);
-  if (x.extent(-1) > 1) return spmm(in.rows_with_reuse(), x, values, nullptr, result, in);
-  return spmm(in.rows(), x, values, a.view.summary(unbuilt_spmv_plan), result, in);
+  return plan_spmm_by_row(in, 0, x, values, result);
 }
 
 const KernelFor<Spmm> spmm_kernel(plan_spmm, spmm_layout);
 
 }  // namespace
+
+Task plan_spmm_by_row(
+    Launch& in, int pattern, const Operand& x, const Operand& values, const Result& result) {
+  if (x.extent(-1) > 1) return spmm(in.rows_with_reuse(pattern), x, values, nullptr, result, in);
+  const auto plan = in.call.indices[pattern].view.summary(unbuilt_spmv_plan);
+  return spmm(in.rows(pattern), x, values, plan, result, in);
+}
+
 }  // namespace sparse::cpu

@@ -37,7 +37,9 @@ class _Variables:
         if name in (recording.scalars if is_vector else recording.vectors):
             raise TypeError(f"[Recurrence] {name} cannot be both a scalar and a vector.")
         if recording.loops or (isinstance(value, Vector) and value._recording is not recording):
-            raise ValueError(f"[Recurrence] {name} cannot be assigned in a loop, or from elsewhere.")
+            raise ValueError(
+                f"[Recurrence] {name} cannot be assigned in a loop, or from elsewhere."
+            )
         if isinstance(value, Vector):
             value._store(recording.vectors.setdefault(name, recording.new_vector()))
             return

@@ -129,7 +129,10 @@ class State:
 
     def run(self, section: str, times: int = 1) -> None:
         """Run a section so many times. This only builds the graph."""
-        recorded, times = self._recording.sections[section], as_integer(times, "run", "times", least=0)
+        recorded, times = (
+            self._recording.sections[section],
+            as_integer(times, "run", "times", least=0),
+        )
         stages, self._host = recorded.schedule.stages, None
         appends = [s.vectors[0].a for s in stages if s.vectors and s.vectors[0].opcode == Op.append]
         most = 1
@@ -150,7 +153,9 @@ class State:
 
     def _grow_triangle(self, columns: int) -> None:
         if self._triangle < min(columns, self._recording.triangle_size):
-            self._triangle = min(max(columns, self._triangle * 3 // 2), self._recording.triangle_size)
+            self._triangle = min(
+                max(columns, self._triangle * 3 // 2), self._recording.triangle_size
+            )
             *batch, rows, width = self._registers.shape
             more = mx.zeros((*batch, self._register_count() - rows, width), self._registers.dtype)
             self._registers = mx.concatenate([self._registers, more], axis=-2)

@@ -12,7 +12,7 @@ from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._base.dtypes import as_operand
 from .._base.stored import SparseArray, require_sparse
-from .._ops.scipy import is_scipy, wrap_scipy
+from .._ops.scipy import is_scipy, sparse_or_none, wrap_scipy
 
 
 def as_matrix(A: Any, operation: str, b: Any = None) -> SparseArray:
@@ -77,10 +77,24 @@ def is_known_false(condition: mx.array) -> bool:
     return read(mx.all(condition)) is False
 
 
+def sparse_right_side(b: Any, other: mx.Dtype | None) -> "SparseArray | None":
+    """b as a sparse array, or None if it is dense. SciPy's sparse vector becomes a column."""
+    return sparse_or_none(b.reshape((-1, 1)) if is_scipy(b) and b.ndim == 1 else b, other)
+
+
 def as_columns(
     b: Any, rows: int, other: mx.Dtype | None, operation: str, name: str = "b"
 ) -> tuple[mx.array, Callable[[mx.array], mx.array]]:
-    """Convert a right-hand side to (..., rows, k), with a function that restores its rank."""
+    """Convert a right-hand side to (..., rows, k), with a function that restores its rank.
+
+    A sparse one is made dense, as the result is. One such column is a vector.
+    """
+    if (sparse := sparse_right_side(b, other)) is not None:
+        if sparse.shape[0] != rows:
+            raise ValueError(
+                f"[{operation}] {name} must have {rows} rows but has shape {sparse.shape}."
+            )
+        return sparse.todense(), lambda x: x.squeeze(-1) if x.shape[-1] == 1 else x
     array = as_operand(b, other or mx.float32, operation, name)
     if array.shape == (rows,):
         return array[:, None], lambda x: x.squeeze(-1)

@@ -14,8 +14,7 @@ from .._array import SparseArray
 from .._base.stored import issparse
 from .._creation.blocks import hstack
 from .._creation.constructors import as_block, fromdense
-from .._ops.scipy import sparse_or_none
-from ._arguments import as_columns, as_matrix, require_square
+from ._arguments import as_columns, as_matrix, require_square, sparse_right_side
 from ._condition import rounding_error, warn_if_inaccurate
 
 _METHODS = ("auto", "klu", "lu", "cholesky", "ldl", "qr")
@@ -166,7 +165,7 @@ def _solve(
     factors: kernels.Factorization, b: Any, operation: str, *position: int, estimate: bool = True
 ) -> tuple[Any, float]:
     """The solution, and the estimate of what single precision did to it."""
-    if (sparse := sparse_or_none(b, factors.dtype)) is None:
+    if (sparse := sparse_right_side(b, factors.dtype)) is None:
         return _solve_dense(factors, b, operation, position, estimate)
     if sparse.shape[0] != factors.shape[0]:
         raise ValueError(

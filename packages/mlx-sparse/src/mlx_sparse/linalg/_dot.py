@@ -3,14 +3,14 @@
 import mlx.core as mx
 
 from .._array import SparseArray
-from .._base.stored import require_sparse
+from ._arguments import as_matrix
 
 
 def vdot(a: SparseArray, b: SparseArray) -> mx.array:
     """The sum of conj(a) times b over all elements."""
-    return require_sparse(a, "vdot").vdot(b)
+    return as_matrix(a, "vdot", b).vdot(as_matrix(b, "vdot", a))
 
 
 def dot(a: SparseArray, b: SparseArray) -> mx.array:
     """The sum of a times b over all elements. The matrix product is `a @ b`."""
-    return vdot(require_sparse(a, "dot").conj(), require_sparse(b, "dot"))
+    return vdot(as_matrix(a, "dot", b).conj(), as_matrix(b, "dot", a))

@@ -19,7 +19,7 @@ constexpr int64_t kPiece = 2048, kLeastPieceRows = 32;
 template <class T>
 class Interpreter {
  public:
-  Interpreter(RecurrenceWork given, Scratch& scratch)
+  Interpreter(RecurrenceWork given, const PlanProduct& plan_product, Scratch& scratch)
       : work_(std::move(given)),
         program_(*work_.program),
         kernels_(vector_kernels<ColumnKernels>(work_.type)),
@@ -43,7 +43,7 @@ class Interpreter {
           most_rows = std::max<int64_t>(most_rows, work_.rows[in.b]);
           sums += in.opcode == Opcode::project ? most_vectors(in) : in.is_reduction();
           if (in.uses_basis() || in.opcode == Opcode::append) bases_[in.a].rows = work_.rows[in.b];
-          if (in.opcode == Opcode::product) plan_product(in, scratch);
+          if (in.opcode == Opcode::product) add_product(in, plan_product);
         }
         most_sums = std::max(most_sums, sums);
       }
@@ -106,12 +106,11 @@ class Interpreter {
   }
 
   // Each product has a result of its own, by which it is found.
-  void plan_product(const Instruction& in, Scratch& scratch) {
+  void add_product(const Instruction& in, const PlanProduct& plan) {
     products_.resize(vectors_.size());
-    const auto& [pattern, values] = work_.matrices[in.a];
-    const Result result{kernels(work_.type), work_.batch, const_cast<char*>(vectors_[in.to].data)};
-    products_[in.to] =
-        pattern.rows == 0 ? Task([] {}) : spmm(pattern, vectors_[in.b], values, result, scratch);
+    char* const out = const_cast<char*>(vectors_[in.to].data);
+    const Result result{kernels(work_.type), work_.batch, out, work_.type};
+    products_[in.to] = work_.rows[in.to] == 0 ? Task([] {}) : plan(in.a, vectors_[in.b], result);
   }
 
   void add_starts(const Operand& vector, int64_t row, std::vector<T*>& starts) const {
@@ -265,17 +264,18 @@ class Interpreter {
 };
 
 template <class T>
-Task interpret(RecurrenceWork work, Scratch& scratch) {
-  return [shared = std::make_shared<Interpreter<T>>(std::move(work), scratch)] { shared->run(); };
+Task interpret(RecurrenceWork work, const PlanProduct& plan_product, Scratch& scratch) {
+  const auto interpreter = std::make_shared<Interpreter<T>>(std::move(work), plan_product, scratch);
+  return [interpreter] { interpreter->run(); };
 }
 
 }  // namespace
 
-Task run_recurrence(RecurrenceWork work, Scratch& scratch) {
+Task run_recurrence(RecurrenceWork work, const PlanProduct& plan_product, Scratch& scratch) {
   const auto plan = work.type == ValueType::complex64 ? interpret<std::complex<float>>
                     : work.type == ValueType::float64 ? interpret<double>
                                                       : interpret<float>;
-  return plan(std::move(work), scratch);
+  return plan(std::move(work), plan_product, scratch);
 }
 
 }  // namespace sparse::cpu

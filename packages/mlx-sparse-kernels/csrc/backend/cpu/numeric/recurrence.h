@@ -19,10 +19,11 @@ struct RecurrenceWork {
   std::vector<int> rows;  // of each vector
   std::vector<Operand> inputs;
   std::vector<char*> outputs;
-  std::vector<SparseFactor> matrices;
   std::vector<std::vector<Operand>> bases;  // the blocks of each
 };
 
-Task run_recurrence(RecurrenceWork, Scratch&);
+using PlanProduct = std::function<Task(int matrix, const Operand& x, const Result&)>;
+
+Task run_recurrence(RecurrenceWork, const PlanProduct&, Scratch&);
 
 }  // namespace sparse::cpu

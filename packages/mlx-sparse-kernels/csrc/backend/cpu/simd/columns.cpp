@@ -58,7 +58,8 @@ void combine_one_column(const ColumnTerm* terms, int count, int64_t size, Real<T
   with_count<ColumnKernels::kMostTerms>(used, [&]<int Terms>(Count<Terms>) {
     for_each_vector<T>(size, [=]<int N>(Count<N>, int64_t i) {
       auto sum = scaled<T, N>(factors[0].real, factors[0].imaginary, load<N>(values[0] + i));
-      UNROLLED for (int t = 1; t < Terms; ++t) {
+      UNROLLED
+      for (int t = 1; t < Terms; ++t) {
         sum += scaled<T, N>(factors[t].real, factors[t].imaginary, load<N>(values[t] + i));
       }
       store<N>(out + i, sum);
@@ -125,7 +126,8 @@ ALWAYS_INLINE void sum_columns(int64_t rows, int64_t columns, double* sums, Term
     Vec<R, L> ways[kWays] = {};
     int64_t done = 0;
     for (; done + kWays * L <= size; done += kWays * L) {
-      UNROLLED for (int way = 0; way < kWays; ++way) ways[way] += term(Count<L>{}, done + way * L);
+      UNROLLED
+      for (int way = 0; way < kWays; ++way) ways[way] += term(Count<L>{}, done + way * L);
     }
     double rest = 0;
     for_each_vector<T>(size - done, [&]<int N>(Count<N> lanes, int64_t i) {

@@ -15,8 +15,8 @@ from .problem import Callback, prepare
 def _record(run: Run, s: Any, r: Vector) -> Steps:
     """One cycle, preconditioned on the right so that the true residual is what it minimizes.
 
-    With A Z = V H, rotations turn H into the triangle R, and the first residual into g. Gram-Schmidt
-    is classical and done twice, which takes three passes over the basis whatever its size.
+    With A Z = V H, rotations turn H into the triangle R, and the first residual into g.
+    Gram-Schmidt is classical and done twice, which takes three passes whatever the basis's size.
     """
     recurrence, size = run.recurrence, run.cycle
     h, again, g, cosines, sines = (recurrence.table(size + 1) for _ in range(5))

@@ -110,7 +110,7 @@ def _end_pass(run: Run, s: Any, direction: Vector, least_squares: bool) -> None:
 
 
 def _retreat(run: Run, s: Any, direction: Vector, least_squares: bool) -> None:
-    """Where a pass ended above the residual that it began with, go only the best part of its way."""
+    """Where a pass ended above its first residual, go to the best point on the line that it took."""
     step = (s.worse & is_finite(s.fraction)).where(s.fraction * s.scale, 0)
     trial = _residual(run, s.best + step * direction, least_squares)
     _move(s, s.worse & _is_better(s, trial, least_squares), step, direction, trial)

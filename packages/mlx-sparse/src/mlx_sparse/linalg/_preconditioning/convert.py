@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
-from ..._base.stored import issparse, require_sparse
+from ..._base.dtypes import to_numpy
+from ..._base.stored import issparse
 from ..._ops.scipy import is_scipy
-from .._arguments import require_square
+from .._arguments import as_matrix, require_square
 from .._direct import FactorizedSolve
 from .._linear_map import Arrays
 from .._operator import LinearOperator, aslinearoperator, operator_map
@@ -43,12 +45,17 @@ def _wrap(operator: LinearOperator, apply: Any) -> CallablePreconditioner:
     return CallablePreconditioner(replace(action, backward=backward), size, dtype, -1, apply=apply)
 
 
+def _on_numpy(function: Callable[[Any], Any]) -> Callable[[mx.array], Any]:
+    """For SciPy's factorizations, which take no other arrays."""
+    return lambda x: function(to_numpy(x))
+
+
 def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> Preconditioner:
     """Build a preconditioner from anything that applies an approximate inverse.
 
     Args:
-        M: None, a preconditioner, a factorization, a sparse array or `LinearOperator` to multiply
-            by, an object with `solve`, or a function of a vector.
+        M: None, a preconditioner, a factorization, a matrix or `LinearOperator` to multiply by,
+            an object with `solve`, or a function of a vector.
         A: The matrix or its shape. Needed if M has no shape, and otherwise checked against it.
         assume_inverse: If False, a sparse M approximates A itself, and is factored.
     """
@@ -58,8 +65,8 @@ def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> P
     elif isinstance(M, FactorizedSolve):
         result = from_factorized(M)
     elif not assume_inverse and M is not None:
-        result = exact(require_sparse(M, "aspreconditioner"))
-    elif issparse(M) or is_scipy(M) or isinstance(M, LinearOperator):
+        result = exact(as_matrix(M, "aspreconditioner"))
+    elif issparse(M) or is_scipy(M) or isinstance(M, LinearOperator | mx.array | np.ndarray):
         operator = aslinearoperator(M)
         result = _wrap(operator, operator.matvec)
     else:
@@ -73,6 +80,8 @@ def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> P
             raise ValueError("[aspreconditioner] M has no shape, so A must be given.")
         size = size_of(M if hasattr(M, "shape") else A, "aspreconditioner")
         shape = size, size
+        if type(M).__module__.startswith("scipy."):
+            function = _on_numpy(function)
         result = identity(size) if M is None else _wrap(LinearOperator(shape, function), function)
     if A is not None and (size := size_of(A, "aspreconditioner")) != result.shape[0]:
         raise ValueError(
