@@ -18,6 +18,7 @@ NOT_FUZZED_HERE = {
     *("FactorizationError", "NotPositiveDefiniteError", "SingularMatrixError", "Parts"),
     "tracing",  # asks about arrays, and reads none
     "builders",  # fuzzed in structure/test_builders.py
+    "recurrences",  # given bad operands in recurrence/test_recurrences.py
     "files",  # fuzzed through the readers, in tests-integration
     "host",  # takes NumPy arrays; see ops/test_host.py
 }

@@ -27,7 +27,10 @@ BUILT_FOR_USERS = {
     "Pattern",
     "Plan",
     "Preconditioner",
+    "Scalar",
     "SolverInfo",
+    "State",
+    "Vector",
 }
 OPERATORS = {
     f"__{side}{name.strip('_')}__"

@@ -77,8 +77,8 @@ class Recurrence:
 
     def __init__(self, scalars: Sequence[str] = (), vectors: Sequence[str] = ()) -> None:
         self._recording = recording = Recording()
-        recording.scalars = {name: recording.new_registers() for name in scalars}
-        recording.vectors = {name: recording.new_vector() for name in vectors}
+        recording.scalars.update({name: recording.new_registers() for name in scalars})
+        recording.vectors.update({name: recording.new_vector() for name in vectors})
         self._variables = _Variables(recording)
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import mlx.core as mx
 
@@ -72,7 +71,8 @@ def add_scaled(y: mx.array, scalar: mx.array, x: mx.array) -> mx.array:
     return kernels.column_combine(ones, y, scalar * ones, x)
 
 
-class SparseAction(NamedTuple):
+@dataclass(frozen=True)
+class SparseAction:
     """The product with a sparse matrix or its adjoint, which a solver can fuse into its steps."""
 
     pattern: kernels.Pattern
@@ -87,7 +87,8 @@ class SparseAction(NamedTuple):
         return (self.pattern.T, mx.conj(params[0])) if self.adjoint else (self.pattern, params[0])
 
 
-class DiagonalAction(NamedTuple):
+@dataclass(frozen=True)
+class DiagonalAction:
     """Likewise for a diagonal matrix."""
 
     adjoint: bool

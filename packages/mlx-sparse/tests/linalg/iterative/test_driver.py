@@ -83,6 +83,15 @@ def test_without_a_solution_x_is_no_worse_than_the_start(rng, name, dtype, make)
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=name_of)
+def test_without_a_solution_minres_falls_back_on_least_squares(rng, dtype):
+    dense, b = path_laplacian(50), random_array(rng, (50,), dtype) + 0.5
+    x, info = linalg.minres(sparse(dense, dtype), b)
+    assert info > 0
+    assert residual(dense, x, b) == pytest.approx(abs(b.sum().item()) / 50**0.5, rel=1e-3)
+
+
+@pytest.mark.large
 def test_a_residual_that_has_risen_is_cut_back_to_the_best_point_on_the_way():
     dense, seen = path_laplacian(50) + np.diag([1] + [0] * 49), []
     b = mx.ones(50, mx.float64)

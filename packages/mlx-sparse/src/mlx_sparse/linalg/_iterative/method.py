@@ -26,6 +26,8 @@ class Steps(NamedTuple):
 
     step: Callable[[], None]
     solution: Callable[[], Vector]
+    # An earlier iterate to try if the last is worse than the start.
+    fallback: Callable[[], Vector] | None = None
 
 
 class Method(NamedTuple):

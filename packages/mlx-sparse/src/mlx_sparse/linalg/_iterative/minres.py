@@ -1,5 +1,6 @@
 """MINRES, for Hermitian systems that may be indefinite."""
 
+import math
 from typing import Any
 
 import mlx.core as mx
@@ -35,6 +36,12 @@ def _record(run: Run, s: Any, r: Vector) -> Steps:
         advance(q)
 
         s.next_epsilon, s.next_delta = s.sine * s.beta, -s.cosine * s.beta
+        # If there is no solution, |A r| / |r| falls until x is one of least squares. Then rounding
+        # lets x grow without bound, which the second factor tells.
+        slope = hypot(pivot, s.next_delta) * (1 + hypot(alpha, s.beta) * norm(s.x))
+        flattest = s.active & (slope < s.least_slope)
+        s.least_slope = flattest.where(slope, s.least_slope)
+        s.flattest_x = flattest * s.x + ~flattest * s.flattest_x
         inverse = run.ratio(1, hypot(pivot, s.beta))
         s.cosine, s.sine = pivot * inverse, s.beta * inverse
         s.older_w = s.w
@@ -47,10 +54,11 @@ def _record(run: Run, s: Any, r: Vector) -> Steps:
         run.proceed(abs(s.phi) if plain else norm(s.r))
 
     s.r = r
-    s.x = s.u = s.w = s.older_w = s.next_w = 0 * r
+    s.x = s.u = s.w = s.older_w = s.next_w = s.flattest_x = 0 * r
+    s.least_slope = math.inf
     advance(s.r)
     s.phi, s.cosine, s.sine, s.next_delta, s.next_epsilon = s.beta, -1, 0, 0, 0
-    return Steps(step, lambda: s.x)
+    return Steps(step, lambda: s.x, lambda: s.flattest_x)
 
 
 MINRES = Method("minres", _record, hermitian=True, hermitian_preconditioner=True)

@@ -26,7 +26,8 @@ def _larger(a: Scalar, b: Scalar) -> Scalar:
 
 def _invertible(s: Any, a: Scalar) -> Scalar:
     """The nearest number that is normal, and whose reciprocal is."""
-    return (a * s.tiny > 1).where(1 / s.tiny, _larger(a, s.tiny))
+    tiny: Scalar = s.tiny
+    return (a * tiny > 1).where(1 / tiny, _larger(a, tiny))
 
 
 def _length(s: Any, a: Vector) -> Scalar:
@@ -80,7 +81,7 @@ def _begin_pass(s: Any) -> Vector:
 
 
 def _is_better(s: Any, trial: _Residual, least_squares: bool) -> Scalar:
-    better = trial.length <= s.length
+    better: Scalar = trial.length <= s.length
     if least_squares:
         # Near the minimum the length is flat, and rounding decides whether it falls.
         level = trial.length <= s.length * (1 + 16 * s.epsilon)
@@ -98,7 +99,7 @@ def _move(s: Any, where: Scalar, step: Scalar, direction: Vector, trial: _Residu
 def _end_pass(run: Run, s: Any, direction: Vector, least_squares: bool) -> None:
     trial = _residual(run, s.best + s.scale * direction, least_squares)
     better, finite = s.going & _is_better(s, trial, least_squares), is_finite(trial.norm)
-    s.worse = s.going & ~better & finite
+    s.worse = s.going & ~better
     s.fault = (s.going & ~finite & (s.fault == 0)).where(NOT_FINITE, s.fault)
     # With unit residuals u and v of lengths 1 and 1 / q, |u + t (v / q - u)| is least at this t.
     before, after = _invertible(s, s.length), _invertible(s, trial.length)
@@ -109,11 +110,17 @@ def _end_pass(run: Run, s: Any, direction: Vector, least_squares: bool) -> None:
     _move(s, better, s.scale, direction, trial)
 
 
-def _retreat(run: Run, s: Any, direction: Vector, least_squares: bool) -> None:
-    """Where a pass ended above its first residual, go to the best point on the line that it took."""
-    step = (s.worse & is_finite(s.fraction)).where(s.fraction * s.scale, 0)
+def _retreat(run: Run, s: Any, direction: Vector, factor: Scalar, least_squares: bool) -> None:
+    """Where a pass ended above its first residual, try this multiple of the direction instead."""
+    step = (s.worse & is_finite(factor)).where(factor, 0)
     trial = _residual(run, s.best + step * direction, least_squares)
-    _move(s, s.worse & _is_better(s, trial, least_squares), step, direction, trial)
+    # Far along a null vector, the residual is mostly rounding, and may only seem to fall.
+    unit = 1 / _invertible(s, s.length) * s.residual
+    matrix_norm = _length(s, run.adjoint(unit) if least_squares else run.A(unit))
+    noise = s.epsilon * matrix_norm * (abs(step) * _length(s, direction))
+    better = s.worse & (trial.length + noise < s.length) & is_finite(trial.norm)
+    s.worse &= ~better
+    _move(s, better, step, direction, trial)
 
 
 @functools.lru_cache(maxsize=64)
@@ -124,7 +131,7 @@ def record(method: Method, preconditioner: Preconditioning, has_guess: bool) -> 
         run = Run(recurrence, s, preconditioner, method.cycle)
         _start(run, s, method.least_squares, has_guess)
     with recurrence.section("begin"):
-        step, solution = method.record(run, s, _begin_pass(s))
+        step, solution, fallback = method.record(run, s, _begin_pass(s))
     with recurrence.section("step", while_any="active"):
         step()
     with recurrence.section("peek"):
@@ -132,5 +139,7 @@ def record(method: Method, preconditioner: Preconditioning, has_guess: bool) -> 
     with recurrence.section("end"):
         _end_pass(run, s, solution(), method.least_squares)
     with recurrence.section("retreat"):
-        _retreat(run, s, solution(), method.least_squares)
+        if fallback is not None:
+            _retreat(run, s, fallback(), s.scale, method.least_squares)
+        _retreat(run, s, solution(), s.fraction * s.scale, method.least_squares)
     return recurrence

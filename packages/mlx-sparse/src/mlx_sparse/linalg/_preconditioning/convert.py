@@ -80,7 +80,7 @@ def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> P
             raise ValueError("[aspreconditioner] M has no shape, so A must be given.")
         size = size_of(M if hasattr(M, "shape") else A, "aspreconditioner")
         shape = size, size
-        if type(M).__module__.startswith("scipy."):
+        if type(getattr(function, "__self__", None)).__name__ == "SuperLU":
             function = _on_numpy(function)
         result = identity(size) if M is None else _wrap(LinearOperator(shape, function), function)
     if A is not None and (size := size_of(A, "aspreconditioner")) != result.shape[0]:
