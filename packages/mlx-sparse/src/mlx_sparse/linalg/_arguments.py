@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -11,17 +11,18 @@ import numpy as np
 from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._base.dtypes import as_operand
+from .._base.masks import as_numbers
 from .._base.stored import SparseArray, require_sparse
 from .._ops.scipy import is_scipy, sparse_or_none, wrap_scipy
 
 
 def as_matrix(A: Any, operation: str, b: Any = None) -> SparseArray:
-    """Convert a SciPy matrix. It stays float64 beside a right-hand side of MLX's float64."""
-    if not is_scipy(A):
-        return require_sparse(A, operation)
-    dtype = getattr(b, "dtype", None)
-    double = isinstance(dtype, mx.Dtype) and dtype == mx.float64
-    return wrap_scipy(A, None, operation, double=double)
+    """Convert a mask or a SciPy matrix. It is float64 beside a right-hand side of MLX's float64."""
+    if is_scipy(A):
+        dtype = getattr(b, "dtype", None)
+        double = isinstance(dtype, mx.Dtype) and dtype == mx.float64
+        A = wrap_scipy(A, None, operation, double=double)
+    return require_sparse(as_numbers(A, b), operation)
 
 
 def require_square(shape: tuple[int, int], operation: str) -> int:
@@ -79,7 +80,8 @@ def is_known_false(condition: mx.array) -> bool:
 
 def sparse_right_side(b: Any, other: mx.Dtype | None) -> "SparseArray | None":
     """b as a sparse array, or None if it is dense. SciPy's sparse vector becomes a column."""
-    return sparse_or_none(b.reshape((-1, 1)) if is_scipy(b) and b.ndim == 1 else b, other)
+    sparse = sparse_or_none(b.reshape((-1, 1)) if is_scipy(b) and b.ndim == 1 else b, other)
+    return cast("SparseArray | None", as_numbers(sparse))
 
 
 def as_columns(
