@@ -50,7 +50,8 @@ def conjugate_gradients(dtype: mx.Dtype) -> Case:
 
 
 def small_system(name: str, side: int) -> Case:
-    matrix = sp.csr_array(poisson(side, side), dtype=np.float64)
+    # Without the shift, rounding alone moves BiCGSTAB's iterates by more than the check allows.
+    matrix = sp.csr_array(poisson(side, side).astype(np.float64) + 0.02 * sp.eye_array(side**2))
     b = rng.standard_normal(side**2)
     A, right = ms.from_scipy(matrix, dtype=mx.float64), double(b)
     ours, theirs = getattr(ms.linalg, name), getattr(scipy.sparse.linalg, name)
@@ -58,7 +59,7 @@ def small_system(name: str, side: int) -> Case:
     limit = SMALL_ITERATIONS // 20 if name == "gmres" else SMALL_ITERATIONS
     return Case(
         f"{name}, {SMALL_ITERATIONS} iterations",
-        f"Poisson {side}², float64",
+        f"shifted Poisson {side}², float64",
         lambda: ours(A, right, rtol=0.0, maxiter=SMALL_ITERATIONS)[0],
         {"SciPy": lambda: theirs(matrix, b, rtol=0.0, maxiter=limit)[0]},
     )
