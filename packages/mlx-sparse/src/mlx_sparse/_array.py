@@ -141,7 +141,7 @@ class SparseArray(SparseBase):
     __le__ = _operator(compare.compare, "<=")
     __gt__ = _operator(compare.compare, ">")
     __ge__ = _operator(compare.compare, ">=")
-    __eq__ = compare.equal
+    __eq__ = compare.equal  # type: ignore[assignment]
     __ne__ = _operator(compare.compare, "!=")
     __and__ = __rand__ = _operator(compare.combine, "&")
     __or__ = __ror__ = _operator(compare.combine, "|")
