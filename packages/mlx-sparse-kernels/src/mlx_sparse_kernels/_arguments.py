@@ -96,7 +96,7 @@ def widen(values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
     """Convert to the accumulation type: float32, or the values' own if that is wider.
 
     Example:
-        >>> widen(mx.ones(2, mx.float16)).dtype
+        >>> kernels.arguments.widen(mx.ones(2, mx.float16)).dtype
         mlx.core.float32
     """
     return values.astype(mx.result_type(values.dtype, mx.float32), stream=stream)
@@ -106,7 +106,7 @@ def as_integer(value: Any, operation: str, name: str, *, least: int | None = Non
     """Convert to an int. Raises `TypeError` for a non-integer and `ValueError` below `least`.
 
     Example:
-        >>> as_integer(np.int8(-3), "tril", "k")
+        >>> kernels.arguments.as_integer(np.int8(-3), "tril", "k")
         -3
     """
     try:
@@ -125,7 +125,7 @@ def as_size(value: Any, operation: str, name: str, *, least: int = 0, strict: bo
         strict: Reject booleans too, and raise `ValueError` for every kind of bad value.
 
     Example:
-        >>> as_size(4, "conv3d", "groups", least=1)
+        >>> kernels.arguments.as_size(4, "conv3d", "groups", least=1)
         4
     """
     if strict and (isinstance(value, bool) or not hasattr(value, "__index__")):
@@ -149,7 +149,7 @@ def require_choice(value: object, choices: Collection[str], operation: str, name
     """Raise `ValueError` unless the value is one of these strings.
 
     Example:
-        >>> require_choice("sum", ("sum", "mean"), "pool3d", "mode")
+        >>> kernels.arguments.require_choice("sum", ("sum", "mean"), "pool3d", "mode")
     """
     if not (isinstance(value, str) and value in choices):
         listed = ", ".join(f'"{choice}"' for choice in choices)

@@ -75,7 +75,7 @@ def all_of(*conditions: mx.array | None) -> mx.array | None:
     Use it in place of `a & b`, which `mx.vmap` gets wrong if only one side is mapped.
 
     Example:
-        >>> all_of(mx.array([True, False]), None, mx.array(True)).tolist()
+        >>> kernels.tracing.all_of(mx.array([True, False]), None, mx.array(True)).tolist()
         [True, False]
     """
     arrays = [condition for condition in conditions if condition is not None]
