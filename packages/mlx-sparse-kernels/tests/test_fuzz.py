@@ -21,6 +21,7 @@ NOT_FUZZED_HERE = {
     "recurrences",  # given bad operands in recurrence/test_recurrences.py
     "files",  # fuzzed through the readers, in tests-integration
     "host",  # takes NumPy arrays; see ops/test_host.py
+    "neighbors",  # fuzzed in ops/test_neighbors.py
 }
 METHODS = ["coo", "csr", "csc", "compress", "lookup", "solve"]
 OUR_MESSAGE = re.compile(rf"\[({'|'.join([*kernels.__all__, *METHODS])})\] ")

@@ -10,6 +10,7 @@ from . import (
     builders,
     files,
     host,
+    neighbors,
     recurrences,
     tracing,
 )
@@ -101,6 +102,7 @@ __all__ = [
     "map_neighbors",
     "masked_spgemm",
     "multihead_spmm",
+    "neighbors",
     "pack",
     "product_pattern",
     "recurrences",
