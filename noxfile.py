@@ -199,7 +199,7 @@ def lowest(session: nox.Session) -> None:
     # The oldest CMake that we accept, and a pyparsing in which old matplotlib raises no warning.
     session.install("cmake==3.27.*", "pyparsing<3.3")
     session.install(
-        *(kernels, f"{sparse}[scipy,plot,suitesparse]", f"{lattice}[io,plot]", "tqdm"),
+        *(kernels, f"{sparse}[scipy,plot,suitesparse]", f"{lattice}[io,plot,compression]", "tqdm"),
         *nox.project.dependency_groups(PROJECT, "test", "readers"),
         *("--constraints", str(pins), "--build-constraints", str(pins)),
     )

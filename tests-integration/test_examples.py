@@ -32,3 +32,13 @@ def test_gcn_names_a_file_that_it_cannot_use(tmp_path):
         run = run_example("gcn.py", tmp_path / name)
         assert run.returncode == 2
         assert name in run.stderr
+
+
+def test_the_learned_coder_is_lossless_and_beats_a_plain_octree(tmp_path):
+    output = tmp_path / "sphere.octree"
+    run = run_example("compress_cloud.py", "--depth", "7", "--steps", "100", "--output", output)
+    assert run.returncode == 0, run.stderr
+    voxels = int(re.search(r"Decoded ([\d,]+) voxels exactly", run.stdout)[1].replace(",", ""))
+    plain, entropy, learned = map(float, re.findall(r"([\d.]+) bits per point", run.stdout))
+    assert abs(learned - 8 * output.stat().st_size / voxels) < 0.01
+    assert learned < 0.7 * entropy < 0.7 * plain

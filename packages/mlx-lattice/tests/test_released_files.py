@@ -66,6 +66,8 @@ def unpickle(name):
 def test_pickled_functions_and_classes_are_those_of_today():
     stored = unpickle("names")
     assert len(stored) > 150
+    # It was an alias, so it was stored under the name of the function that it now calls.
+    assert stored.pop("mlx_lattice.ops.inverse_map") is ops.lookup_coords
     assert stored == {name: pkgutil.resolve_name(name) for name in stored}
 
 

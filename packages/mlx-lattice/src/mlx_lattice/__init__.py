@@ -42,4 +42,7 @@ __all__ = [
     "vjp",
 ]
 
+for _name in "build_point_voxel_map", "interpolate_point_features":
+    setattr(core, _name, getattr(ops, _name))
+
 _run_float64_on_cpu(_sys.modules[__name__], core, interop, io, models, nn, ops)

@@ -13,6 +13,7 @@ import operator
 import pkgutil
 import sys
 from pathlib import Path
+from types import GenericAlias
 from typing import NoReturn
 
 import mlx.core as mx
@@ -23,7 +24,6 @@ BUILT_FOR_USERS = {
     "Factorization",
     "FactorizedSolve",
     "IncompleteLU",
-    "KernelRelation",
     "Pattern",
     "Plan",
     "Preconditioner",
@@ -133,8 +133,10 @@ def describe(package):
             found[path] = f"{signature(value.__call__) if callable(value) else ''}: module"
         elif inspect.isclass(value):
             found.update(describe_class(path, value, classes))
+        elif callable(value) and not isinstance(value, GenericAlias):
+            found[path] = signature(value)
         else:
-            found[path] = signature(value) if callable(value) else ": value"
+            found[path] = ": value"
     return {path: path + rest for path, rest in found.items()}
 
 

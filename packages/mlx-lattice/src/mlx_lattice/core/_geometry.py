@@ -46,6 +46,23 @@ def as_sizes(value: Any, ndim: int, operation: str, name: str, least: int = 1) -
     return sizes
 
 
+def triple(value: IntOrSizes, *, name: str = "value") -> Triple:
+    """Give one integer for each of three axes.
+
+    Args:
+        value: An integer, which is repeated, or three of them.
+        name: What a ``ValueError`` calls it.
+
+    Returns:
+        A tuple of three ints.
+
+    Example:
+        >>> ml.core.triple(2, name="stride")
+        (2, 2, 2)
+    """
+    return as_triple(value, "triple", name, least=-INT32_MAX - 1)
+
+
 def as_triple(value: Any, operation: str, name: str, least: int = 1) -> Triple:
     x, y, z = as_sizes(value, 3, operation, name, least)
     return x, y, z

@@ -36,6 +36,16 @@ class SparseAlignment(NamedTuple):
     lhs_rows: mx.array
     rhs_rows: mx.array
 
+    @property
+    def capacity(self) -> int:
+        """The number of rows, padding included."""
+        return self.coords.shape[0]
+
+    @property
+    def active_count(self) -> mx.array:
+        """Another name for `active_rows`."""
+        return self.active_rows
+
 
 @allow_in_place
 class PointVoxelMap(NamedTuple):
@@ -43,6 +53,11 @@ class PointVoxelMap(NamedTuple):
 
     rows: mx.array
     weights: mx.array
+
+    @property
+    def point_count(self) -> int:
+        """The number of points, padding included."""
+        return self.rows.shape[0]
 
 
 @allow_in_place
@@ -63,6 +78,16 @@ class SparseQuantization:
     counts: mx.array
     # Keeps the hashed coordinates alive, so that tensors built on them share one key.
     _map: CoordinateMap | None = field(default=None, repr=False)
+
+    @property
+    def capacity(self) -> int:
+        """The number of rows, padding included."""
+        return self.coords.shape[0]
+
+    @property
+    def active_count(self) -> mx.array:
+        """Another name for `active_rows`."""
+        return self.active_rows
 
     def __reduce__(self) -> tuple[object, ...]:
         return SparseQuantization, (self.coords, self.active_rows, self.inverse_rows, self.counts)

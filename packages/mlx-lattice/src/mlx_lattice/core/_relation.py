@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 import mlx_sparse
+from mlx_sparse_kernels.arguments import as_size
 from mlx_sparse_kernels.tracing import FrozenArray
 
 from ._arguments import as_array
 from ._coordinate_map import CoordinateMap
+from ._edge_lists import Column, ListedKernel, list_kernel
 from ._gather import gather, gather_plan, row_counts, stored_mask
 from ._geometry import KernelSpec, Sizes, Window, as_tuples, kernel_spec, submanifold_spec
 from ._in_place import alias, allow_in_place
@@ -19,8 +21,8 @@ class RelationContract(NamedTuple):
     """How a relation was built.
 
     Attributes:
-        kind: "forward", "submanifold", "target", "transposed" or "generative".
-        spec: The geometry of its kernel.
+        kind: "forward", "submanifold", "target", "transposed" or "generative"; or "edges".
+        spec: The geometry of its kernel. For "edges", which has none, it is pointwise.
     """
 
     kind: str
@@ -39,12 +41,56 @@ class RelationEdges(NamedTuple):
 class KernelRelation:
     """The kernel map of a convolution: its (input row, output row, tap) triples.
 
-    A `CoordinateManager` builds one, as do `ops.kernel_relation` and its siblings.
+    A `CoordinateManager` builds one, as do `ops.kernel_relation` and its siblings. The constructor
+    takes lists of edges in any order, sorts them, and drops their padding.
+
+    Args:
+        in_rows: (edges,) integers, like ``out_rows``.
+        kernel_ids: (edges,): the tap of each edge.
+        row_offsets: If given, it is checked against the edges.
+        counts: (2,): the numbers of edges and of output rows that are not padding; by default all.
+        kernel_offsets: (n_kernels, ndim) integers, if the taps have a geometry.
+        out_coords: (n_out_capacity, 1 + ndim) integers, if the output rows have coordinates.
+        n_in_capacity: The number of input rows; by default the least that holds the edges.
+        n_out_capacity: Likewise, like ``n_kernels``.
+
+    Example:
+        >>> ml.KernelRelation([0, 2, 1], [1, 0, 0], [0, 1, 0]).neighbors.tolist()
+        [[1, 2], [0, -1]]
     """
 
+    _listed: ListedKernel | None = None  # in place of a window, if it was built from edges
+
     def __init__(
-        self, contract: RelationContract, source: CoordinateMap, target: CoordinateMap
+        self,
+        in_rows: Any,
+        out_rows: Any,
+        kernel_ids: Any,
+        *,
+        row_offsets: Any = None,
+        counts: Any = None,
+        kernel_offsets: Any = (),
+        out_coords: Any = None,
+        n_in_capacity: int | None = None,
+        n_out_capacity: int | None = None,
+        n_kernels: int | None = None,
     ) -> None:
+        edges, self._listed = list_kernel(
+            Column("out_rows", out_rows, "n_out_capacity", n_out_capacity),
+            Column("in_rows", in_rows, "n_in_capacity", n_in_capacity),
+            Column("kernel_ids", kernel_ids, "n_kernels", n_kernels),
+            row_offsets,
+            counts,
+            kernel_offsets,
+            out_coords,
+        )
+        self._pairs, self._expands = edges.pairs, False
+        self._contract = RelationContract("edges", KernelSpec(1))
+        self._out_count = FrozenArray(mx.array([edges.row_count]))
+
+    def _map(
+        self, contract: RelationContract, source: CoordinateMap, target: CoordinateMap
+    ) -> "KernelRelation":
         # The maps cache this object, so it holds neither. Stored pickles name its attributes.
         self._contract = contract
         self._expands = contract.kind in ("transposed", "generative")
@@ -56,6 +102,7 @@ class KernelRelation:
             self._pairs = source.relation_to(target, self._window)
         self._out_coords = FrozenArray(target.coords)
         self._out_count = FrozenArray(target.active_rows)
+        return self
 
     @property
     def contract(self) -> RelationContract:
@@ -65,6 +112,8 @@ class KernelRelation:
     @property
     def kernel_offsets(self) -> tuple[Sizes, ...]:
         """Each tap's offset before padding shifts it. Transposed taps are never centered."""
+        if self._listed:
+            return self._listed.offsets
         return as_tuples(self._window.offsets + self._contract.spec.padding)
 
     @property
@@ -90,11 +139,15 @@ class KernelRelation:
     @property
     def input_exclusive(self) -> bool:
         """Whether the geometry lets each input row reach at most one output row."""
+        if self._listed:
+            return self._listed.input_exclusive
         return (self.n_kernels if self._expands else self._window.overlap) == 1
 
     @property
-    def out_coords(self) -> mx.array:
-        """The (n_out_capacity, 1 + ndim) coordinates of the output rows."""
+    def out_coords(self) -> mx.array | None:
+        """The (n_out_capacity, 1 + ndim) coordinates of the output rows. Edges may have none."""
+        if self._listed:
+            return None if self._listed.out_coords is None else self._listed.out_coords.array
         self._pairs.require_usable()
         return self._out_coords.array
 
@@ -137,6 +190,9 @@ class KernelRelation:
     @property
     def neighbors(self) -> mx.array:
         """int32 (N_out, K): the input row of each output row and tap, or -1."""
+        if self._listed and self._listed.repeats_taps:
+            raise ValueError("[neighbors] an output row has several edges of one tap. Use edges.")
+        as_size(self.n_out_capacity * self.n_kernels + 1, "neighbors", "output rows times taps")
 
         def build() -> mx.array:
             table = mx.full(self.n_out_capacity * self.n_kernels + 1, -1, mx.int32)
@@ -198,4 +254,5 @@ def make_relation(
             source = source.with_stride(spec.stride)
         target = source.expanded(Window.from_corner(spec), None, None, operation)
     contract = RelationContract(kind, spec)
-    return source.derived(contract, lambda: KernelRelation(contract, source, target), target)
+    build = object.__new__(KernelRelation)._map
+    return source.derived(contract, lambda: build(contract, source, target), target)

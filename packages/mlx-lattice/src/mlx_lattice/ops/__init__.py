@@ -1,6 +1,16 @@
 """Operations on sparse tensors."""
 
+from ..core._alignment import build_sparse_alignment
 from ..core._geometry import kernel_offsets
+from ..core._morton import CoordinateOrdering, morton_codes, morton_order, morton_sort_coords
+from ..core._octree import (
+    OccupancyExpansion,
+    SparseOccupancy,
+    child_coords_from_indices,
+    occupancy_downsample,
+    occupancy_expand,
+)
+from ..core._records import CoordinateSet, SparseAlignment, SparseQuantization
 from ._algebra import (
     align_sparse,
     cat,
@@ -44,6 +54,15 @@ from ._coordinates import (
 )
 from ._detection import HardVoxels, hard_voxelize, height_compression
 from ._embeddings import position_embedding, rotary_embedding
+from ._entropy_coding import (
+    normalized_cdf,
+    range_decode,
+    range_decode_from_prob,
+    range_encode,
+    range_encode_from_prob,
+    rans_decode_from_prob,
+    rans_encode_from_prob,
+)
 from ._features import (
     activation,
     dropout,
@@ -67,6 +86,14 @@ from ._global_pooling import (
 )
 from ._group_norm import group_norm
 from ._linear import linear, linear_features
+from ._neighbor_relations import (
+    build_knn_relation,
+    build_radius_relation,
+    gather_neighbor_features,
+    knn_relation,
+    radius_relation,
+)
+from ._neighbors import farthest_point_sample, knn, radius_search
 from ._normalization import (
     batch_norm,
     batch_norm_features,
@@ -117,7 +144,13 @@ from ._voxelize import (
 )
 
 __all__ = [
+    "CoordinateOrdering",
+    "CoordinateSet",
     "HardVoxels",
+    "OccupancyExpansion",
+    "SparseAlignment",
+    "SparseOccupancy",
+    "SparseQuantization",
     "activation",
     "align_sparse",
     "avg_pool",
@@ -128,13 +161,17 @@ __all__ = [
     "build_generative_kernel_relation",
     "build_generative_relation",
     "build_kernel_relation",
+    "build_knn_relation",
     "build_point_voxel_map",
+    "build_radius_relation",
+    "build_sparse_alignment",
     "build_submanifold_kernel_relation",
     "build_target_kernel_relation",
     "build_transposed_kernel_relation",
     "cat",
     "cat_batches",
     "channel_to_spatial",
+    "child_coords_from_indices",
     "child_mask",
     "contains_coords",
     "conv",
@@ -146,7 +183,9 @@ __all__ = [
     "devoxelize",
     "downsample_coords",
     "dropout",
+    "farthest_point_sample",
     "gather_aligned_features",
+    "gather_neighbor_features",
     "gelu",
     "generative_conv_transpose",
     "generative_conv_transpose3d",
@@ -165,6 +204,8 @@ __all__ = [
     "inverse_map",
     "kernel_offsets",
     "kernel_relation",
+    "knn",
+    "knn_relation",
     "layer_norm",
     "layer_norm_features",
     "leaky_relu",
@@ -176,12 +217,18 @@ __all__ = [
     "map_features",
     "max_pool",
     "max_pool3d",
+    "morton_codes",
+    "morton_order",
+    "morton_sort_coords",
+    "normalized_cdf",
     "normalized_conv_transpose",
     "normalized_conv_transpose3d",
     "normalized_generative_conv_transpose",
     "normalized_generative_conv_transpose3d",
     "normalized_subm_conv",
     "normalized_subm_conv3d",
+    "occupancy_downsample",
+    "occupancy_expand",
     "parent_rows",
     "patch_attention",
     "pool",
@@ -191,6 +238,14 @@ __all__ = [
     "position_embedding",
     "prune",
     "prune_mask",
+    "radius_relation",
+    "radius_search",
+    "range_decode",
+    "range_decode_from_prob",
+    "range_encode",
+    "range_encode_from_prob",
+    "rans_decode_from_prob",
+    "rans_encode_from_prob",
     "reindex_sparse",
     "relu",
     "replace_feature",

@@ -8,9 +8,9 @@ import mlx.core as mx
 
 from mlx_sparse_kernels.arguments import require_choice
 
+from ..core._alignment import alignment_of
 from ..core._arguments import as_integers
 from ..core._gather import gather, gather_plan
-from ..core._in_place import alias
 from ..core._join import (
     BINARY_OPS,
     JOINS,
@@ -31,9 +31,7 @@ def align_sparse(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -
     the rows that only rhs has.
     """
     left, right = layout_of(lhs, "align_sparse"), layout_of(rhs, "align_sparse")
-    map = join_layouts("align_sparse", left, right, join).map
-    rows = left.map.rows_of(map), right.map.rows_of(map)
-    return SparseAlignment(alias(map.table.coords), alias(map.active_rows), *rows)
+    return alignment_of(join_layouts("align_sparse", left, right, join).map, left.map, right.map)
 
 
 def sparse_binary_op(

@@ -88,7 +88,31 @@ def lookup_coords(coords: Any, queries: Any, *, ndim: int | None = None) -> mx.a
     return mx.where(found >= 0, take_indices(first_rows, found), -1)
 
 
-inverse_map = lookup_coords
+def inverse_map(
+    source: Any = None,
+    target: Any = None,
+    *,
+    ndim: int | None = None,
+    coords: Any = None,
+    queries: Any = None,
+) -> mx.array:
+    """Find each row of the target in the source: `lookup_coords` by another name.
+
+    Args:
+        source: (N, 1 + ndim) integers, a `CoordinateSet` or a tensor. Also called ``coords``.
+        target: Likewise, with M rows. Also called ``queries``.
+
+    Returns:
+        int32 (M,): the first equal row of the source, or -1.
+
+    Example:
+        >>> ml.ops.inverse_map(source=[[0, 1, 0, 0], [0, 2, 0, 0]], target=[[0, 2, 0, 0]]).tolist()
+        [1]
+    """
+    if (source is None) == (coords is None) or (target is None) == (queries is None):
+        raise TypeError("[inverse_map] takes one source and one target.")
+    source, target = coords if source is None else source, queries if target is None else target
+    return lookup_coords(source, target, ndim=ndim)
 
 
 def contains_coords(coords: Any, queries: Any, *, ndim: int | None = None) -> mx.array:

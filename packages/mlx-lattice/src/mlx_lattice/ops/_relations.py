@@ -74,11 +74,11 @@ def _new_map(
 def build_kernel_relation(
     coords: Any,
     active_rows: Any = None,
-    *,
     kernel_size: IntOrSizes = 3,
     stride: IntOrSizes = 1,
     padding: IntOrSizes = 0,
     dilation: IntOrSizes = 1,
+    *,
     ndim: int = 3,
 ) -> KernelRelation:
     """`kernel_relation` for distinct (N, 1 + ndim) coordinates."""
@@ -89,9 +89,9 @@ def build_kernel_relation(
 def build_submanifold_kernel_relation(
     coords: Any,
     active_rows: Any = None,
-    *,
     kernel_size: IntOrSizes = 3,
     dilation: IntOrSizes = 1,
+    *,
     ndim: int = 3,
 ) -> KernelRelation:
     """`submanifold_kernel_relation` for distinct (N, 1 + ndim) coordinates."""
@@ -102,11 +102,11 @@ def build_submanifold_kernel_relation(
 def build_transposed_kernel_relation(
     coords: Any,
     active_rows: Any = None,
-    *,
     kernel_size: IntOrSizes = 2,
     stride: IntOrSizes = 2,
     padding: IntOrSizes = 0,
     dilation: IntOrSizes = 1,
+    *,
     ndim: int = 3,
 ) -> KernelRelation:
     """`transposed_kernel_relation` for distinct (N, 1 + ndim) coordinates."""
@@ -117,9 +117,9 @@ def build_transposed_kernel_relation(
 def build_generative_relation(
     coords: Any,
     active_rows: Any = None,
-    *,
     kernel_size: IntOrSizes = 2,
     stride: IntOrSizes = 2,
+    *,
     ndim: int = 3,
 ) -> KernelRelation:
     """`generative_kernel_relation` for distinct (N, 1 + ndim) coordinates."""
