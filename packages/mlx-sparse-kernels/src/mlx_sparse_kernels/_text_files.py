@@ -75,7 +75,7 @@ def text_blocks(file: IO[bytes]) -> Iterator[str]:
         ['x\n1']
     """
     file.seek(0)
-    encoding = _decoded(file.read(_BLOCK)).original_encoding
+    encoding = _decoded(file.read(_BLOCK) or b"\n").original_encoding
     file.seek(0)
     with io.TextIOWrapper(file, encoding or "utf-8", errors="replace") as reader:
         while block := reader.read(_BLOCK) + reader.readline():

@@ -48,7 +48,8 @@ def _rows(lines: list[str], layout: Layout, names: list[str]) -> Iterator[list[A
             if len(cells) < least or "".join(cells[width:]).strip():
                 cause = "" if any(following) or len(cells) > width else " It may be truncated."
                 raise ValueError(
-                    f"line {number} has {len(cells)} values instead of {least}.{cause}"
+                    f"line {number} has {len(cells)} values instead of {least}.{cause} "
+                    f"It reads {line[:60]!r}."
                 )
             cells = (cells + [""] * width)[:width]
         yield [number, *cells]
