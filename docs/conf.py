@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import runpy
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,8 +52,6 @@ def public_modules(name: str) -> Iterator[ModuleType]:
 def entry(module: ModuleType, name: str, homes: dict[int, str]) -> str:
     """The documentation of one name, or a link if its object has been shown under another."""
     member, path = getattr(module, name), f"{module.__name__}.{name}"
-    if inspect.ismodule(member):
-        return ""
     if not callable(member):
         return f".. autodata:: {name}\n"
     if (home := homes.setdefault(id(member), path)) != path:
@@ -67,11 +66,14 @@ def write_reference(app: Sphinx) -> None:
     folder, homes = DOCS / "api", {}
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    names_by_task = runpy.run_path(str(DOCS / "reference_tasks.py"))["names_by_task"]
     for package in PACKAGES:
         for module in public_modules(package):
             title = module.__name__
             parts = [f"{title}\n{'=' * len(title)}\n", f".. automodule:: {title}\n"]
-            parts += [entry(module, name, homes) for name in module.__all__]
+            for task, names in names_by_task(module).items():
+                parts += [f"{task}\n{'-' * len(task)}\n"]
+                parts += [entry(module, name, homes) for name in names]
             (folder / f"{title}.rst").write_text("\n".join(parts))
 
 
