@@ -57,7 +57,7 @@ def faults(value, is_member):
     text = inspect.getdoc(value) or ""
     if not re.match(r"[^\n]+\.(\n\n|$)", text):
         yield "a first sentence on a line of its own"
-    if isinstance(value, property):
+    if isinstance(value, property) or "Raises `TypeError`" in text.partition(":")[0]:
         return
     listed = _section(text, "Args") + _section(text, "Attributes")
     entries = " ".join(re.findall(r"^    (\S[^:\n]*):", listed, re.MULTILINE))

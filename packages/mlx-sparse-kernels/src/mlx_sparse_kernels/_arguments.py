@@ -37,9 +37,19 @@ def _to_mlx(host: np.ndarray[Any, Any], dtype: str, operation: str) -> mx.array:
 
 
 def as_indices(value: Any, operation: str, name: str) -> mx.array:
-    """Convert to an MLX array of integers without overflow. An MLX array is returned unchanged.
+    """Convert to an MLX array of integers without overflow.
 
-    `operation` and `name` are for error messages.
+    Args:
+        value: An array or nested lists.
+        operation: The name that begins an error message.
+        name: The argument's name, for error messages.
+
+    Returns:
+        An integer array. One of MLX's is returned unchanged.
+
+    Example:
+        >>> kernels.arguments.as_indices([2, 0], "take", "rows").tolist()
+        [2, 0]
     """
     if isinstance(value, mx.array):
         if mx.issubdtype(value.dtype, mx.integer):
@@ -67,12 +77,20 @@ def _has_mlx_arrays(value: Any) -> bool:
 
 
 def as_values(value: Any, operation: str, name: str, *, double: bool = False) -> mx.array:
-    """Convert to an MLX array of numbers. MLX arrays inside lists keep their gradients.
-
-    `operation` and `name` are for error messages.
+    """Convert to an MLX array of numbers.
 
     Args:
+        value: An array or nested lists. MLX arrays inside lists keep their gradients.
+        operation: The name that begins an error message.
+        name: The argument's name, for error messages.
         double: Keep float64 input, which otherwise becomes float32 as in `mx.array`.
+
+    Returns:
+        An array of the same shape.
+
+    Example:
+        >>> kernels.arguments.as_values(np.ones(2), "scale", "x").dtype
+        mlx.core.float32
     """
     if isinstance(value, mx.array):
         return value
@@ -93,7 +111,14 @@ def as_values(value: Any, operation: str, name: str, *, double: bool = False) ->
 
 
 def widen(values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
-    """Convert to the accumulation type: float32, or the values' own if that is wider.
+    """Convert to the type in which sums are taken.
+
+    Args:
+        values: Of any shape.
+        stream: The stream or device to run on.
+
+    Returns:
+        The values as float32, or in their own type if that is wider.
 
     Example:
         >>> kernels.arguments.widen(mx.ones(2, mx.float16)).dtype
@@ -103,7 +128,16 @@ def widen(values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
 
 
 def as_integer(value: Any, operation: str, name: str, *, least: int | None = None) -> int:
-    """Convert to an int. Raises `TypeError` for a non-integer and `ValueError` below `least`.
+    """Convert to an int, or raise `TypeError`.
+
+    Args:
+        value: A Python or NumPy integer.
+        operation: The name that begins an error message.
+        name: The argument's name, for error messages.
+        least: A smaller value raises `ValueError`.
+
+    Returns:
+        The integer.
 
     Example:
         >>> kernels.arguments.as_integer(np.int8(-3), "tril", "k")
@@ -119,10 +153,17 @@ def as_integer(value: Any, operation: str, name: str, *, least: int | None = Non
 
 
 def as_size(value: Any, operation: str, name: str, *, least: int = 0, strict: bool = False) -> int:
-    """`as_integer` for the length of an axis, with `OverflowError` above `INT32_MAX`.
+    """Convert to the length of an axis.
 
     Args:
+        value: An integer. One above `INT32_MAX` raises `OverflowError`.
+        operation: The name that begins an error message.
+        name: The argument's name, for error messages.
+        least: A smaller value raises `ValueError`.
         strict: Reject booleans too, and raise `ValueError` for every kind of bad value.
+
+    Returns:
+        The integer.
 
     Example:
         >>> kernels.arguments.as_size(4, "conv3d", "groups", least=1)
@@ -137,7 +178,19 @@ def as_size(value: Any, operation: str, name: str, *, least: int = 0, strict: bo
 
 
 def as_shape(shape: Any, operation: str) -> tuple[int, int]:
-    """The two sizes of a matrix, each from 0 to `INT32_MAX`. `operation` is for error messages."""
+    """Convert to the shape of a matrix.
+
+    Args:
+        shape: Two integers from 0 to `INT32_MAX`.
+        operation: The name that begins an error message.
+
+    Returns:
+        A pair of ints.
+
+    Example:
+        >>> kernels.arguments.as_shape(np.array([2, 3]), "zeros")
+        (2, 3)
+    """
     if not hasattr(shape, "__len__"):
         raise TypeError(f"[{operation}] shape must be a pair of integers but is {shape!r}.")
     if len(shape) != 2:
@@ -147,6 +200,12 @@ def as_shape(shape: Any, operation: str) -> tuple[int, int]:
 
 def require_choice(value: object, choices: Collection[str], operation: str, name: str) -> None:
     """Raise `ValueError` unless the value is one of these strings.
+
+    Args:
+        value: What the user passed.
+        choices: The strings that are allowed.
+        operation: The name that begins an error message.
+        name: The argument's name, for error messages.
 
     Example:
         >>> kernels.arguments.require_choice("sum", ("sum", "mean"), "pool3d", "mode")

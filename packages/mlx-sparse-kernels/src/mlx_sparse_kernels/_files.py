@@ -16,7 +16,20 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def import_extra(module: str, operation: str, package: str | None = None) -> Any:
-    """An optional dependency. If it is missing, the error names the package to install."""
+    """Import an optional dependency, or raise an error that names the package to install.
+
+    Args:
+        module: Its dotted name.
+        operation: The name that begins an error message.
+        package: What to install, if that is not the module's first part.
+
+    Returns:
+        The module.
+
+    Example:
+        >>> kernels.files.import_extra("numpy", "read").__name__
+        'numpy'
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -26,7 +39,21 @@ def import_extra(module: str, operation: str, package: str | None = None) -> Any
 
 @contextmanager
 def naming(name: object, operation: str) -> Iterator[None]:
-    """Puts the operation and the file's name before the message of any ValueError."""
+    """Put the operation and the file's name before the message of any ValueError.
+
+    Args:
+        name: The file.
+        operation: The function that reads or writes it.
+
+    Yields:
+        Nothing. It is a context manager.
+
+    Example:
+        >>> with kernels.files.naming("a.csv", "read"):
+        ...     raise ValueError("it is empty.")
+        Traceback (most recent call last):
+        ValueError: [read] a.csv: it is empty.
+    """
     try:
         yield
     except ValueError as error:
@@ -35,7 +62,19 @@ def naming(name: object, operation: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """A binary file that atomically replaces `path` once it is complete and on disk."""
+    """Write a file that atomically replaces another once it is complete and on disk.
+
+    Args:
+        path: The file to replace or create. After an error it is unchanged.
+
+    Yields:
+        An open binary file.
+
+    Example:
+        >>> with kernels.files.replacing("notes.txt") as file:
+        ...     file.write(b"whole")
+        5
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         # A rename would put a plain file in the place of a pipe or a device.
@@ -60,7 +99,17 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
 
 
 def check_npy_size(file: IO[bytes], size: int) -> None:
-    """Refuses a .npy stream of `size` bytes that is pickled or shorter than its header says."""
+    """Refuse a .npy stream that is pickled or shorter than its header says.
+
+    Args:
+        file: An open binary file, at the start of the array.
+        size: The stream's length in bytes.
+
+    Example:
+        >>> import io
+        >>> np.save(file := io.BytesIO(), np.ones(4))
+        >>> kernels.files.check_npy_size(io.BytesIO(file.getvalue()), file.tell())
+    """
     major, _ = np.lib.format.read_magic(file)
     read = (
         np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0

@@ -31,13 +31,26 @@ def channel_affine(
     active_rows: mx.array | None = None,
     stream: StreamOrDevice = None,
 ) -> mx.array:
-    """(x - center) * scale + shift + residual in one pass, rounded once to the type of the rows.
+    """Compute `(x - center) * scale + shift + residual` in one pass.
 
     Args:
-        x: (rows, channels) real numbers, like `residual`.
-        scale: (channels,), like `shift` and `center`, of which `centre` is an alias.
+        x: (rows, channels) real numbers.
+        scale: (channels,).
+        shift: (channels,).
+        center: (channels,).
+        centre: An alias of `center`.
+        residual: Like `x`.
         relu: Keep only the positive part. NaN stays NaN, and the derivative at zero is zero.
         active_rows: int32 (1,). The rows from this one on are not read, and give zeros.
+        stream: The stream or device to run on.
+
+    Returns:
+        (rows, channels), rounded once to the type of the rows.
+
+    Example:
+        >>> x = mx.array([[1.0], [-3.0]])
+        >>> kernels.channel_affine(x, mx.array([2.0]), mx.array([1.0]), relu=True).tolist()
+        [[3.0], [0.0]]
     """
     center = _center("channel_affine", center, centre)
     optional = {"scale": scale, "shift": shift, "center": center, "residual": residual}
@@ -56,15 +69,22 @@ def channel_sums(
     active_rows: mx.array | None = None,
     stream: StreamOrDevice = None,
 ) -> mx.array:
-    """The sums over rows of w and of w * (x - center), where w is `weights` or else x - center.
+    """Sum w and `w * (x - center)` over the rows, for the statistics of normalization.
 
     Args:
-        x: (rows, channels) real numbers, like `weights`.
-        center: (channels,). `centre` is an alias.
+        x: (rows, channels) real numbers.
+        weights: w, of the same shape. By default it is `x - center`.
+        center: (channels,).
+        centre: An alias of `center`.
         active_rows: int32 (1,). The rows from this one on are not read.
+        stream: The stream or device to run on.
 
     Returns:
         (2, channels), in float64 for float64 and otherwise in float32.
+
+    Example:
+        >>> kernels.channel_sums(mx.array([[1.0], [3.0]])).tolist()
+        [[4.0], [10.0]]
     """
     center = _center("channel_sums", center, centre)
     optional = {"weights": weights, "center": center, "active_rows": active_rows}
@@ -86,16 +106,22 @@ def batch_norm(
     active_rows: mx.array | None = None,
     stream: StreamOrDevice = None,
 ) -> tuple[mx.array, mx.array, mx.array]:
-    """(x - mean) / sqrt(var + eps) * weight + bias + residual, with the statistics of x's rows.
+    """Normalize each channel with the statistics of the rows.
+
+    The result is ``(x - mean) / sqrt(var + eps) * weight + bias + residual``.
 
     Args:
-        x: (rows, channels) real numbers, like `residual`.
-        weight: (channels,), like `bias`, `running_mean` and `running_var`.
+        x: (rows, channels) real numbers.
+        weight: (channels,).
+        bias: (channels,).
         eps: Is added to the biased variance.
-        running_mean: Zero if it is left out, like `running_var`.
+        running_mean: (channels,), or None for zeros.
+        running_var: (channels,), or None for zeros.
         momentum: The share of this batch in the new running statistics.
+        residual: Like `x`.
         relu: Keep only the positive part, as in `channel_affine`.
         active_rows: int32 (1,). The rows from this one on are not read, and give zeros.
+        stream: The stream or device to run on.
 
     Returns:
         The result, and the new running mean and unbiased variance. Those two are at least float32,
@@ -127,7 +153,21 @@ def batch_norm(
 
 
 def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -> mx.array:
-    """`mx.concatenate(parts, axis=1)` for matrices, which on the CPU copies whole rows at once."""
+    """Concatenate matrices side by side.
+
+    On the CPU this copies whole rows, where `mx.concatenate` copies single elements.
+
+    Args:
+        parts: Matrices of any type with the same number of rows.
+        stream: The stream or device to run on.
+
+    Returns:
+        The same as `mx.concatenate(parts, axis=1)`.
+
+    Example:
+        >>> kernels.join_channels([mx.zeros((1, 2)), mx.ones((1, 1))]).tolist()
+        [[0.0, 0.0, 1.0]]
+    """
     require_type(parts, Sequence, "join_channels", "parts")
     for part in parts:
         require_arrays("join_channels", part=part)

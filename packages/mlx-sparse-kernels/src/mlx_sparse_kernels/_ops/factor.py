@@ -23,17 +23,46 @@ from .suitesparse import INSTALL_ADVICE, libraries
 
 
 class FactorizationError(RuntimeError):
-    """A matrix could not be factored. `member` is its index in the batch, or () without one."""
+    """A matrix could not be factored.
+
+    `member` is its index in the batch, or () without one.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0], [0], (1, 1))
+        >>> try:
+        ...     kernels.factor(pattern, mx.array([[1.0], [0.0]])).check()
+        ... except kernels.FactorizationError as error:
+        ...     print(error.member)
+        (1,)
+    """
 
     member: tuple[int, ...] = ()
 
 
 class SingularMatrixError(FactorizationError):
-    """A matrix is singular, or lacks full rank, to double precision."""
+    """A matrix is singular, or lacks full rank, to double precision.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0], [0], (1, 1))
+        >>> try:
+        ...     kernels.factor(pattern, mx.array([0.0])).check()
+        ... except kernels.SingularMatrixError:
+        ...     print("refused")
+        refused
+    """
 
 
 class NotPositiveDefiniteError(FactorizationError):
-    """A matrix that must be Hermitian and positive definite is not."""
+    """A matrix that must be Hermitian and positive definite is not.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0], [0], (1, 1))
+        >>> try:
+        ...     kernels.factor(pattern, mx.array([-1.0]), "cholesky").check()
+        ... except kernels.NotPositiveDefiniteError:
+        ...     print("refused")
+        refused
+    """
 
 
 class _SingularCholeskyError(SingularMatrixError, NotPositiveDefiniteError):
@@ -142,11 +171,17 @@ def _analysis(square: Pattern, top_rows: int = 0) -> _ext.System:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factorization:
-    """The lazy factors of a batch of matrices on one pattern. Build one with `factor`.
+    """The lazy factors of a batch of matrices on one pattern, from `factor`.
 
     Attributes:
         shape: That of one matrix.
         method: The method that was asked for.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0], [0], (1, 1))
+        >>> factors = kernels.factor(pattern, mx.array([[2.0], [4.0]]))
+        >>> factors.batch_shape, factors.solve(mx.ones((1, 1))).tolist()
+        ((2,), [[[0.5]], [[0.25]]])
     """
 
     shape: tuple[int, int]
@@ -195,9 +230,13 @@ class Factorization:
         return np.array(self._report)
 
     def check(self, operation: str = "factor", position: tuple[int, ...] = ()) -> None:
-        """Factor now, and raise for the first member that failed. Does nothing if traced.
+        """Factor now, and raise for the first matrix that failed.
 
-        `position` is this batch's index within a larger one, for the error.
+        It does nothing if the values are traced.
+
+        Args:
+            operation: The name that begins the error message.
+            position: This batch's index within a larger one, for the error.
         """
         if self.traced or not (statuses := self._outcome(operation)[..., 0]).any():
             return
@@ -222,10 +261,14 @@ class Factorization:
             del error
 
     def solve(self, b: mx.array, *, transpose: bool = False) -> mx.array:
-        """x with A x = b, or A^T x = b without conjugating. NaN for a member that failed.
+        """Solve A x = b.
 
         Args:
             b: (..., rows, k), whose leading axes broadcast with the batch.
+            transpose: Solve with the transpose of A, without conjugating.
+
+        Returns:
+            (..., columns, k), which is NaN for a matrix that could not be factored.
         """
         rows, columns = self.shape[::-1] if transpose else self.shape
         require_arrays("solve", b=b)
@@ -251,7 +294,8 @@ class Factorization:
         It costs one or two solves of one column, and has no derivative.
 
         Args:
-            x: (..., columns, k), from `solve` with the same `transpose`.
+            x: (..., columns, k), from `solve`.
+            transpose: As it was given to `solve`.
             b: What `solve` was given. Least squares needs it, and one more solve, for the effect of
                 the residual, which grows with the square of the condition number.
 
@@ -296,9 +340,13 @@ class Factorization:
         return residual * mx.where(found > allowed, allowed / found, 1)
 
     def slogdet(self) -> tuple[mx.array, mx.array]:
-        """The sign and the logarithm of the modulus of the determinant: 0 and -inf if singular.
+        """Compute the determinant as a sign and a logarithm.
 
         A first derivative costs about two factorizations, and a second two solves for each row.
+
+        Returns:
+            The sign and the logarithm of the modulus, each of `batch_shape`: 0 and -inf if
+            singular.
         """
         if self._method is Method.qr:
             raise ValueError('[slogdet] needs a factorization by another method than "qr".')
@@ -331,7 +379,14 @@ class Factorization:
         return tuple(_ext.alias(part) for part in self._parts()[1:])
 
     def with_arrays(self, arrays: Sequence[mx.array]) -> "Factorization":
-        """This factorization, on what a transform made of `arrays`. With copies it gives NaN."""
+        """Rebuild this factorization inside a transform.
+
+        Args:
+            arrays: What the transform made of `arrays`. Copies of them give NaN.
+
+        Returns:
+            A factorization with the same factors.
+        """
         found, own = ([(a.shape, a.dtype) for a in group] for group in (arrays, self.arrays))
         if found != own:
             raise ValueError(f"[with_arrays] the arrays must be like {own} but are {found}.")
@@ -379,9 +434,19 @@ def factor(
             "ldl" for a symmetric or Hermitian one, of which one triangle is enough; "qr" for least
             squares or the shortest solution; "lower" or "upper" to use that triangle alone.
         unit_diagonal: For a triangle, ignore the diagonal too and take it to be ones.
-        imag: (..., nnz). The imaginary parts of a complex matrix in double precision, for which
-            MLX has no type. The method is "auto", "klu" or "lu". The result solves with the real
-            matrix [[Re A, -Im A], [Im A, Re A]], and so takes and gives real above imaginary parts.
+        imag: (..., nnz). The imaginary parts of a complex matrix in double precision, for which MLX
+            has no type. The method is "auto", "klu" or "lu". The result solves with the real matrix
+            [[Re A, -Im A], [Im A, Re A]], and so takes and gives real above imaginary parts.
+        stream: The stream or device to run on.
+
+    Returns:
+        A `Factorization`.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> factors = kernels.factor(pattern, mx.array([1.0, 2.0, 4.0]))
+        >>> factors.solve(mx.array([[5.0], [8.0]])).tolist()
+        [[1.0], [2.0]]
     """
     _require_readable("factor", pattern, values)
     require_choice(method, Method.__members__, "factor", "method")
@@ -431,14 +496,23 @@ def _factor_parts(
 
 
 def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
-    """LU without pivoting or fill: L below the diagonal, whose own is ones, and U from it on.
+    """Compute LU factors without pivoting or fill.
 
-    A member with a missing or zero pivot is NaN throughout. There is no derivative: reverse mode
+    A matrix with a missing or zero pivot gives NaN throughout. There is no derivative: reverse mode
     raises, and forward mode gives NaN.
 
     Args:
         pattern: Square, canonical CSR.
         values: (..., nnz).
+        stream: The stream or device to run on.
+
+    Returns:
+        (..., nnz): L below the diagonal, whose own is ones, and U from it on.
+
+    Example:
+        >>> pattern = kernels.Pattern.csr([0, 1, 0, 1], [0, 2, 4], (2, 2))
+        >>> kernels.incomplete_lu(pattern, mx.array([2.0, 4.0, 1.0, 5.0])).tolist()
+        [2.0, 4.0, 0.5, 3.0]
     """
     sparsity = _require_readable("incomplete_lu", pattern, values)
     if pattern.format != "csr" or not pattern.canonical or pattern.shape[0] != pattern.shape[1]:

@@ -89,7 +89,15 @@ class HostMatrix:
         return np.ascontiguousarray(x, np.float64)
 
     def multiply(self, x: Any, *, transpose: bool = False) -> Doubles:
-        """Compute A x, or the product of the transpose, for a vector or a matrix x."""
+        """Compute A x.
+
+        Args:
+            x: Of shape ``(n,)`` or ``(n, k)``.
+            transpose: Multiply by the transpose, which swaps m and n.
+
+        Returns:
+            A float64 NumPy array of shape ``(m,)`` or ``(m, k)``.
+        """
         across = bool(transpose) != self._flipped
         x = self._operand(x, across, "multiply")
         if x.ndim == 2 and x.shape[1] == 1:
@@ -108,7 +116,15 @@ class HostMatrix:
         return out
 
     def gram(self, x: Any, *, transpose: bool = False) -> Doubles:
-        """Compute A^T A x, or with `transpose` A A^T x, in one pass where the format allows."""
+        """Compute A^T A x, in one pass where the format allows.
+
+        Args:
+            x: Of shape ``(n,)`` or ``(n, k)``.
+            transpose: Compute A A^T x, for an x of m rows.
+
+        Returns:
+            A float64 NumPy array of the shape of `x`.
+        """
         across = bool(transpose) != self._flipped
         x = self._operand(x, across, "gram")
         if across or x.ndim == 2 or not self._scatters:

@@ -11,6 +11,7 @@ def log1p(x: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
 
     Args:
         x: Of any shape and type.
+        stream: The stream or device to run on.
 
     Returns:
         The natural logarithm of `1 + x`.

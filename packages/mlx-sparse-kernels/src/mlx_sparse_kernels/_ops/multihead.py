@@ -40,6 +40,7 @@ def segment_softmax(
         pattern: Of shape (m, n).
         scores: Real, of shape (..., nnz, heads).
         safe: Give zeros, and not NaN, for a row whose scores are all minus infinity.
+        stream: The stream or device to run on.
 
     Returns:
         (..., nnz, heads).
@@ -69,6 +70,7 @@ def multihead_spmm(
         pattern: Of shape (m, n).
         weights: (..., nnz, heads).
         x: (..., n, heads, k).
+        stream: The stream or device to run on.
 
     Returns:
         (..., m, heads, k).

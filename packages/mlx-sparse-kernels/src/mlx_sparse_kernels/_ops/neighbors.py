@@ -174,9 +174,12 @@ def radius_search(
     then has that many entries for each query, and the spare ones come last and belong to no row.
 
     Args:
-        points: As in `knn`, like ``queries`` and the batch indices.
+        points: As in `knn`.
+        queries: As in `knn`.
         radius: At least 0.
         max_neighbors: Keep only this many of the nearest.
+        batch_indices: As in `knn`.
+        query_batch_indices: As in `knn`.
 
     Returns:
         A ``(Q, N)`` CSR pattern whose rows list the nearest first, and the differentiable squared
@@ -246,8 +249,9 @@ def farthest_point_sample(
     No row is chosen twice, and a tie goes to the lower row.
 
     Args:
-        points: As in `knn`, like ``batch_indices``.
+        points: As in `knn`.
         count: The rows to choose from each batch.
+        batch_indices: As in `knn`.
         batch_size: The number of batches, by default the largest index plus one. Traced indices
             need it.
 

@@ -35,16 +35,24 @@ def spmm(
     transpose: bool = False,
     stream: StreamOrDevice = None,
 ) -> mx.array:
-    """The sparse matrix times a dense one: y[i] = sum of values[p] * x[j] over entries p at (i, j).
+    """Multiply a sparse matrix by a dense one.
+
+    Row i of the result is the sum of ``values[p] * x[j]`` over the entries p at (i, j).
 
     Args:
         pattern: Of shape (m, n).
         values: (..., nnz), or None for ones, which makes this a gather or a segment sum.
         x: (..., n, k), or a vector (n,).
         transpose: Multiply by the transpose, without conjugating. The same as `pattern.T`.
+        stream: The stream or device to run on.
 
     Returns:
         (..., m, k), or (..., m) for a vector.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> kernels.spmm(pattern, mx.array([1.0, 2.0, 3.0]), mx.array([10.0, 1.0])).tolist()
+        [12.0, 3.0]
     """
     sparsity = _sparsity("spmm", Pattern, pattern, values=values, x=x)
     return pattern.guard(
@@ -53,15 +61,22 @@ def spmm(
 
 
 def sddmm(pattern: Pattern, a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
-    """The entries of `a @ b.T` at the stored positions, without conjugating.
+    """Compute the entries of `a @ b.T` at the stored positions, without conjugating.
 
     Args:
         pattern: Of shape (m, n).
         a: (..., m, k).
         b: (..., n, k).
+        stream: The stream or device to run on.
 
     Returns:
         (..., nnz).
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> a = mx.array([[1.0], [2.0]])
+        >>> kernels.sddmm(pattern, a, a).tolist()
+        [1.0, 2.0, 4.0]
     """
     sparsity = _sparsity("sddmm", Pattern, pattern, a=a, b=b)
     return pattern.guard(_ext.sddmm(sparsity, a, b, stream))
@@ -76,15 +91,24 @@ def masked_spgemm(
     *,
     stream: StreamOrDevice = None,
 ) -> mx.array:
-    """The entries of a product of two sparse matrices at the positions of `mask`.
+    """Compute the entries of a product of two sparse matrices at the positions of `mask`.
 
     Args:
         mask: Of shape (m, n). `product_pattern` gives the one that holds the whole product.
-        left: Of shape (m, k), with values `a` of shape (..., left.nnz).
-        right: Of shape (k, n), with values `b` of shape (..., right.nnz).
+        left: Of shape (m, k).
+        a: (..., left.nnz).
+        right: Of shape (k, n).
+        b: (..., right.nnz).
+        stream: The stream or device to run on.
 
     Returns:
         (..., mask.nnz).
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> ones = mx.ones(3)
+        >>> kernels.masked_spgemm(pattern, pattern, ones, pattern, ones).tolist()
+        [1.0, 2.0, 1.0]
     """
     mask_, left_, right_ = (
         _sparsity("masked_spgemm", Pattern, p, a=a, b=b) for p in (mask, left, right)
@@ -96,7 +120,7 @@ def masked_spgemm(
 def segment_argmax(
     pattern: Pattern, values: mx.array | None, x: mx.array, *, stream: StreamOrDevice = None
 ) -> mx.array:
-    """For each row and channel, the entry whose term of `spmm` is the largest.
+    """Find, for each row and channel, the entry whose term of `spmm` is the largest.
 
     NaN is larger than every number. Ties go to the lowest row of `x`, then to the first entry.
     Complex numbers compare by real and then imaginary part.
@@ -105,9 +129,15 @@ def segment_argmax(
         pattern: Of shape (m, n).
         values: (..., nnz), or None for ones.
         x: (..., n, k).
+        stream: The stream or device to run on.
 
     Returns:
         int32 (..., m, k): positions among the stored entries, or -1 for an empty row.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> kernels.segment_argmax(pattern, None, mx.array([[7.0], [5.0]])).tolist()
+        [[0], [2]]
     """
     sparsity = _sparsity("segment_argmax", Pattern, pattern, values=values, x=x)
     entries = _ext.segment_argmax(sparsity, values, x, False, stream)
@@ -117,9 +147,23 @@ def segment_argmax(
 def segment_max(
     pattern: Pattern, values: mx.array | None, x: mx.array, *, stream: StreamOrDevice = None
 ) -> mx.array:
-    """The terms that `segment_argmax` picks, or 0 for an empty row.
+    """Take the largest term of `spmm` for each row and channel.
 
-    Only the largest term has a derivative, in both forward and reverse mode.
+    Only the term that `segment_argmax` picks has a derivative, in both forward and reverse mode.
+
+    Args:
+        pattern: Of shape (m, n).
+        values: (..., nnz), or None for ones.
+        x: (..., n, k).
+        stream: The stream or device to run on.
+
+    Returns:
+        (..., m, k), with 0 for an empty row.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 0, 1], [0, 1, 1], (2, 2))
+        >>> kernels.segment_max(pattern, None, mx.array([[7.0], [5.0]])).tolist()
+        [[7.0], [5.0]]
     """
     sparsity = _sparsity("segment_max", Pattern, pattern, values=values, x=x)
     rows = _ext.segment_argmax(sparsity, values, x, True, stream)
@@ -168,7 +212,10 @@ def relation_matmul(
     groups: int = 1,
     stream: StreamOrDevice = None,
 ) -> mx.array:
-    """A sparse convolution: y[o] = bias + sum of x[i] @ weights[t] over pairs (o, i) with tap t.
+    """Convolve rows over a relation.
+
+    Row o of the result is the bias plus the sum of ``x[i] @ weights[t]`` over the pairs (o, i) with
+    tap t.
 
     Args:
         relation: Of shape (outputs, inputs). Pass `relation.T` to go the other way.
@@ -176,9 +223,16 @@ def relation_matmul(
         weights: (..., taps, c_in / groups, c_out).
         bias: (..., c_out).
         groups: Splits the channels into equal blocks; output block g reads input block g alone.
+        stream: The stream or device to run on.
 
     Returns:
         (..., outputs, c_out).
+
+    Example:
+        >>> relation = kernels.map_neighbors([[0, 1]], inputs=2)  # one output, two taps
+        >>> weights = mx.array([10.0, 1.0]).reshape(2, 1, 1)
+        >>> kernels.relation_matmul(relation, mx.array([[2.0], [3.0]]), weights).tolist()
+        [[23.0]]
     """
     sparsity = _sparsity("relation_matmul", Relation, relation, x=x, weights=weights, bias=bias)
     groups = as_size(groups, "relation_matmul", "groups", least=1)
@@ -188,16 +242,24 @@ def relation_matmul(
 def relation_outer(
     relation: Relation, a: mx.array, b: mx.array, *, groups: int = 1, stream: StreamOrDevice = None
 ) -> mx.array:
-    """For each tap, the sum of outer(a[i], b[o]) over its pairs (o, i), without conjugating.
+    """Sum outer(a[i], b[o]) over each tap's pairs (o, i), without conjugating.
+
+    This is the gradient of `relation_matmul` with respect to its weights.
 
     Args:
         relation: Of shape (outputs, inputs).
         a: (..., inputs, c_in).
         b: (..., outputs, c_out).
         groups: Keeps only the products within each of this many equal blocks of channels.
+        stream: The stream or device to run on.
 
     Returns:
         (..., taps, c_in / groups, c_out).
+
+    Example:
+        >>> relation = kernels.map_neighbors([[0, 1]], inputs=2)  # one output, two taps
+        >>> kernels.relation_outer(relation, mx.array([[2.0], [3.0]]), mx.ones((1, 1))).tolist()
+        [[[2.0]], [[3.0]]]
     """
     sparsity = _sparsity("relation_outer", Relation, relation, a=a, b=b)
     groups = as_size(groups, "relation_outer", "groups", least=1)

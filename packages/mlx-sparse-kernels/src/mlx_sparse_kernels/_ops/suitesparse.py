@@ -113,6 +113,12 @@ def set_suitesparse(location: str | os.PathLike[str] | None) -> None:
         location: A folder with the libraries; "auto" for the kvxopt package and then the system;
             "none" for the embedded solvers alone; or None for the default, which is the variable
             MLX_SPARSE_SUITESPARSE and otherwise "auto".
+
+    Example:
+        >>> kernels.set_suitesparse("none")
+        >>> kernels.get_suitesparse()
+        {}
+        >>> kernels.set_suitesparse(None)
     """
     global _location
     if not isinstance(location, str | os.PathLike | None):
@@ -124,5 +130,13 @@ def set_suitesparse(location: str | os.PathLike[str] | None) -> None:
 
 
 def get_suitesparse() -> dict[str, str]:
-    """The file behind each of "klu", "cholmod" and "umfpack" that is in use."""
+    """Tell which of SuiteSparse's libraries are in use.
+
+    Returns:
+        The file behind each of "klu", "cholmod" and "umfpack" that was found.
+
+    Example:
+        >>> set(kernels.get_suitesparse()) <= {"klu", "cholmod", "umfpack"}
+        True
+    """
     return dict(libraries().paths)

@@ -83,10 +83,15 @@ class Recurrence:
 
     @contextmanager
     def section(self, name: str, *, while_any: str | None = None) -> Iterator[Any]:
-        """Record the code of a `with` block, which gets the variables as attributes of one object.
+        """Record the code of a `with` block.
 
-        `while_any` names a scalar variable. Once that is zero in every column, further runs of the
-        section may be skipped, so they should change nothing that matters.
+        Args:
+            name: What `State.run` calls the section.
+            while_any: A scalar variable. Once it is zero in every column, further runs of the
+                section may be skipped, so they should change nothing that matters.
+
+        Yields:
+            An object whose attributes are the variables.
         """
         recording = self._recording
         if recording.current is not None or recording.started:
@@ -103,7 +108,15 @@ class Recurrence:
             recording.current = None
 
     def apply(self, operator: str, x: Vector) -> Vector:
-        """The product with the operator that `start` is given under this name."""
+        """Record a product with an operator.
+
+        Args:
+            operator: The name under which `start` is given it.
+            x: What it multiplies.
+
+        Returns:
+            The product.
+        """
         recording = self._recording
         require_type(x, Vector, "Recurrence", "x")
         if operator not in recording.operators:
@@ -115,26 +128,51 @@ class Recurrence:
         return Vector(recording, [(-1, result)])
 
     def table(self, size: int) -> Any:
-        """Scalars that take an index, which may be a scalar. Other indices read zero."""
+        """Make scalars that take an index, which may itself be a scalar.
+
+        Args:
+            size: Their number. Other indices read zero.
+
+        Returns:
+            The table.
+        """
         return Table(self._recording, as_integer(size, "Recurrence", "size", least=1))
 
     def triangle(self, size: int) -> Any:
-        """The one table with two indices, `i <= j < size`. It grows with the longest basis."""
+        """Make the one table with two indices. It grows with the longest basis.
+
+        Args:
+            size: The bound in `i <= j < size`.
+
+        Returns:
+            The table.
+        """
         self._recording.triangle_size = as_integer(size, "Recurrence", "size", least=1)
         return Table(self._recording, None)
 
     def basis(self) -> Any:
-        """A list of vectors that grows at run time.
+        """Make a list of vectors that grows at run time.
 
         It has `append(x)`, once in a section, and `clear()`, which acts at the section's start.
         `project(x, table)` puts each vector's inner product with x in the table, and
         `subtract(table, x)` takes the vectors times the table's entries from x, in place.
+
+        Returns:
+            The basis, which starts empty.
         """
         return Basis(self._recording)
 
     @contextmanager
     def loop(self, most: int, count: Scalar | None = None) -> Iterator[Scalar]:
-        """Repeat a `with` block on scalars and tables, for each index below `most` and `count`."""
+        """Repeat a `with` block on scalars and tables.
+
+        Args:
+            most: The most repetitions.
+            count: Their number, if it is known only at run time.
+
+        Yields:
+            The index, from zero.
+        """
         recording, schedule = self._recording, self._recording.section.schedule
         # Beyond this, float32 could not count.
         most = min(as_integer(most, "Recurrence", "most", least=0), 2**24)
@@ -166,11 +204,14 @@ class Recurrence:
         """End the recording, and give a new state to run the sections on.
 
         Args:
-            values: An array of shape (..., n, k) for each vector variable that needs one, and
-                at least one. A number for any scalar variable; the others start at zero.
+            values: An array of shape (..., n, k) for each vector variable that needs one, and at
+                least one. A number for any scalar variable; the others start at zero.
             operators: For each name, a function of (..., n, k) arrays, or a sparse matrix as a
                 `Pattern` and its values.
             reduce: If the rows are one part of several, sums an array over all parts.
+
+        Returns:
+            A `State`.
         """
         if self._recording.current is not None:
             raise ValueError("[Recurrence] start cannot be called inside a section.")

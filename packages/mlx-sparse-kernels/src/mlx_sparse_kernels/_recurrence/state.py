@@ -109,7 +109,16 @@ class State:
         return self._vectors[number]
 
     def read(self, name: str) -> NDArray[Any]:
-        """A scalar variable in NumPy. The first read after a run evaluates it, and waits."""
+        """Read a scalar variable on the host.
+
+        The first read after a run evaluates it, and waits.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            A NumPy array with its value for each column.
+        """
         if self._host is None:
             if self._in_transform:
                 # MLX would keep every step's graph.
@@ -121,14 +130,23 @@ class State:
         return self._host[..., register : register + 1, :]
 
     def copy(self) -> Self:
-        """A state that goes on from here by itself. No array is copied."""
+        """Branch off a state that goes on from here by itself.
+
+        Returns:
+            The new state. No array is copied.
+        """
         other = copy.copy(self)
         other._vectors, other._basis_sizes = dict(self._vectors), list(self._basis_sizes)
         other._bases = [list(basis) for basis in self._bases]
         return other
 
     def run(self, section: str, times: int = 1) -> None:
-        """Run a section so many times. This only builds the graph."""
+        """Run a section, which only builds the graph.
+
+        Args:
+            section: Its name.
+            times: How often to run it.
+        """
         recorded, times = (
             self._recording.sections[section],
             as_integer(times, "run", "times", least=0),

@@ -106,15 +106,31 @@ class Scalar:
     __hash__ = None  # type: ignore[assignment]
 
     def where(self, chosen: "Scalar | float", otherwise: "Scalar | float") -> "Scalar":
-        """`chosen` in the columns where this is not zero, and `otherwise` in the rest."""
+        """Choose between two values in each column.
+
+        Args:
+            chosen: For the columns where this scalar is not zero.
+            otherwise: For the rest.
+
+        Returns:
+            A scalar.
+        """
         return self._compute(Op.select, self, chosen, otherwise)
 
     def sqrt(self) -> "Scalar":
-        """The square root of the real part."""
+        """Take the square root of the real part.
+
+        Returns:
+            A real scalar.
+        """
         return self._compute(Op.sqrt, self)
 
     def conj(self) -> "Scalar":
-        """The complex conjugate."""
+        """Take the complex conjugate.
+
+        Returns:
+            A scalar.
+        """
         return self._compute(Op.conj, self)
 
     @property
@@ -186,14 +202,28 @@ class Vector:
         return self.__iadd__(-1 * other)
 
     def multiply(self, other: "Vector") -> "Vector":
-        """The product element by element."""
+        """Multiply element by element.
+
+        Args:
+            other: A vector of the same section.
+
+        Returns:
+            A new vector.
+        """
         self._terms_of(other)
         left, right, result = self._stored(), other._stored(), self._recording.new_vector()
         self._recording.add_vector(Instruction(Op.multiply, result, b=left, d=right))
         return Vector(self._recording, [(-1, result)])
 
     def inner(self, other: "Vector") -> Scalar:
-        """The inner product of each pair of columns, conjugating this one."""
+        """Take the inner product of each pair of columns, conjugating this one.
+
+        Args:
+            other: A vector of the same section.
+
+        Returns:
+            A scalar.
+        """
         self._terms_of(other)
         left = self._one_term()
         right = left if other is self else other._one_term()
@@ -201,7 +231,11 @@ class Vector:
         return Scalar(self._recording, total)
 
     def abs_sum(self) -> Scalar:
-        """Each column's sum of the absolute values of real and imaginary parts."""
+        """Sum the absolute values of each column's real and imaginary parts.
+
+        Returns:
+            A real scalar.
+        """
         total = self._recording.reduce(Instruction(Op.abs_sum, -1, b=self._stored()))
         return Scalar(self._recording, total)
 

@@ -15,12 +15,34 @@ _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
 def get_num_threads() -> int:
-    """The most threads that one CPU kernel uses."""
+    """Tell the most threads that one CPU kernel uses.
+
+    Returns:
+        The count. It starts as MLX_SPARSE_NUM_THREADS, or else as the CPUs that the process may
+        use; on a Mac, its performance cores.
+
+    Example:
+        >>> kernels.get_num_threads() >= 1
+        True
+    """
     return _ext.thread_count()
 
 
 def set_num_threads(count: int) -> None:
-    """Limit CPU kernels to `count` threads. Results have the same bits for any count."""
+    """Limit the threads of the CPU kernels.
+
+    Results have the same bits for any count.
+
+    Args:
+        count: At least 1.
+
+    Example:
+        >>> before = kernels.get_num_threads()
+        >>> kernels.set_num_threads(1)
+        >>> kernels.get_num_threads()
+        1
+        >>> kernels.set_num_threads(before)
+    """
     if isinstance(count, bool):
         raise TypeError(f"[set_num_threads] count must be an integer but is {count}.")
     count, most = as_integer(count, "set_num_threads", "count", least=1), _ext.MAX_THREADS
@@ -30,17 +52,40 @@ def set_num_threads(count: int) -> None:
 
 
 def available_instruction_sets() -> tuple[str, ...]:
-    """Those of "avx512", "avx2", "baseline" and "neon" that run here, fastest first."""
+    """List the instruction sets whose kernels run on this CPU.
+
+    Returns:
+        Some of "avx512", "avx2", "baseline" and "neon", fastest first.
+
+    Example:
+        >>> kernels.available_instruction_sets()[-1] in ("baseline", "neon")
+        True
+    """
     return tuple(_ext.instruction_sets())
 
 
 def get_instruction_set() -> str:
-    """The instruction set of the CPU kernels in use."""
+    """Name the instruction set of the CPU kernels in use.
+
+    Returns:
+        One of `available_instruction_sets()`: the first, unless another was set.
+
+    Example:
+        >>> kernels.get_instruction_set() in kernels.available_instruction_sets()
+        True
+    """
     return _ext.instruction_set()
 
 
 def set_instruction_set(name: str) -> None:
-    """Force an instruction set for the CPU kernels evaluated from now on."""
+    """Force an instruction set for the CPU kernels evaluated from now on.
+
+    Args:
+        name: One of `available_instruction_sets()`.
+
+    Example:
+        >>> kernels.set_instruction_set(kernels.available_instruction_sets()[0])  # the fastest
+    """
     require_choice(name, available_instruction_sets(), "set_instruction_set", "name")
     _ext.set_instruction_set(name)
 

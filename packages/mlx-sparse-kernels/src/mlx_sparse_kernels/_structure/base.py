@@ -21,7 +21,18 @@ _registering = threading.RLock()
 
 
 class Parts(NamedTuple):
-    """`build(*arrays, *constants)` gives the structure. `build` and the constants are hashable."""
+    """What `Structure.decompose` gives: `build(*arrays, *constants)` is the structure again.
+
+    Args:
+        build: A hashable function.
+        arrays: The index arrays.
+        constants: Its other arguments, all hashable.
+
+    Example:
+        >>> parts = kernels.Pattern.coo([0], [1], (2, 2)).decompose()
+        >>> parts.build(*parts.arrays, *parts.constants).shape
+        (2, 2)
+    """
 
     build: Callable[..., "Structure"]
     arrays: tuple[mx.array, ...]
@@ -35,6 +46,11 @@ class Structure:
         arrays: The arrays that define it. They are evaluated now, unless they are traced.
         parents: The structures that it was built from.
         valid: For traced arrays, a boolean scalar that says whether they passed validation.
+
+    Example:
+        >>> structure = kernels.Structure([mx.array([0, 1])])
+        >>> structure.traced, structure.derived("size", lambda: 2)
+        (False, 2)
     """
 
     def __init__(
@@ -82,7 +98,11 @@ class Structure:
             )
 
     def require_readable(self, operation: str) -> None:
-        """Raise if it is traced, for an operation that must read it to size its result."""
+        """Raise if it is traced, for an operation that must read it to size its result.
+
+        Args:
+            operation: The name that begins the error message.
+        """
         if self._traced:
             raise ValueError(
                 f"[{operation}] the size of the result depends on indices that are traced. "
@@ -90,11 +110,22 @@ class Structure:
             )
 
     def decompose(self) -> Parts:
-        """How to build this structure again, which lets `compile` pass it as plain arrays."""
+        """Say how to build this structure again, so that `compile` can pass it as plain arrays.
+
+        Returns:
+            Its `Parts`. The base class raises `TypeError`.
+        """
         raise TypeError(f"{type(self).__name__} cannot be passed through compile.")
 
     def guard(self, values: mx.array) -> mx.array:
-        """The values, or NaN if the structure is traced and fails validation."""
+        """Mark results of a traced structure that fails validation.
+
+        Args:
+            values: Floats of any shape.
+
+        Returns:
+            The values, or NaN in their place.
+        """
         if self._valid is None:
             return values
         # Multiplied, because mx.where would make the gradient zero instead of NaN.
@@ -112,6 +143,10 @@ class Structure:
             build: Makes the result. It may be one of these structures, or a tuple that lists some,
                 but must not refer to them in any other way, or they are never freed. Arrays, alone
                 or in a tuple, are evaluated: a compiled function would recompute lazy ones.
+            others: The other structures on which the result depends.
+
+        Returns:
+            What `build` gave, now or earlier.
 
         Example:
             >>> pattern = kernels.Pattern.coo([0, 0], [0, 1], (2, 2))

@@ -53,10 +53,15 @@ def _narrow(rows: mx.array, operation: str, name: str, stream: StreamOrDevice) -
 
 
 class CoordinateTable(Structure):
-    """Distinct coordinates in a hash table. Build one with `hash_coordinates`.
+    """Distinct coordinates in a hash table, from `hash_coordinates`.
 
     If they are traced their number is not known, so there is a row for each one given and
     `active_rows` says how many are in use. Otherwise there is no padding unless asked for.
+
+    Example:
+        >>> table = kernels.hash_coordinates([[0, 5, 0, 0], [0, 6, 0, 0], [0, 5, 0, 0]])
+        >>> table.lookup([[0, 6, 0, 0], [0, 7, 0, 0]]).tolist()
+        [1, -1]
     """
 
     _slots: mx.array
@@ -96,7 +101,15 @@ class CoordinateTable(Structure):
         return self._coords.array.shape[1] - 1
 
     def lookup(self, queries: Any, *, stream: StreamOrDevice = None) -> mx.array:
-        """The row of each (N, 1 + ndim) query in `coords`, or -1."""
+        """Find coordinates in the table.
+
+        Args:
+            queries: (N, 1 + ndim) integers.
+            stream: The stream or device to run on.
+
+        Returns:
+            int32 (N,): the row of each in `coords`, or -1.
+        """
         queries = _as_rows(queries, 1 + self.ndim, "lookup", "queries")
         narrow = queries.astype(mx.int32)
         active, zero = mx.array([queries.shape[0]], mx.int32), mx.zeros((1, self.ndim), mx.int32)
@@ -126,10 +139,20 @@ def hash_coordinates(
     Args:
         coords: (N, 1 + ndim) integers that fit in int32. Duplicates are merged.
         active_rows: How many leading rows count, as an array of one integer. The rest are ignored.
+        stride: One positive integer, or one for each axis.
         keep_capacity: Pad the result to N rows even where its exact size is known.
         clip_active: Clip `active_rows` to [0, N] instead of checking it. If it is traced, the check
             adds a pass over every later result, to write NaN on failure.
         ndim: The number of axes after the batch index, from 1 to 4.
+        stream: The stream or device to run on.
+
+    Returns:
+        A `CoordinateTable`.
+
+    Example:
+        >>> table = kernels.hash_coordinates([[0, 5, 0, 0], [0, 6, 0, 0], [0, 5, 0, 0]])
+        >>> table.coords.tolist(), table.inverse.tolist()
+        ([[0, 5, 0, 0], [0, 6, 0, 0]], [0, 1, 0])
     """
     operation = "hash_coordinates"
     if (ndim := as_size(ndim, operation, "ndim", least=1)) > MAX_AXES:
@@ -179,11 +202,24 @@ def map_kernel(
 ) -> Relation:
     """Pair each output with the input at `output * stride + offsets[tap]`, where there is one.
 
-    The result is CSR, sorted by output and then tap. If anything is traced the number of pairs is
-    not known, so the pattern stores an upper bound and the surplus entries belong to no row.
+    If anything is traced the number of pairs is not known, so the pattern stores an upper bound and
+    the surplus entries belong to no row.
 
     Args:
+        inputs: The coordinates that are read.
+        outputs: The coordinates that are written.
         offsets: (taps, ndim) integers.
+        stride: One positive integer, or one for each axis.
+        stream: The stream or device to run on.
+
+    Returns:
+        A CSR relation of shape (outputs, inputs), sorted by output and then tap.
+
+    Example:
+        >>> table = kernels.hash_coordinates([[0, 5], [0, 6]], ndim=1)
+        >>> relation = kernels.map_kernel(table, table, [[0], [1]])
+        >>> relation.pattern.col.tolist(), relation.taps.tolist()
+        ([0, 1, 1], [0, 1, 0])
     """
     return map_kernels([(inputs, outputs, offsets, stride)], stream=stream)[0]
 
@@ -197,6 +233,7 @@ def map_kernels(
 
     Args:
         requests: For each, the `inputs`, `outputs`, `offsets` and `stride` of `map_kernel`.
+        stream: The stream or device to run on.
 
     Returns:
         A relation for each request.
@@ -259,12 +296,20 @@ def _find_neighbors(
 def map_neighbors(neighbors: Any, inputs: int, *, stream: StreamOrDevice = None) -> Relation:
     """Pair output o with the input neighbors[o, tap], unless that is -1.
 
-    The result is as in `map_kernel`. With one tap its pattern gathers rows, and the transpose sums
-    the rows that name the same input.
+    With one tap its pattern gathers rows, and the transpose sums the rows that name the same input.
 
     Args:
         neighbors: (outputs, taps) integers.
         inputs: The number of input rows.
+        stream: The stream or device to run on.
+
+    Returns:
+        A relation as from `map_kernel`.
+
+    Example:
+        >>> gather = kernels.map_neighbors([[1], [-1], [0]], inputs=2).pattern
+        >>> kernels.spmm(gather, None, mx.array([5.0, 7.0])).tolist()
+        [7.0, 0.0, 5.0]
     """
     operation = "map_neighbors"
     neighbors = as_indices(neighbors, operation, "neighbors")

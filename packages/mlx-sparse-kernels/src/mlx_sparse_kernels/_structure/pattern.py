@@ -43,6 +43,11 @@ class Pattern(Structure):
     They are checked once, and building from the same MLX arrays again returns the same pattern
     for as long as it is alive. Traced indices cannot be checked in time to raise: if they are bad,
     results are NaN.
+
+    Example:
+        >>> pattern = kernels.Pattern.csr([0, 2, 1], [0, 2, 3], (2, 3))
+        >>> pattern.row.tolist(), pattern.T.format
+        ([0, 0, 1], 'csc')
     """
 
     # A pattern is stored by row. CSC, like any transpose, is a view with `_base` set.
@@ -67,7 +72,17 @@ class Pattern(Structure):
     def coo(
         row: Any, col: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
     ) -> "Pattern":
-        """Entry p is at (row[p], col[p])."""
+        """Build a pattern whose entry p is at (row[p], col[p]).
+
+        Args:
+            row: (nnz,) integers.
+            col: (nnz,) integers.
+            shape: (m, n).
+            stream: The stream or device to run on.
+
+        Returns:
+            A COO pattern.
+        """
         rows, columns = as_shape(shape, "coo")
         if (imported := _from_numpy("coo", row, col, (rows, columns), "coo")) is not None:
             return imported
@@ -86,14 +101,34 @@ class Pattern(Structure):
     def csr(
         indices: Any, indptr: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
     ) -> "Pattern":
-        """Row i holds the columns indices[indptr[i]:indptr[i + 1]]."""
+        """Build a pattern whose row i holds the columns indices[indptr[i]:indptr[i + 1]].
+
+        Args:
+            indices: (nnz,) integers.
+            indptr: (m + 1,) integers that rise from 0 to nnz.
+            shape: (m, n).
+            stream: The stream or device to run on.
+
+        Returns:
+            A CSR pattern.
+        """
         return _compressed("csr", indices, indptr, as_shape(shape, "csr"), stream)
 
     @staticmethod
     def csc(
         indices: Any, indptr: Any, shape: Sequence[int], *, stream: StreamOrDevice = None
     ) -> "Pattern":
-        """Column j holds the rows indices[indptr[j]:indptr[j + 1]]."""
+        """Build a pattern whose column j holds the rows indices[indptr[j]:indptr[j + 1]].
+
+        Args:
+            indices: (nnz,) integers.
+            indptr: (n + 1,) integers that rise from 0 to nnz.
+            shape: (m, n).
+            stream: The stream or device to run on.
+
+        Returns:
+            A CSC pattern.
+        """
         rows, columns = as_shape(shape, "csc")
         return _compressed("csc", indices, indptr, (columns, rows), stream).T
 
@@ -171,10 +206,17 @@ class Pattern(Structure):
     def compress(
         self, format: Literal["csr", "csc"] = "csr", *, stream: StreamOrDevice = None
     ) -> tuple["Pattern", mx.array]:
-        """The same entries in that format with sorted indices, and where each one came from.
+        """Sort the entries into a compressed format.
 
-        `values[..., order]` are the values on the new pattern. Duplicates are kept, in order.
-        A pattern that is already sorted in that format is returned itself.
+        Duplicates are kept, in order. A pattern that is already sorted in that format is returned
+        itself.
+
+        Args:
+            format: "csr" or "csc".
+            stream: The stream or device to run on.
+
+        Returns:
+            The pattern, and the (nnz,) order for which `values[..., order]` are the values on it.
         """
         if format == "csc":
             pattern, order = self.T.compress("csr", stream=stream)

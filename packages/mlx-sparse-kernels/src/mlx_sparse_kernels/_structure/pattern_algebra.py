@@ -38,11 +38,24 @@ def _total_size(operation: str, patterns: Sequence[Pattern]) -> int:
 def union_pattern(
     patterns: Sequence[Pattern], format: Format = "csr", *, stream: StreamOrDevice = None
 ) -> tuple[Pattern, Pattern]:
-    """The positions that any of these patterns stores, sorted and distinct, and a plan for values.
+    """Find the positions that any of these patterns stores, sorted and distinct.
 
-    `spmm(plan, None, values)` maps the patterns' concatenated values to those of their sum.
-    For a single pattern this sums its duplicates. The result is cached, and is one of the
-    patterns if that has just its entries. As "coo" it needs no memory for empty rows.
+    For a single pattern this merges its duplicates. The result is cached, and is one of the
+    patterns if that has just its entries.
+
+    Args:
+        patterns: One or more, of the same shape.
+        format: That of the result. As "coo" it needs no memory for empty rows.
+        stream: The stream or device to run on.
+
+    Returns:
+        The pattern, and a plan: `spmm(plan, None, values)` maps the patterns' concatenated values
+        to those of their sum.
+
+    Example:
+        >>> union, plan = kernels.union_pattern([kernels.Pattern.coo([0, 0], [1, 1], (1, 2))])
+        >>> union.nnz, kernels.spmm(plan, None, mx.array([2.0, 3.0])).tolist()
+        (1, [5.0])
     """
     require_type(patterns, Sequence, "union_pattern", "patterns")
     require_readable("union_pattern", patterns)
@@ -177,7 +190,21 @@ def _stays_canonical(patterns: Sequence[Pattern], corners: Sequence[tuple[int, i
 
 
 def product_pattern(left: Pattern, right: Pattern, *, stream: StreamOrDevice = None) -> Pattern:
-    """The pattern of `left @ right`, as canonical CSR. It is cached as in `union_pattern`."""
+    """Find the positions that the product of two sparse matrices stores.
+
+    Args:
+        left: Of shape (m, k).
+        right: Of shape (k, n).
+        stream: The stream or device to run on.
+
+    Returns:
+        A canonical CSR pattern of shape (m, n). It is cached as in `union_pattern`.
+
+    Example:
+        >>> shift = kernels.Pattern.coo([0, 1], [1, 2], (3, 3))
+        >>> kernels.product_pattern(shift, shift).col.tolist()
+        [2]
+    """
     require_readable("product_pattern", [left, right])
     if left.shape[1] != right.shape[0]:
         raise ValueError(

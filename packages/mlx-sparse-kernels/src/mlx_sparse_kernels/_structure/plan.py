@@ -34,7 +34,14 @@ class Plan:
         raise TypeError("The functions of mlx_sparse_kernels.builders make plans.")
 
     def apply(self, values: mx.array) -> mx.array:
-        """Map (..., shape[1]) values to (..., shape[0]), differentiably."""
+        """Carry values along with their entries, differentiably.
+
+        Args:
+            values: Of shape ``(..., shape[1])``.
+
+        Returns:
+            The values on the result, of shape ``(..., shape[0])``.
+        """
         count, size = self.shape
         require_type(values, mx.array, "Plan", "values")
         if values.shape[-1:] != (size,):

@@ -21,6 +21,12 @@ class Relation(Structure):
         pattern: Of shape (outputs, inputs), in any format.
         taps: For each stored entry, a number below `tap_count`.
         tap_count: The number of weight matrices.
+        stream: The stream or device to run on.
+
+    Example:
+        >>> relation = kernels.Relation(kernels.Pattern.coo([0, 0], [0, 1], (1, 2)), [1, 0], 2)
+        >>> relation.T.shape, relation.taps.tolist()
+        ((2, 1), [1, 0])
     """
 
     def __init__(

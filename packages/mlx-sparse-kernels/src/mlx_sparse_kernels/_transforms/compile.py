@@ -47,14 +47,24 @@ class _FlatStructures:
 
 
 def compile(fun: Callable[..., Any], inputs: Any = None, outputs: Any = None) -> Callable[..., Any]:
-    """`mx.compile`, tracing once for all structures of one size and able to return new ones.
+    """Compile a function once for all sparse structures of one size.
 
-    The structure of each sparse argument is passed as arrays, so whatever `fun` derives from it is
-    computed on every call. For a structure that never changes, stock `mx.compile` is faster.
+    Unlike with `mx.compile`, the function may return new structure. The structure of each sparse
+    argument is passed as arrays, so whatever `fun` derives from it is computed on every call. For a
+    structure that never changes, stock `mx.compile` is faster.
 
     Args:
+        fun: A function of trees of arrays and sparse values.
         inputs: A tree of state that `fun` reads besides its arguments, as for `mx.compile`.
         outputs: A tree of state that it changes.
+
+    Returns:
+        The compiled function.
+
+    Example:
+        >>> total = ms.compile(lambda A: A.sum())
+        >>> [total(ms.coo_array(([2.0], ([i], [0])), shape=(2, 2))).item() for i in (0, 1)]
+        [2.0, 2.0]
     """
     placeholders: dict[Hashable, _Placeholder] = {}
 

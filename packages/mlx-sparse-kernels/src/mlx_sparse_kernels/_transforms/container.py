@@ -115,6 +115,16 @@ class Container(_Opaque):
     Whatever a tuple would do, such as `+`, `==` or `len`, raises until a subclass defines it.
     MLX's tree functions need `__getitem__` and `__iter__`, so define `_index(index)` and
     `_iterate()` in their place.
+
+    Args:
+        children: What MLX passes when it rebuilds one. Use `pack` instead.
+
+    Example:
+        >>> class Graph(kernels.Container): ...
+        >>> graph = kernels.pack(Graph, mx.array([3.0]), kernels.Pattern.coo([0], [1], (2, 2)))
+        >>> gradient = mx.grad(lambda g: kernels.unpack(g)[0].square().sum())(graph)
+        >>> type(gradient).__name__, kernels.unpack(gradient)[0].tolist()
+        ('Graph', [6.0])
     """
 
     __slots__ = ()
@@ -165,12 +175,43 @@ def _required_arguments(cls: type) -> str:
 
 
 def pack(cls: type[_C], values: mx.array, structure: Structure) -> _C:
-    """Build a container of that class, without checking that the values fit the structure."""
+    """Build a container, without checking that the values fit the structure.
+
+    Args:
+        cls: A subclass of `Container`.
+        values: The array that transforms see.
+        structure: What they carry along unchanged.
+
+    Returns:
+        An instance of `cls`.
+
+    Example:
+        >>> class Graph(kernels.Container): ...
+        >>> graph = kernels.pack(Graph, mx.array([3.0]), kernels.Pattern.coo([0], [1], (2, 2)))
+        >>> isinstance(graph, Graph)
+        True
+    """
     return tuple.__new__(cls, (tuple.__new__(cls._contents, (values, {structure: ()})),))
 
 
 def unpack(container: Container) -> tuple[mx.array, Any]:
-    """The values and the structure. Raises if the structure has escaped from a trace."""
+    """Take a container apart.
+
+    It raises if the structure has escaped from a trace.
+
+    Args:
+        container: From `pack`.
+
+    Returns:
+        The values and the structure.
+
+    Example:
+        >>> class Graph(kernels.Container): ...
+        >>> graph = kernels.pack(Graph, mx.array([3.0]), kernels.Pattern.coo([0], [1], (2, 2)))
+        >>> values, pattern = kernels.unpack(graph)
+        >>> values.tolist(), pattern.shape
+        ([3.0], (2, 2))
+    """
     values, (structure,) = tuple.__iter__(tuple.__getitem__(container, 0))
     structure.require_usable()
     return values, structure

@@ -82,15 +82,22 @@ def _flat_call(
 def vjp(
     fun: Callable[..., Any], primals: Sequence[Any], cotangents: Sequence[Any]
 ) -> tuple[list[Any], list[Any]]:
-    """`mx.vjp` for trees of arrays and sparse values.
+    """Compute a vector-Jacobian product, like `mx.vjp`, for trees of arrays and sparse values.
 
     Args:
+        fun: The function to differentiate.
         primals: One tree for each argument.
         cotangents: One for each output. That of a sparse output has its structure, or is an array
             shaped like its values.
 
     Returns:
         The list of outputs, and a cotangent like each primal.
+
+    Example:
+        >>> A = ms.csr_array([[3.0, 0.0]])
+        >>> _, (dA,) = ms.vjp(lambda A: A @ mx.array([2.0, 5.0]), [A], [mx.ones(1)])
+        >>> dA.todense().tolist()
+        [[2.0, 0.0]]
     """
     results: list[Any] = []
     flat, leaves = _flat_call(fun, primals, "vjp", results)
@@ -112,10 +119,22 @@ def vjp(
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[list[Any], list[Any]]:
-    """`mx.jvp` for trees of arrays and sparse values, with the conventions of `vjp`.
+    """Compute a Jacobian-vector product, like `mx.jvp`, for trees of arrays and sparse values.
+
+    Args:
+        fun: The function to differentiate.
+        primals: One tree for each argument.
+        tangents: One like each primal. That of a sparse value has its structure, or is an array
+            shaped like its values.
 
     Returns:
         The list of outputs, and a tangent like each output.
+
+    Example:
+        >>> A = ms.csr_array([[3.0, 0.0]])
+        >>> _, (change,) = ms.jvp(lambda A: A * A, [A], [mx.ones(1)])
+        >>> change.todense().tolist()
+        [[6.0, 0.0]]
     """
     results: list[Any] = []
     flat, leaves = _flat_call(fun, primals, "jvp", results)
