@@ -41,7 +41,7 @@ TASKS = {
     "mlx_sparse_kernels": {
         "Patterns, relations and coordinates": "_structure",
         "Sparse products": "_ops.products _ops.multihead",
-        "Attention, activations and normalization": "_ops.attention _ops.rows _ops.channels _ops.log1p",
+        "Attention and other layers": "_ops.attention _ops.rows _ops.channels _ops.log1p",
         "Solving": "_ops.factor _ops.suitesparse _ops.threshold_lu _ops.krylov_vectors",
         "Transforms": "_transforms",
         "Threads and instruction sets": "_runtime",
