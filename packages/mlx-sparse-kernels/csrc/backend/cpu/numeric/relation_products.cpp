@@ -17,6 +17,9 @@ constexpr double kDenseCost = 0.125;
 // relation_outer takes no more runs of rows than this, nor than have their sums in this many bytes.
 constexpr int64_t kMostRuns = 16, kMostSumBytes = 32 << 20;
 
+// Each of its blocks reads and writes the sums of every tap, which long blocks do seldom.
+constexpr int64_t kOuterBlockRows = 2048;
+
 // The most pairs that are sorted at a time. A longer row is summed in segments of this length.
 constexpr int32_t kMostPairs = 2 * kLongSum;
 
@@ -252,7 +255,7 @@ Task relation_outer(
             }
           }
         };
-        for_blocks(relation, runs[run], block_rows(kernels, channels), sorted[worker], add);
+        for_blocks(relation, runs[run], kOuterBlockRows, sorted[worker], add);
       });
       const int64_t out_bytes = group_in * b.extent(-1) * kernels.value_size;
       parallel_ranges(taps, kDenseCost * runs.size() * tap_reals, [&](int64_t tap, int64_t end) {

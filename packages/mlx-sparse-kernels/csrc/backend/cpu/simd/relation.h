@@ -16,13 +16,15 @@ template <int V>
 constexpr int kTileRows = V == kPanelVectors ? 6 : kMatmulPairs;
 
 // sums(m)[j] += sum over i of left(m, i) * right[i * stride + j], for M rows and V vectors.
-// Rows are added one after another, so two of them may have the same destination.
-template <class R, int M, int V, class Left, class Sums>
+// Rows are added one after another, so two of them may have the same destination. Each step calls
+// ahead(i), which may prefetch.
+template <class R, int M, int V, class Left, class Sums, class Ahead>
 ALWAYS_INLINE void multiply_tile(
-    int64_t depth, Left left, const R* right, int64_t stride, Sums sums) {
+    int64_t depth, Left left, const R* right, int64_t stride, Sums sums, Ahead ahead) {
   constexpr int N = kLanes<R>;
   Vec<R, N> tile[M][V] = {};
   for (int64_t i = 0; i < depth; ++i, right += stride) {
+    ahead(i);
     Vec<R, N> row[V];
     UNROLLED
     for (int v = 0; v < V; ++v) row[v] = load<N>(right + v * N);
@@ -44,10 +46,11 @@ ALWAYS_INLINE void multiply_tile(
 // Calls body(Count<V>, column) for each panel of V vectors.
 template <class R, class Body>
 ALWAYS_INLINE void for_each_panel(int64_t padded_width, Body body) {
-  constexpr int64_t kWidth = kPanelVectors * kLanes<R>;
-  for (int64_t column = 0; column < padded_width; column += kWidth) {
-    with_count<kPanelVectors>(
-        lesser(kWidth, padded_width - column) / kLanes<R>, [&](auto V) { body(V, column); });
+  for (int64_t column = 0, vectors; column < padded_width; column += vectors * kLanes<R>) {
+    // The last two panels share their vectors evenly, as a narrow one is bound by its loads.
+    const int64_t left = (padded_width - column) / kLanes<R>;
+    vectors = left <= kPanelVectors ? left : lesser<int64_t>(kPanelVectors, (left + 1) / 2);
+    with_count<kPanelVectors>(vectors, [&](auto V) { body(V, column); });
   }
 }
 
@@ -55,21 +58,24 @@ ALWAYS_INLINE void for_each_panel(int64_t padded_width, Body body) {
 template <class R, int M, int V>
 __attribute__((noinline)) void matmul_tile(
     const R* const* sources, const R* panel, int64_t depth, const int32_t* targets, R* sums,
-    int64_t stride) {
+    int64_t stride, const R* later) {
   const R* rows[M];
   UNROLLED
   for (int m = 0; m < M; ++m) rows[m] = sources[m];
   multiply_tile<R, M, V>(
       depth, [&](int m, int64_t i) { return rows[m][i]; }, panel, V * kLanes<R>,
-      [&](int m) { return sums + targets[m] * stride; });
+      [&](int m) { return sums + targets[m] * stride; },
+      [&](int64_t i) { __builtin_prefetch(later + i * kLanes<R>, 0, 2); });
 }
 
 template <class R, int M, int V>
 __attribute__((noinline)) void outer_tile(
-    const R* left, int64_t left_stride, const R* right, int64_t pairs, R* sums, int64_t stride) {
+    const R* left, int64_t left_stride, const R* right, int64_t pairs, R* sums, int64_t stride,
+    const char* const* later, int64_t offset) {
   multiply_tile<R, M, V>(
       pairs, [&](int m, int64_t i) { return left[i * left_stride + m]; }, right,
-      stride + kOuterSkew, [&](int m) { return sums + m * stride; });
+      stride + kOuterSkew, [&](int m) { return sums + m * stride; },
+      [&](int64_t i) { __builtin_prefetch(later[i] + offset, 0, 2); });
 }
 
 // sums += a * b, channel by channel: all that a depthwise pair takes.
@@ -134,7 +140,12 @@ void relation_matmul(
     }
     for_each_panel<R>(stride, [&]<int V>(Count<V>, int64_t column) {
       const R* panel = static_cast<const R*>(panels) + (tap * stride + column) * channels.in;
-      for (int32_t p = pairs.starts[tap], count; p < end; p += count) {
+      // Wide weights do not stay in cache, so the first V tiles each fetch a part of the next
+      // panel.
+      const int64_t part = channels.in * kLanes<R>;
+      const bool is_last = tap + 1 == pairs.taps && column + V * kLanes<R> == stride;
+      for (int32_t p = pairs.starts[tap], count, tile = 0; p < end; p += count, ++tile) {
+        const R* later = is_last || tile >= V ? panel : panel + (V + tile) * part;
         // Two middling tiles keep the multipliers busier than a full one and a sliver.
         const int32_t left = end - p;
         count = left <= kTileRows<V> ? left : lesser(kTileRows<V>, left / 2 + left % 2);
@@ -152,7 +163,7 @@ void relation_matmul(
         }
         with_count<kTileRows<V>>(count, [&]<int M>(Count<M>) {
           matmul_tile<R, M, V>(
-              sources, panel, channels.in, pairs.targets + p, sums + column, stride);
+              sources, panel, channels.in, pairs.targets + p, sums + column, stride, later);
         });
       }
     });
@@ -185,7 +196,14 @@ void relation_outer(
 
   for (int32_t first = 0, pairs; first < count; first += pairs) {
     pairs = lesser(kOuterPairs, count - first);
+    // While these pairs are multiplied, each tile fetches one line of each row of the next ones.
+    const char *next_a[kOuterPairs], *next_b[kOuterPairs];
+    const int64_t a_bytes = channels.in * sizeof(Part<T>), b_bytes = channels.out * sizeof(Part<T>);
+    int64_t fetched = 0;
     for (int32_t p = 0; p < pairs; ++p) {
+      const int32_t later = lesser(first + pairs + p, count - 1);
+      next_a[p] = reinterpret_cast<const char*>(a[sources[later]]);
+      next_b[p] = reinterpret_cast<const char*>(b[targets[later]]);
       if (const int32_t next = first + p + 4; next < count)
         prefetch_row(a[sources[next]], channels.in);
       copy_reals(a[sources[first + p]], channels.in, left + p * left_stride);
@@ -195,10 +213,13 @@ void relation_outer(
     for_each_panel<R>(stride, [&]<int V>(Count<V>, int64_t column) {
       for (int64_t i = 0; i < channels.in; i += kTileRows<V>) {
         const int64_t height = lesser<int64_t>(kTileRows<V>, channels.in - i);
+        const bool of_a = fetched < a_bytes;
+        const int64_t offset = of_a ? fetched : lesser(fetched - a_bytes, b_bytes - 1);
+        fetched += kCacheLine;
         with_count<kTileRows<V>>(height, [&]<int M>(Count<M>) {
           outer_tile<R, M, V>(
               left + i, left_stride, right + column, pairs,
-              static_cast<R*>(sums) + i * stride + column, stride);
+              static_cast<R*>(sums) + i * stride + column, stride, of_a ? next_a : next_b, offset);
         });
       }
     });
