@@ -31,6 +31,7 @@ def scattered(rng, channels, scale=1):
     return np.c_[np.zeros(len(cells), int), cells], rng.standard_normal((len(cells), channels))
 
 
+@pytest.mark.filterwarnings("ignore:.*torchsparse-2.0 (rounds|gives output rows)")
 @pytest.mark.parametrize("axes", ["xyz", "zyx", "yzx"])
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("size", [(3, 3, 3), (2, 2, 2), (3, 1, 5), (2, 3, 1)])

@@ -1,30 +1,36 @@
 """Conversion from and to the conventions of other sparse convolution libraries."""
 
-import itertools
 import math
-from collections.abc import Callable, Mapping
+import warnings
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from mlx.nn.layers.base import Module
-from mlx.utils import tree_flatten
 
 from mlx_sparse_kernels.arguments import as_indices, as_values, require_choice
 
 from .core._arguments import require_shape
-from .core._geometry import IntOrTriple, as_triple
+from .core._geometry import IntOrSizes, KernelSpec, Sizes, Window, as_ndim, as_sizes, kernel_spec
 from .core._tensor import SparseTensor, layout_of
 
-_LIBRARIES = ("minkowski", "spconv", "torchsparse", "torchsparse-2.0")
+LIBRARIES = ("minkowski", "spconv", "spconv-1", "torchsparse", "torchsparse-2.0")
+SPCONV = ("spconv", "spconv-1")
 _FINEST_GRID = ("minkowski", "torchsparse-2.0")
+_AXES = "xyzt"
 
 
-def _axis_order(axes: str, operation: str) -> list[int]:
-    """For each of x, y and z, its place among the other library's columns."""
-    if sorted(axes) != ["x", "y", "z"]:
+def axis_order(axes: str, ndim: int | None, operation: str) -> list[int]:
+    """For each of our axes, its place among the library's columns. Unnamed axes come last."""
+    if not (isinstance(axes, str) and axes and sorted(axes) == sorted(_AXES[: len(axes)])):
         raise ValueError(f'[{operation}] axes must be an order such as "zyx" but is {axes!r}.')
-    return [axes.index(axis) for axis in "xyz"]
+    ours = _AXES[: len(axes) if ndim is None else as_ndim(ndim, operation)]
+    theirs = sorted(ours, key=(axes + _AXES).index)
+    return [theirs.index(axis) for axis in ours]
+
+
+def _count_axes(*sizes: Any) -> int | None:
+    """The number of axes, if one of the sizes is given for each axis."""
+    return next((len(size) for size in sizes if hasattr(size, "__len__")), None)
 
 
 def from_torch(value: Any) -> Any:
@@ -37,125 +43,299 @@ def from_torch(value: Any) -> Any:
     return value.numpy()
 
 
+def _from_spconv(
+    array: mx.array, library: str, kernel_size: Any, stride: Any, axes: str, ndim: int | None
+) -> mx.array:
+    operation = "convert_weight"
+    # Three axes are more often another library's weight than a 1D one, which must be asked for.
+    if array.ndim not in ((4, 5, 6) if ndim is None else (ndim + 2,)):
+        layout = "(C_out, *kernel, C_in)" if library == "spconv" else "(*kernel, C_in, C_out)"
+        raise ValueError(
+            f"[{operation}] {library} has weights {layout} with {ndim or len(axes)} kernel axes, "
+            f"not {array.shape}."
+        )
+    ndim, leading = array.ndim - 2, array.shape[:-2]
+    if library == "spconv-1":
+        array = mx.moveaxis(array, -1, 0)
+    elif math.prod(array.shape[1:-1]) == max(as_sizes(stride, ndim, operation, "stride")) == 1:
+        # spconv multiplies by this weight's memory viewed as (C_in, C_out), whatever its shape.
+        array = array.reshape(array.shape[-1], array.shape[0]).T.reshape(array.shape)
+    elif kernel_size is None and len({*leading}) == 1 < len({*array.shape[1:-1]}):
+        warnings.warn(
+            f"[{operation}] {array.shape} is read as (C_out, *kernel, C_in) but looks like a "
+            'weight of spconv 1.x. If it is, pass "spconv-1"; if not, pass its kernel_size.',
+            stacklevel=3,
+        )
+    array = array.transpose(0, *(1 + axis for axis in axis_order(axes, ndim, operation)), ndim + 1)
+    found = array.shape[1:-1]
+    size = found if kernel_size is None else as_sizes(kernel_size, ndim, operation, "kernel_size")
+    if size != found:
+        is_old = library == "spconv" and sorted(size) == sorted(leading)
+        hint = ' For weights of spconv 1.x, pass "spconv-1".' if is_old else ""
+        raise ValueError(f"[{operation}] the kernel's size is {found}, not {size}.{hint}")
+    return array
+
+
+def _from_taps(
+    array: mx.array, library: str, kernel_size: Any, axes: str, ndim: int | None
+) -> mx.array:
+    operation = "convert_weight"
+    if array.ndim not in (2, 3):
+        raise ValueError(
+            f"[{operation}] {library} has weights (taps, C_in, C_out), not {array.shape}."
+        )
+    taps = len(array)
+    if ndim is None and isinstance(kernel_size, int | np.integer):
+        ndim = next((n for n in (len(axes), 1, 2, 3, 4) if int(kernel_size) ** n == taps), None)
+    order = axis_order(axes, ndim, operation)
+    ndim = len(order)
+    side = max(1, round(taps ** (1 / ndim)))
+    if array.ndim == 2 and kernel_size is None:
+        # Both pointwise and channelwise weights are matrices. Few layers have 27 or 125 inputs.
+        is_odd_cube = library == "minkowski" and ndim > 2 and side % 2 and side**ndim == taps
+        side = side if is_odd_cube else 1
+    size = as_sizes(side if kernel_size is None else kernel_size, ndim, operation, "kernel_size")
+    if array.ndim == 2:
+        array = array[:, None] if library == "minkowski" and max(size) > 1 else array[None]
+    taps, c_in, c_out = array.shape
+    if math.prod(size) != taps:
+        raise ValueError(
+            f"[{operation}] a kernel of size {size} does not have the {taps} taps of this "
+            "weight. Pass its kernel_size."
+        )
+    # Their first axis runs fastest, except in TorchSparse's kernels of even volume.
+    if library == "minkowski" or taps % 2:
+        order = [ndim - 1 - axis for axis in order]
+    stored = [size[order.index(axis)] for axis in range(ndim)]
+    return array.reshape(*stored, c_in, c_out).transpose(ndim + 1, *order, ndim)
+
+
 def convert_weight(
     weight: Any,
     library: str,
     *,
-    kernel_size: IntOrTriple | None = None,
-    stride: IntOrTriple = 1,
+    kernel_size: IntOrSizes | None = None,
+    stride: IntOrSizes = 1,
     axes: str = "xyz",
+    ndim: int | None = None,
 ) -> mx.array:
-    """Convert another library's convolution weight to (C_out, Kx, Ky, Kz, C_in).
+    """Convert another library's sparse convolution weight to (C_out, *kernel, C_in).
+
+    MinkowskiEngine's channelwise weight, (taps, C), becomes the depthwise (C, *kernel, 1). Without
+    `kernel_size`, its matrices are read as pointwise unless they have the rows of an odd cube.
 
     Args:
         weight: An MLX, NumPy or PyTorch array, of a plain or a transposed convolution.
-        library: "minkowski", "spconv" (2.2 and later), "torchsparse" or "torchsparse-2.0".
-        kernel_size: Along x, y and z. Needed where the weight does not show it and it is no cube.
+        library: "minkowski", "spconv" (2.2 and later), "spconv-1", "torchsparse" (2.1 and later)
+            or "torchsparse-2.0".
+        kernel_size: Along x, y and so on. Needed where the weight does not show it and it is no
+            cube.
         stride: Matters only for spconv, which lays out a pointwise weight of stride 1 differently.
-        axes: What the library's three coordinate columns were. Detectors on spconv use "zyx".
+        axes: What the library's coordinate columns were, in the letters x, y, z and t. Detectors
+            on spconv use "zyx". A weight with fewer axes keeps the order of those that it has.
+        ndim: The number of axes, where neither the weight nor `kernel_size` shows it; by default
+            that of `axes`.
+
+    Returns:
+        The weight for `ops.conv`, its kin and their layers.
+
+    Example:
+        >>> ml.interop.convert_weight(np.ones((81, 2, 8)), "minkowski", kernel_size=3).shape
+        (8, 3, 3, 3, 3, 2)
     """
     operation = "convert_weight"
-    require_choice(library, _LIBRARIES, operation, "library")
-    order = _axis_order(axes, operation)
+    require_choice(library, LIBRARIES, operation, "library")
+    ndim = _count_axes(kernel_size) if ndim is None else ndim
+    axis_order(axes, ndim, operation)
     array = as_values(from_torch(weight), operation, "weight")
-    size = None if kernel_size is None else as_triple(kernel_size, operation, "kernel_size")
-    if array.ndim not in ((5,) if library == "spconv" else (2, 3)):
-        layout = "(C_out, K, K, K, C_in)" if library == "spconv" else "(K, C_in, C_out)"
-        raise ValueError(f"[convert_weight] {library} has weights {layout}, not {array.shape}.")
+    if library in SPCONV:
+        return mx.contiguous(_from_spconv(array, library, kernel_size, stride, axes, ndim))
+    return mx.contiguous(_from_taps(array, library, kernel_size, axes, ndim))
 
-    if library != "spconv":
-        array = array if array.ndim == 3 else array[None]
-        taps, c_in, c_out = array.shape
-        size = size or as_triple(max(1, round(taps ** (1 / 3))), operation, "kernel_size")
-        if math.prod(size) != taps:
-            raise ValueError(
-                f"[convert_weight] a kernel of size {size} does not have the {taps} taps of this "
-                "weight. Pass its kernel_size."
-            )
-        theirs = [size["xyz".index(axis)] for axis in axes]
-        # Their first axis runs fastest, except in TorchSparse's kernels of even volume.
-        if library == "minkowski" or taps % 2:
-            array = array.reshape(*theirs[::-1], c_in, c_out).transpose(4, 2, 1, 0, 3)
-        else:
-            array = array.reshape(*theirs, c_in, c_out).transpose(4, 0, 1, 2, 3)
-    elif array.shape[1:4] == (1, 1, 1) and as_triple(stride, operation, "stride") == (1, 1, 1):
-        # spconv multiplies by this weight's memory viewed as (C_in, C_out), whatever its shape.
-        array = array.reshape(array.shape[4], array.shape[0]).T.reshape(array.shape)
-    array = array.transpose(0, *(1 + axis for axis in order), 4)
-    if size not in (None, array.shape[1:4]):
-        raise ValueError(f"[convert_weight] the kernel's size is {array.shape[1:4]}, not {size}.")
-    return mx.contiguous(array)
+
+def first_offsets(library: str, spec: KernelSpec) -> list[int | None]:
+    """Where the library's kernel starts along each axis, or None where its padding says so."""
+    if library == "minkowski":
+        return [
+            -(k // 2 if k % 2 else 0) * d for k, d in zip(spec.size, spec.dilation, strict=True)
+        ]
+    if library == "torchsparse-2.0":
+        return [-((k - 1) // 2) for k in spec.size]
+    if library in SPCONV:
+        return [None] * spec.ndim
+    if max(spec.stride) == 1:
+        return [-(k // 2) if spec.volume % 2 else 0 for k in spec.size]
+    return [
+        -(k // 2) if k % 2 and s == 1 else None for k, s in zip(spec.size, spec.stride, strict=True)
+    ]
+
+
+def dilation_in(library: str, spec: KernelSpec) -> Sizes:
+    """TorchSparse takes a dilation and ignores it."""
+    return (1,) * spec.ndim if library.startswith("torchsparse") else spec.dilation
+
+
+def other_rows(library: str, spec: KernelSpec) -> str | None:
+    """Why no keywords give the output rows of this forward layer, if none do."""
+    tiles = all(s in (1, k) for k, s in zip(spec.size, spec.stride, strict=True))
+    if library != "torchsparse-2.0" or tiles:
+        return None
+    return (
+        f"with kernel_size {spec.size} and stride {spec.stride}, {library} gives output rows that "
+        "no layer here does. Only strides of 1 or of the kernel's size match"
+    )
 
 
 def convolution_options(
     library: str,
-    kernel_size: IntOrTriple,
-    stride: IntOrTriple = 1,
-    padding: IntOrTriple = 0,
-    dilation: IntOrTriple = 1,
+    kernel_size: IntOrSizes,
+    stride: IntOrSizes = 1,
+    padding: IntOrSizes = 0,
+    dilation: IntOrSizes = 1,
     *,
     transposed: bool = False,
+    ndim: int | None = None,
 ) -> dict[str, Any]:
-    """The keywords that give a convolution the geometry of another library's.
+    """Find the keywords that give a convolution the geometry of another library's.
 
-    They are for `conv3d`, or with `transposed` for `conv_transpose3d`, and for their modules. A
-    submanifold convolution needs none but its kernel size and dilation.
+    A submanifold convolution needs none but its kernel size and dilation, and one of TorchSparse,
+    which ignores dilation, only its kernel size.
+
+    Args:
+        library: As in `convert_weight`.
+        kernel_size: As given to that library's layer, like `stride`, `padding` and `dilation`, but
+            in the order x, y, z.
+        transposed: Whether the keywords are for `conv_transpose` rather than for `conv`.
+        ndim: The number of axes, if no size shows it; by default 3.
+
+    Returns:
+        Keywords for the operation or its layers. There is a warning if they give the library's
+        taps but not its output rows.
+
+    Raises:
+        ValueError: If no keywords give the library's taps.
+
+    Example:
+        >>> ml.interop.convolution_options("torchsparse", 3, stride=(2, 2, 1))["padding"]
+        (0, 0, 1)
     """
     operation = "convolution_options"
-    require_choice(library, _LIBRARIES, operation, "library")
-    size = as_triple(kernel_size, operation, "kernel_size")
-    step = as_triple(dilation, operation, "dilation")
-    options: dict[str, Any] = {"kernel_size": size, "stride": stride, "dilation": step}
-    if library == "torchsparse" and as_triple(stride, operation, "stride") == (1, 1, 1):
-        padding = 0  # it centers the kernel and keeps the input's coordinates
-    elif library not in _FINEST_GRID:
-        return options | {"padding": padding, "convention": "dense"}
-    if np.any(padding):
-        raise ValueError(f"[convolution_options] {library} has no padding but got {padding}.")
-    # They center odd kernels in both directions; ours are centered only going forward.
-    center = tuple(k // 2 * d if k % 2 else 0 for k, d in zip(size, step, strict=True))
-    return options | {"padding": center if transposed else 0}
+    require_choice(library, LIBRARIES, operation, "library")
+    if ndim is None:
+        ndim = _count_axes(kernel_size, stride, padding, dilation) or 3
+    spec = kernel_spec(operation, kernel_size, stride, padding, dilation, as_ndim(ndim, operation))
+    if library in _FINEST_GRID and any(spec.padding):
+        raise ValueError(f"[{operation}] {library} has no padding but got {padding}.")
+    step, firsts = dilation_in(library, spec), first_offsets(library, spec)
+    options: dict[str, Any] = {"kernel_size": spec.size, "stride": stride, "dilation": step}
+    pads = tuple(
+        p if first is None else -first for first, p in zip(firsts, spec.padding, strict=True)
+    )
+    if library in SPCONV or (library == "torchsparse" and max(spec.stride) > 1):
+        return options | {
+            "padding": padding if pads == spec.padding else pads,
+            "convention": "dense",
+        }
+    if transposed:
+        return options | {"padding": pads}
+
+    # Going forward, ours center odd kernels by themselves.
+    starts = Window.centered(KernelSpec(spec.size, dilation=step, ndim=ndim)).start
+    pads = tuple(p + start for p, start in zip(pads, starts, strict=True))
+    if min(pads) < 0:
+        raise ValueError(
+            f"[{operation}] at stride 1, {library} starts every axis of the kernel {spec.size} at "
+            'offset 0, which no keywords alone give. Pass convention="dense", and the input as '
+            "`coordinates`."
+        )
+    if reason := other_rows(library, spec):
+        warnings.warn(f"[{operation}] {reason}. Pass its rows as `coordinates`.", stacklevel=2)
+    return options | {"padding": pads if any(pads) else 0}
 
 
-def _columns(library: str, axes: str, operation: str) -> list[int]:
-    """The library's columns for the batch, x, y and z."""
-    require_choice(library, _LIBRARIES, operation, "library")
-    order = _axis_order(axes, operation)
-    return [3, *order] if library == "torchsparse-2.0" else [0, *(1 + axis for axis in order)]
+def _columns(library: str, axes: str, ndim: int | None, operation: str) -> list[int]:
+    """The library's columns for the batch and for each of our axes."""
+    require_choice(library, LIBRARIES, operation, "library")
+    order = axis_order(axes, ndim, operation)
+    if library == "torchsparse-2.0":
+        return [len(order), *order]
+    return [0, *(1 + axis for axis in order)]
+
+
+def _check_signs(ours: Any, library: str, operation: str) -> None:
+    if library == "torchsparse-2.0" and (ours[:, 1:] < 0).any():
+        warnings.warn(
+            f"[{operation}] {library} rounds negative coordinates toward zero in strided layers, "
+            "and layers here round them down, so the results will differ. Shift the coordinates "
+            "by a multiple of the coarsest stride.",
+            stacklevel=3,
+        )
 
 
 def convert_coordinates(
-    coords: Any, library: str, *, stride: IntOrTriple = 1, axes: str = "xyz"
+    coords: Any,
+    library: str,
+    *,
+    stride: IntOrSizes = 1,
+    axes: str = "xyz",
+    ndim: int | None = None,
 ) -> mx.array:
-    """Convert another library's (N, 4) coordinates, for `SparseTensor(coords, feats, stride)`.
+    """Convert another library's coordinates, for `SparseTensor(coords, feats, stride)`.
 
     Args:
-        stride: The tensor's stride along x, y and z.
-        axes: What the library's three coordinate columns were.
+        coords: (N, 1 + ndim) integers. Negative ones of "torchsparse-2.0" give a warning, as its
+            strided layers round them otherwise.
+        library: As in `convert_weight`, like `axes`.
+        stride: The tensor's stride along x, y and so on.
+        ndim: The number of axes; by default that of `axes`.
+
+    Returns:
+        int32 (N, 1 + ndim), with the batch first and in units of the stride.
+
+    Example:
+        >>> ml.interop.convert_coordinates([[0, 4, 2]], "minkowski", stride=2, axes="yx").tolist()
+        [[0, 1, 2]]
     """
     operation = "convert_coordinates"
-    columns = _columns(library, axes, operation)
+    columns = _columns(library, axes, ndim, operation)
     theirs = np.array(as_indices(from_torch(coords), operation, "coords"))
-    require_shape(theirs, ("N", 4), operation, "coords")
-    unit = np.array([1, *as_triple(stride, operation, "stride")]) if library in _FINEST_GRID else 1
+    require_shape(theirs, ("N", len(columns)), operation, "coords")
+    steps = as_sizes(stride, len(columns) - 1, operation, "stride")
+    unit = np.array([1, *steps]) if library in _FINEST_GRID else 1
     ours, remainder = np.divmod(theirs[:, columns].astype(np.int64), unit)
     if remainder.any():
         raise ValueError(
             f"[convert_coordinates] in {library}, coordinates are multiples of the stride, "
             f"{stride}, unlike {theirs[remainder.any(axis=1)][0].tolist()}."
         )
+    _check_signs(ours, library, operation)
     return _as_int32(ours, operation)
 
 
 def export_coordinates(x: SparseTensor, library: str, *, axes: str = "xyz") -> mx.array:
-    """The coordinates of a tensor's active rows as another library has them, in int32."""
-    columns = _columns(library, axes, "export_coordinates")
-    ours = layout_of(x, "export_coordinates").map.host_coords("export_coordinates")
-    if library == "spconv" and (ours < 0).any():
-        raise ValueError("[export_coordinates] spconv has no negative coordinates. Shift them.")
+    """Give the coordinates of a tensor's active rows as another library has them.
+
+    Args:
+        x: A tensor with any number of axes.
+        library: As in `convert_weight`, like `axes`.
+
+    Returns:
+        int32 (active rows, 1 + x.ndim).
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 1, 2, 3]], [[1.0]], stride=2)
+        >>> ml.interop.export_coordinates(x, "torchsparse-2.0").tolist()
+        [[2, 4, 6, 0]]
+    """
+    operation = "export_coordinates"
+    map = layout_of(x, operation).map
+    columns, ours = _columns(library, axes, map.axes, operation), map.host_coords(operation)
+    if library in SPCONV and (ours < 0).any():
+        raise ValueError(f"[{operation}] spconv has no negative coordinates. Shift them.")
+    _check_signs(ours, library, operation)
     theirs = np.empty_like(ours, np.int64)
     theirs[:, columns] = ours * (np.array([1, *x.stride]) if library in _FINEST_GRID else 1)
-    return _as_int32(theirs, "export_coordinates")
+    return _as_int32(theirs, operation)
 
 
 def _as_int32(coords: Any, operation: str) -> mx.array:
@@ -163,71 +343,3 @@ def _as_int32(coords: Any, operation: str) -> mx.array:
     if (narrow != coords).any():
         raise ValueError(f"[{operation}] {coords[narrow != coords][0]} does not fit in int32.")
     return mx.array(narrow)
-
-
-def _common_name(name: str) -> str:
-    """A parameter's name without the parts that only one library adds.
-
-    MLX keeps the members of a Sequential under `layers`, and DataParallel adds `module`.
-    """
-    parts = name.removeprefix("module.").split(".")
-    kept = [p for p, after in itertools.pairwise(parts) if p != "layers" or not after.isdigit()]
-    return ".".join([*kept, "weight" if parts[-1] == "kernel" else parts[-1]])
-
-
-def load_weights(
-    model: Module,
-    state: Mapping[str, Any],
-    library: str,
-    *,
-    rename: Callable[[str], str | None] | None = None,
-    axes: str = "xyz",
-) -> None:
-    """Fill a model from the `state_dict()` of the same network in another library.
-
-    Parameters are matched by name. If any is missing, left over or of another shape, the error
-    lists them and the model stays as it was.
-
-    Args:
-        rename: Gives the model's name for each name of `state`, or None to leave it out.
-        axes: What the library's three coordinate columns were.
-    """
-    require_choice(library, _LIBRARIES, "load_weights", "library")
-    targets = {_common_name(n): (n, p) for n, p in list[Any](tree_flatten(model.parameters()))}
-    modules = dict(model.named_modules())
-    loaded: dict[str, mx.array] = {}
-    problems = []
-    for theirs, value in state.items():
-        renamed = theirs if rename is None else rename(theirs)
-        if renamed is None or renamed.endswith("num_batches_tracked"):
-            continue
-        name = _common_name(renamed)
-        # MinkowskiEngine wraps PyTorch's layers in attributes called bn and linear.
-        *path, last = name.split(".")
-        if name not in targets and path[-1:] in (["bn"], ["linear"]):
-            name = ".".join([*path[:-1], last])
-        if name not in targets or targets[name][0] in loaded:
-            problems.append(f"{theirs} matches no unused parameter of the model")
-            continue
-        ours, current = targets[name]
-        array = as_values(from_torch(value), "load_weights", theirs)
-        try:
-            if current.ndim == 5:
-                stride = modules[ours.rpartition(".")[0]].spec.stride
-                size = current.shape[1:4]
-                array = convert_weight(array, library, kernel_size=size, stride=stride, axes=axes)
-            elif current.ndim == 1 and array.shape == (1, current.size):
-                array = array[0]
-            elif renamed.endswith("kernel") or array.ndim == 5:  # a pointwise one, held as Linear
-                array = convert_weight(array, library, kernel_size=1)[:, 0, 0, 0]
-            if array.shape != current.shape:
-                raise ValueError(f"it gives shape {array.shape} but {ours} has {current.shape}")
-        except ValueError as error:
-            problems.append(f"{theirs}: {error}")
-        loaded[ours] = array.astype(current.dtype)
-    for name, (ours, _) in targets.items():
-        if ours not in loaded:
-            problems.append(f"{name} is missing" + ("" if name == ours else f", for {ours}"))
-    if problems:
-        raise ValueError("[load_weights] the weights do not fit:\n  " + "\n  ".join(problems))
-    model.load_weights(list(loaded.items()))

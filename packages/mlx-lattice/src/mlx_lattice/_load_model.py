@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mlx_sparse_kernels.arguments import as_values
 from mlx_sparse_kernels.files import FilePath
 
 from ._checkpoints import read_checkpoint, read_config
-from ._interop import from_torch, load_weights
+from ._load_weights import load_weights
 from .models import PointTransformerV3, Segmentor, Sonata, SpUNet, VoxelBackBone8x
 
 _OPERATION = "load_model"
@@ -49,12 +48,6 @@ def _network(weights: Mapping[str, Any], declared: Any) -> type:
 
 def _shape(weights: Mapping[str, Any], name: str) -> tuple[int, ...]:
     return tuple(np.shape(weights.get(name, 0)))
-
-
-def _from_spconv_1(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Its convolution weights are (K, K, K, in, out)."""
-    arrays = {name: as_values(from_torch(w), _OPERATION, name) for name, w in weights.items()}
-    return {name: w.transpose(4, 0, 1, 2, 3) if w.ndim == 5 else w for name, w in arrays.items()}
 
 
 def _build(network: type, keywords: dict[str, Any]) -> Any:
@@ -130,15 +123,16 @@ def load_model(
         )
     if network is Sonata and stored is not None and not prefix:
         merged = _STANDALONE_SONATA | merged
+    library = "spconv"
     if network is VoxelBackBone8x and len(stem := _shape(weights, "conv_input.0.weight")) == 5:
         if stem[0] == stem[1]:  # and not its 16 output channels
-            weights = _from_spconv_1(weights)
-        merged.setdefault("input_channels", _shape(weights, "conv_input.0.weight")[-1])
+            library = "spconv-1"
+        merged.setdefault("input_channels", stem[-1 if library == "spconv" else -2])
 
     model = _build(network, merged)
     if heads:
         classes = (*_shape(heads, "seg_head.weight"), *_shape(heads, "seg_head.bias"), 1)[0]
         model = Segmentor(model, classes)
         weights = {f"backbone.{name}": value for name, value in weights.items()} | heads
-    load_weights(model, weights, "spconv")
+    load_weights(model, weights, library)
     return model.eval()

@@ -58,7 +58,7 @@ def voxel(stride=1, position=1):
         (lambda x: x + line([9], [1], 2, spatial_shape=10), 10),
         (lambda x: ops.reindex_sparse(x, line([2], [1], 2)), 8),
         (ops.max_pool3d, 4),
-        (lambda x: ops.sum_pool3d(x, kernel_size=3, stride=3), 3),
+        (lambda x: ops.sum_pool3d(x, kernel_size=4, stride=3), 3),
         (lambda x: ops.conv3d(x, mx.ones((27, 1, 1)), stride=2), 4),
         (lambda x: ops.conv3d(x, mx.ones((27, 1, 1)), stride=2, coordinates=[[0, 3, 0, 0]]), 4),
         (lambda x: ops.generative_conv_transpose3d(x, mx.ones((8, 1, 1))), 16),

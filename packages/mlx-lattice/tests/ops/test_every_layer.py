@@ -12,6 +12,9 @@ from twins import PAIRS, SINGLES, assert_close, check_twins, exact_array, name_o
 
 from mlx_lattice import SparseTensor
 
+# Some of the random windows lose inputs, as their references do.
+pytestmark = pytest.mark.filterwarnings("ignore:.*an odd kernel is centered")
+
 
 def checked(layer, cells, geometry, padding):
     def sparse(feats, *parameters):

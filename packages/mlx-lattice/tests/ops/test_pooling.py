@@ -16,6 +16,9 @@ from twins import PAIRS, SINGLES, check_twins, exact_array, name_of
 
 from mlx_lattice import SparseTensor, ops
 
+# Some of the random windows lose inputs, as their references do.
+pytestmark = pytest.mark.filterwarnings("ignore:.*an odd kernel is centered")
+
 each_mode = pytest.mark.parametrize("mode", ["sum", "avg", "max"])
 
 

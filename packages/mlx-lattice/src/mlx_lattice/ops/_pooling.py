@@ -1,5 +1,7 @@
 """Local pooling, its transpose, and linear upsampling."""
 
+import warnings
+
 import mlx.core as mx
 import numpy as np
 
@@ -34,7 +36,21 @@ def _exclusive_max(pattern: kernels.Pattern, feats: mx.array) -> mx.array:
     return kernels.spmm(pattern, None, mx.where(is_max, feats, 0))
 
 
+def _loses_inputs(plan: LayerPlan) -> bool:
+    """Whether a window is as wide as its stride, but centering moves it off the end of its cell."""
+    spec = plan.spec
+    axes = zip(spec.size, spec.stride, spec.padding, spec.dilation, plan.window.start, strict=True)
+    return any(d == 1 and start != -p and k // 2 + 1 < s <= k for k, s, p, d, start in axes)
+
+
 def _pool(x: SparseTensor, mode: str, plan: LayerPlan) -> SparseTensor:
+    if _loses_inputs(plan):
+        warnings.warn(
+            f"[{plan.operation}] an odd kernel is centered, so with kernel_size {plan.spec.size} "
+            f"and stride {plan.spec.stride} an input may reach no output. Pass "
+            'convention="dense" for windows that tile space.',
+            stacklevel=3,
+        )
     pattern, feats = plan.relation.pattern, as_floating(features_of(x, plan.operation))
     if mode == "max" and plan.input_exclusive and pattern.nnz and feats.size:
         return plan.result(_exclusive_max(pattern, feats))
