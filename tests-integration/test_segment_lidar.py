@@ -1,9 +1,13 @@
 import re
+import runpy
 
+import laspy
 import matplotlib.image
 import mlx.core as mx
 import numpy as np
 import pytest
+from manual import ROOT
+from matplotlib.figure import Figure
 from test_examples import run_example
 
 import mlx_lattice as ml
@@ -63,8 +67,40 @@ def test_it_explains_scans_that_it_cannot_use(tmp_path, scans):
         ([bare, scans[0]], "bare.xyz has no field"),
         ([*scans, "--test", scans[0]], "both trained on and held out"),
         ([*scans, "--classes", "water=9"], "no training point"),
+        ([*scans, "--classes", "ground=2,300"], "[check_writable]"),
     ]:
         run = segment(*arguments, "--out", tmp_path)
         assert run.returncode == 1
         assert cause in run.stderr
         assert "Traceback" not in run.stderr
+        assert "Training" not in run.stderr
+
+
+def test_it_scores_each_held_out_scan(tmp_path, scans):
+    flat, bare = tmp_path / "flat.ply", tmp_path / "bare.ply"
+    points = ml.io.read_points(scans[1]).points
+    ml.io.write_points(flat, points, {"classification": np.full(len(points), 2)})
+    ml.io.write_points(bare, points)
+    run = segment(scans[0], "--test", scans[1], flat, bare, *TINY, "--out", tmp_path)
+    truth = ml.io.read_points(scans[1]).fields["classification"] == 2
+    found = ml.io.read_points(tmp_path / "b_labelled.laz").fields["classification"] == 2
+    share = np.mean(ml.io.read_points(tmp_path / "flat_labelled.ply").fields["label"] == 2)
+    hits, union = (truth & found).sum(), (truth | found).sum()
+    assert f"IoU of b: ground {hits / union:.3f}, building" in run.stdout
+    assert f"IoU of flat: ground {share:.3f}; mean {share:.3f}" in run.stdout
+    assert "IoU of bare: no labelled points" in run.stdout
+    assert f"IoU ground: {(hits + 500 * share) / (union + 500):.3f}" in run.stdout
+
+
+@pytest.mark.parametrize(("unit", "side"), [('"metre",1', 20), ('"foot",0.3048', 6.096)])
+def test_its_pictures_are_in_metres(unit, side, tmp_path, monkeypatch):
+    example = runpy.run_path(str(ROOT / "docs/examples/segment_lidar.py"))
+    header, axes = laspy.LasHeader(), []
+    header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(f'PROJCS["a",UNIT[{unit}]]'))
+    cloud = ml.io.PointCloud(np.array([[0, 0, 0], [19.9, 9.9, 0]]), {}, las_header=header)
+    scan = example["prepare"]("a", cloud, {"ground": [2]}, [], 0.5)
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: axes.extend(figure.axes))
+    example["save_picture"](tmp_path / "a.png", scan, np.zeros(2), {"ground": [2]}, 0.5)
+    for ax in axes[0], axes[1]:
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("x (m)", "y (m)")
+        assert (*ax.get_xlim(), *ax.get_ylim()) == pytest.approx((0, side, 0, side / 2))

@@ -10,6 +10,7 @@ It needs tqdm and matplotlib, and laspy and lazrs for LAS and LAZ.
 import argparse
 import io
 import json
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ Classes = dict[str, list[int]]
 
 LAS_CLASSES = {"ground": [2], "vegetation": [3, 4, 5], "building": [6]}
 OPTIONAL_FEATURES = ("intensity", "return_number", "number_of_returns")
+LINEAR_UNIT_KEY, FEET_CODES = 3076, (9002, 9003)  # of GeoTIFF
+FEET_IN_WKT = re.compile(r"UNIT\[[^,]*, *0?\.3048")
 # A checkpoint continues only under the settings that made it.
 SETTINGS = ("voxel", "widths", "crop", "batch", "rate", "seed")
 
@@ -288,6 +291,17 @@ def predict(model: Segmenter, scan: Scan) -> np.ndarray:
     return np.argmax(sum(votes), axis=1)
 
 
+def metres_per_unit(cloud: PointCloud) -> float:
+    """Scans are in metres, unless the coordinate system in a LAS header is in feet."""
+    header = cloud.las_header
+    for record in [*header.vlrs, *(header.evlrs or ())] if header else ():
+        keys = {key.id: key.value_offset for key in getattr(record, "geo_keys", ())}
+        horizontal = getattr(record, "string", "").partition("VERT")[0]
+        if keys.get(LINEAR_UNIT_KEY) in FEET_CODES or FEET_IN_WKT.search(horizontal):
+            return 0.3048
+    return 1.0
+
+
 def save_picture(
     path: Path, scan: Scan, predicted: np.ndarray, classes: Classes, voxel: float
 ) -> None:
@@ -304,7 +318,9 @@ def save_picture(
     panels = {"Truth": scan.labels, "Prediction": predicted}
     for ax, (title, labels) in zip(picture.subplots(1, 2), panels.items(), strict=True):
         ml.plot(x, labels[one_point_each], view="xy", ax=ax, colorbar=False, **style)
-        ax.set(title=title, xlabel=f"x / {voxel:g}", ylabel=f"y / {voxel:g}")
+        image = ax.images[0]  # whose extent is in voxels
+        image.set_extent(np.array(image.get_extent()) * voxel * metres_per_unit(scan.cloud))
+        ax.set(title=title, xlabel="x (m)", ylabel="y (m)")
     keys = [patches.Patch(color=colour) for colour in palette]
     picture.legend(keys, ["not scored", *classes], loc="outside right center")
     picture.suptitle(scan.name)
@@ -312,25 +328,45 @@ def save_picture(
         picture.savefig(file, format="png", dpi=110)
 
 
+def labelled_copy(scan: Scan, folder: Path) -> Path:
+    return folder / f"{scan.name}_labelled{'.ply' if scan.cloud.las_header is None else '.laz'}"
+
+
+def output_codes(classes: Classes) -> np.ndarray:
+    return np.array([members[-1] for members in classes.values()])
+
+
+def class_ious(confusion: np.ndarray) -> np.ndarray:
+    """The IoU of each class, or NaN if no point is truly in it."""
+    hits, truths = confusion.diagonal(), confusion.sum(axis=1)
+    return np.where(truths > 0, hits / np.maximum(truths + confusion.sum(axis=0) - hits, 1), np.nan)
+
+
+def scan_scores(confusion: np.ndarray, classes: Classes) -> str:
+    if not confusion.any():
+        return "no labelled points"
+    ious = class_ious(confusion)
+    found = [f"{name} {iou:.3f}" for name, iou in zip(classes, ious, strict=True) if iou >= 0]
+    return f"{', '.join(found)}; mean {np.nanmean(ious):.3f}"
+
+
 def report(model: Segmenter, scans: list[Scan], classes: Classes, args: argparse.Namespace) -> None:
     model.eval()
-    count = len(classes)
-    confusion = np.zeros((count, count), np.int64)
-    for scan in scans:
+    confusions = np.zeros((len(scans), len(classes), len(classes)), np.int64)
+    for scan, confusion in zip(scans, confusions, strict=True):
         predicted, scored = predict(model, scan), scan.labels >= 0
         np.add.at(confusion, (scan.labels[scored], predicted[scored]), 1)
-        codes = np.array([members[-1] for members in classes.values()])
-        suffix = ".ply" if scan.cloud.las_header is None else ".laz"
-        copy, picture = (args.out / f"{scan.name}{end}" for end in (f"_labelled{suffix}", ".png"))
-        ml.io.write_points(copy, scan.cloud, labels=codes[predicted])
+        copy, picture = labelled_copy(scan, args.out), args.out / f"{scan.name}.png"
+        ml.io.write_points(copy, scan.cloud, labels=output_codes(classes)[predicted])
         save_picture(picture, scan, predicted, classes, args.voxel)
         print(f"Wrote {copy} and {picture}")
-    hits, truths = confusion.diagonal(), confusion.sum(axis=1)
-    ious = hits / np.maximum(truths + confusion.sum(axis=0) - hits, 1)
-    for name, iou, points in zip(classes, ious, truths, strict=True):
+        print(f"IoU of {scan.name}: {scan_scores(confusion, classes)}")
+    print("Pooled over all held-out points:")
+    pooled = confusions.sum(axis=0)
+    for name, iou, points in zip(classes, class_ious(pooled), pooled.sum(axis=1), strict=True):
         print(f"IoU {name}: {iou:.3f} ({points:,} points)" if points else f"IoU {name}: no points")
-    if truths.any():
-        print(f"Mean IoU: {ious[truths > 0].mean():.3f}")
+    if pooled.any():
+        print(f"Mean IoU: {np.nanmean(class_ious(pooled)):.3f}")
 
 
 def read_scans(args: argparse.Namespace) -> tuple[list[Scan], list[Scan], Classes, list[str]]:
@@ -405,6 +441,10 @@ def run(args: argparse.Namespace) -> None:
         files.import_extra(module, "segment_lidar")
     training, held_out, classes, fields = read_scans(args)
     args.out.mkdir(parents=True, exist_ok=True)
+    for scan in held_out:  # on every rank, so that all stop together
+        ml.io.check_writable(
+            labelled_copy(scan, args.out), scan.cloud, labels=output_codes(classes)
+        )
 
     mx.random.seed(args.seed)  # the same start on every rank
     model = Segmenter(training[0].feats.shape[1], len(classes), args.widths, args.voxel, args.model)
