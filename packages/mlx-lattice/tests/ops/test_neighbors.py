@@ -130,6 +130,14 @@ def test_a_graph_of_points_is_differentiable_in_them(wrap):
         np.testing.assert_allclose(run(f), run(dense), rtol=1e-5)
 
 
+def test_a_traced_point_that_is_not_finite_makes_its_graph_nan():
+    def products(points):
+        found = ops.knn(points, k=2), ops.radius_search(points, radius=1, max_neighbors=2)
+        return mx.stack([each.to_sparse() @ mx.ones(3) for each in found])
+
+    assert mx.isnan(mx.compile(products)(mx.array([[0.0], [mx.inf], [1.0]]))).all()
+
+
 def test_neighbors_keep_their_number_of_points_or_ask_for_it():
     points, query = mx.array([[0.0], [1.0], [3.0]]), [[0.9]]
     stored = pickle.loads(pickle.dumps(ops.knn(points, query, k=1)))

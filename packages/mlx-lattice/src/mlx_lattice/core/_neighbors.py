@@ -7,6 +7,7 @@ import mlx.core as mx
 import mlx_sparse
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import as_size
+from mlx_sparse_kernels.tracing import is_traced
 
 from ._arguments import as_array, as_floating
 from ._edge_lists import Column, sort_edges
@@ -55,9 +56,12 @@ class Neighbors(_NeighborTable):
         point_count = vars(self).get("point_count") if point_count is None else point_count
         if point_count is None:
             raise ValueError("[to_sparse] these Neighbors were rebuilt, so they need point_count.")
-        pairs = kernels.map_neighbors(
-            self.indices, as_size(point_count, "to_sparse", "point_count")
-        )
+        indices = self.indices
+        if is_traced(self.squared_distances):
+            # After a point that is not finite, a row out of range makes every product NaN.
+            with mx.stream(mx.cpu):
+                indices = mx.where(mx.isnan(self.squared_distances), -2, indices)
+        pairs = kernels.map_neighbors(indices, as_size(point_count, "to_sparse", "point_count"))
         pattern = pairs.pattern
         if values is None:
             return mlx_sparse.from_pattern(pattern, mx.ones(pattern.nnz))

@@ -232,7 +232,8 @@ def _list_within(search: _Search, limit: float, most: int) -> tuple[Pattern, mx.
 def _list_traced(search: _Search, limit: float, most: int) -> tuple[Pattern, mx.array]:
     as_size(len(search.queries) * most, "radius_search", "queries times max_neighbors")
     found, table = _ext.nearest_points(search.operands, limit, most, 0)
-    relation = map_neighbors(found, len(search.points))
+    # A row out of range makes the pattern invalid, so that its products are NaN too.
+    relation = map_neighbors(mx.where(mx.isnan(table), -2, found), len(search.points))
     pattern, failed = relation.pattern, mx.any(mx.isnan(table))
     if pattern.nnz == 0:
         return pattern, mx.zeros(0)
