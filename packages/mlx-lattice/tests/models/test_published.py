@@ -169,3 +169,9 @@ def test_what_we_lack_raises(keywords):
 def test_bad_arguments(name, keywords, message):
     with pytest.raises(ValueError, match=message):
         small_network(name, **keywords)(small_cloud())
+
+
+@each_network
+def test_they_are_3d(name):
+    with pytest.raises(ValueError, match=rf"\[{name}\] needs a 3D tensor"):
+        small_network(name)(SparseTensor([[0, 1, 2]], mx.ones((1, 3)), ndim=2))

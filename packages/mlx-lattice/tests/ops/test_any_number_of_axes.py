@@ -216,3 +216,23 @@ def test_3d_functions_refuse_other_tensors(name):
     arguments = [mx.ones((1, 3, 3, 2))] if "conv" in name else []
     with pytest.raises(ValueError, match=rf"\[{name}\] needs a 3D tensor but got one with ndim=2"):
         getattr(ops, name)(random_tensor(2, stride=2), *arguments)
+
+
+@pytest.mark.parametrize("ndim", [1, 2, 4])
+def test_layers_that_read_rows_alone_ignore_the_axes(rng, ndim):
+    feats = rng.standard_normal((3, 8))
+    x, flat = (
+        SparseTensor([[0] + [row] * n for row in range(3)], feats, ndim=n) for n in (ndim, 3)
+    )
+    for layer in [
+        nn.Linear(8, 5),
+        nn.GlobalAttention(8, 2),
+        nn.PatchAttention(8, 2),
+        nn.WindowAttention(8, 2, window_size=2),
+        nn.BatchNorm(8),
+        nn.InstanceNorm(8),
+        nn.GroupNorm(2, 8),
+        nn.LayerNorm(8),
+        nn.RMSNorm(8),
+    ]:
+        assert_close(layer(x).feats, layer(flat).feats)

@@ -43,7 +43,7 @@ class Backbone(Layer):
         return dict(self._checked_stages(x))
 
     def _checked_stages(self, x: SparseTensor) -> Stages:
-        layout_of(x, name := type(self).__name__)
+        layout_of(x, name := type(self).__name__).map.require_axes(3, name)
         if x.channels != self.in_channels:
             raise ValueError(
                 f"[{name}] x must have {self.in_channels} channels but has {x.channels}."

@@ -6,7 +6,7 @@ import mlx_sparse_kernels as kernels
 
 from ..core._arguments import as_array
 from ..core._geometry import KernelSpec
-from ..core._tensor import SparseTensor
+from ..core._tensor import SparseTensor, ndim_of
 from ._convolution import as_bias, as_tap_weights, convolve, multiply_rows, suits_matmul
 from ._output_rows import forward_plan
 
@@ -15,7 +15,8 @@ _ONE_TAP = KernelSpec(1)
 
 def linear(x: SparseTensor, weight: mx.array, bias: mx.array | None = None) -> SparseTensor:
     """Compute `feats @ weight.T + bias`, with a weight of shape (c_out, c_in), on x's key."""
-    return convolve(forward_plan("linear", x, _ONE_TAP), x, weight, bias, 1)
+    spec = KernelSpec(1, ndim=ndim_of(x, "linear"))
+    return convolve(forward_plan("linear", x, spec), x, weight, bias, 1)
 
 
 def linear_features(x: mx.array, weight: mx.array, bias: mx.array | None = None) -> mx.array:
