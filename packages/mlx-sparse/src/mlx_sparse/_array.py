@@ -54,17 +54,31 @@ def _operator(function: Callable[..., "SparseArray"], symbol: str) -> Callable[[
 class SparseArray(SparseBase):
     """The base class of COO, CSR and CSC arrays, which defines all their methods.
 
-    An array is values on an immutable pattern. Duplicate entries are summed. Leading axes of `data`
-    are a batch of matrices on that one pattern. Every method returns a new array.
+    An array is values, `data`, on a `pattern` that never changes. Duplicate entries are summed.
+    Leading axes of `data` are a batch of matrices on that one pattern, written ``...`` in the
+    shapes below. No method changes its array. Build one with `csr_array` or another constructor.
 
     `+`, `-`, `*` and `@` are `add`, `subtract`, `multiply` and `matmul`. `/` divides the stored
-    entries by a number or a dense array, `**` is `power`, and `A[rows, columns]` takes integers,
-    slices, index arrays and masks. Two integers, or two index arrays that pair up, give dense
-    elements. Anything else gives a sparse array with two axes. A row is `A[i, :]`.
+    entries by a number or a dense array, and `**` is `power`. NumPy's ufuncs of one argument work
+    if they map 0 to 0, and `isnan`, `isinf` and `signbit` give masks. Those behind the operators
+    work too, as do `maximum` and `minimum`.
+
+    `A[rows, columns]` takes integers, slices, index arrays and masks. Two integers, or two index
+    arrays that pair up, give dense elements. Anything else gives a sparse array with two axes. A
+    row is `A[i, :]`; `A[i]`, `len(A)` and iteration raise. A selection costs only the rows of CSR,
+    or the columns of CSC, that it touches. COO and unsorted arrays are sorted once first.
 
     A comparison gives a mask: an array of booleans on the pattern of its operands. Masks combine
-    with `&`, `|` and `^`, count as 0 and 1 in arithmetic, and select elements in `A[mask]`.
-    A comparison that is true of zeros raises, as its result would be dense.
+    with `&`, `|` and `^`, and select elements in `A[mask]`. They stay masks when sliced, stacked or
+    converted, and when two are added or multiplied. In other arithmetic they count as 0 and 1. A
+    comparison that is true of zeros raises, as its result would be dense.
+
+    Example:
+        >>> A = ms.csr_array([[2.0, 0.0], [-1.0, 3.0]])
+        >>> (A @ mx.ones(2)).tolist()
+        [2.0, 2.0]
+        >>> A[A > 0].tolist()
+        [2.0, 3.0]
     """
 
     __slots__ = ()
@@ -187,11 +201,26 @@ class SparseArray(SparseBase):
         return self.with_data(self.data.imag)
 
     def multiply(self, other: Any) -> "SparseArray":
-        """The elementwise product; see `mlx_sparse.multiply`."""
+        """Multiply elementwise, as `*` and `mlx_sparse.multiply` do.
+
+        Args:
+            other: A number, or a dense or sparse array that broadcasts with ``(m, n)``.
+
+        Returns:
+            A sparse array in the same format.
+        """
         return elementwise.multiply(self, other)
 
     def dot(self, other: Any) -> Any:
-        """The matrix product, as in SciPy. `vdot` is the inner product."""
+        """Compute the matrix product, as SciPy's `dot` does. `vdot` is the inner product.
+
+        Args:
+            other: Dense of shape ``(n,)`` or ``(..., n, k)``, sparse of shape ``(n, k)``, or a
+                number.
+
+        Returns:
+            `A @ other`, or `A * other` for a number.
+        """
         return self * other if isinstance(other, Number) else self @ other
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -243,7 +272,21 @@ def _unpickle(format: str, shape: Any, dtype: str, data: Any, *indices: Any) -> 
 
 
 class COOArray(SparseArray):
-    """Entry p holds `data[..., p]` at `(row[p], col[p])`. See `coo_array`."""
+    """A sparse array in coordinate format, which lists the row and column of each entry.
+
+    `coo_array` builds one from more kinds of input. The methods are those of `SparseArray`.
+
+    Args:
+        data: The values, of shape ``(..., nnz)``.
+        row: The row of each entry, of shape ``(nnz,)``.
+        col: The column of each entry, of shape ``(nnz,)``.
+        shape: ``(m, n)``. It must be given.
+        has_canonical_format: Ignored, as it is read from the indices.
+
+    Example:
+        >>> ms.COOArray([3.0, 4.0], [0, 1], [1, 0], (2, 2)).todense().tolist()
+        [[0.0, 3.0], [4.0, 0.0]]
+    """
 
     __slots__ = ()
 
@@ -305,13 +348,41 @@ class _CompressedArray(SparseArray):
 
 
 class CSRArray(_CompressedArray):
-    """Row i holds the entries from `indptr[i]` to `indptr[i + 1]`. See `csr_array`."""
+    """A sparse array in compressed sparse row format.
+
+    `csr_array` builds one from more kinds of input. The methods are those of `SparseArray`.
+
+    Args:
+        data: The values, of shape ``(..., nnz)``.
+        indices: The column of each entry, of shape ``(nnz,)``.
+        indptr: Of shape ``(m + 1,)``. Row i holds the entries `indptr[i]:indptr[i + 1]`.
+        shape: ``(m, n)``. It must be given.
+        sorted_indices, has_canonical_format: Ignored, as they are read from the indices.
+
+    Example:
+        >>> ms.CSRArray([3.0, 4.0], [0, 1], [0, 2, 2], (2, 2)).todense().tolist()
+        [[3.0, 4.0], [0.0, 0.0]]
+    """
 
     __slots__ = ()
 
 
 class CSCArray(_CompressedArray):
-    """Column j holds the entries from `indptr[j]` to `indptr[j + 1]`. See `csc_array`."""
+    """A sparse array in compressed sparse column format.
+
+    `csc_array` builds one from more kinds of input. The methods are those of `SparseArray`.
+
+    Args:
+        data: The values, of shape ``(..., nnz)``.
+        indices: The row of each entry, of shape ``(nnz,)``.
+        indptr: Of shape ``(n + 1,)``. Column j holds the entries `indptr[j]:indptr[j + 1]`.
+        shape: ``(m, n)``. It must be given.
+        sorted_indices, has_canonical_format: Ignored, as they are read from the indices.
+
+    Example:
+        >>> ms.CSCArray([3.0, 4.0], [0, 1], [0, 2, 2], (2, 2)).todense().tolist()
+        [[3.0, 0.0], [4.0, 0.0]]
+    """
 
     __slots__ = ()
 

@@ -30,7 +30,18 @@ class SparseBase(kernels.Container):
 
     @property
     def data(self) -> mx.array:
-        """The stored values, of shape (..., nnz). An in-place edit changes this array alone."""
+        """The stored values, of shape ``(..., nnz)``.
+
+        They can be edited in place, as in `A.data *= 2`, but assigning another array raises; use
+        `with_data`. An edit changes this array alone. It reaches neither the arrays that it was
+        computed from, nor those computed from it, nor a factorization, even where they share
+        memory, as `A.T` does. There are three exceptions:
+
+        - `asarray(A)`, `csr_array(A)` and the like return A itself if it needs no conversion.
+        - `aslinearoperator(A)` and `aspreconditioner(A)` hold A, and so see its edits.
+        - A write through a NumPy view, `np.asarray(A.data)[:] = 0`, bypasses MLX and reaches every
+          array on that memory. Call `copy` first.
+        """
         values, pattern = kernels.unpack(self)
         # In a custom jvp rule, MLX gives None for the tangent of a constant.
         return mx.zeros(pattern.nnz) if values is None else values
@@ -43,7 +54,12 @@ class SparseBase(kernels.Container):
 
     @property
     def pattern(self) -> Pattern:
-        """The positions of the stored entries. Arrays on one pattern share its cached plans."""
+        """The positions of the stored entries, which never change.
+
+        A pattern caches the index work of up to 32 uses of each operation, for all arrays that
+        share it. `with_data` keeps the pattern, and so do rebuilding from `indices` and `indptr`,
+        and any result that has the same entries as its operand.
+        """
         pattern: Pattern = kernels.unpack(self)[1]
         return pattern
 
@@ -103,7 +119,20 @@ class SparseBase(kernels.Container):
         return kernels.pack(CLASSES[pattern.format], self.data.__copy__(), pattern)
 
     def with_data(self, values: Any) -> Self:
-        """Return an array with these values, of shape (..., nnz), on the same pattern."""
+        """Put other values on the same pattern.
+
+        Nothing is sorted or checked again, and solvers reuse their analysis of the pattern.
+
+        Args:
+            values: Of shape ``(..., nnz)``, in the order of `data`. Leading axes are a batch.
+
+        Returns:
+            A new array in the same format.
+
+        Example:
+            >>> ms.eye(2).with_data([3.0, 4.0]).todense().tolist()
+            [[3.0, 0.0], [0.0, 4.0]]
+        """
         if not isinstance(values, mx.array):
             values = as_operand(values, self.dtype, "with_data", "data")
         return assemble(type(self), self.pattern, values, "with_data")
@@ -114,7 +143,20 @@ def assemble(cls: type[_A], pattern: Pattern, values: Any, operation: str) -> _A
 
 
 def from_pattern(pattern: Pattern, values: Any) -> SparseArray:
-    """Build an array from a `mlx_sparse_kernels.Pattern` and values of shape (..., nnz)."""
+    """Build a sparse array from a pattern and its values.
+
+    Args:
+        pattern: A `mlx_sparse_kernels.Pattern` of shape ``(m, n)``, such as `A.pattern`.
+        values: Of shape ``(..., nnz)``, in the pattern's order. Leading axes are a batch.
+
+    Returns:
+        An array in the pattern's format, which shares the pattern.
+
+    Example:
+        >>> pattern = kernels.Pattern.coo([0, 1], [1, 0], (2, 2))
+        >>> ms.from_pattern(pattern, [3.0, 4.0]).todense().tolist()
+        [[0.0, 3.0], [4.0, 0.0]]
+    """
     if not isinstance(pattern, Pattern):
         raise TypeError(f"[from_pattern] needs a Pattern but got {type(pattern).__name__}.")
     return assemble(CLASSES[pattern.format], pattern, values, "from_pattern")
@@ -150,7 +192,21 @@ def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> Spa
 
 
 def issparse(x: object) -> TypeGuard[SparseArray]:
-    """Whether x is one of this package's arrays."""
+    """Tell whether an object is one of this package's sparse arrays.
+
+    A sparse array is an instance of `tuple`, so a function that recurses into tuples must test this
+    first. `mlx.utils.tree_map` needs no such care.
+
+    Args:
+        x: Any object.
+
+    Returns:
+        True for a COO, CSR or CSC array. False for anything else, SciPy's arrays included.
+
+    Example:
+        >>> ms.issparse(ms.eye(2)), ms.issparse(mx.eye(2))
+        (True, False)
+    """
     return isinstance(x, SparseBase)
 
 

@@ -92,19 +92,41 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
 
 
 def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """Build an array from a grid of blocks, where None is a block of zeros.
+    """Build a sparse array from a grid of blocks.
+
+    A dense MLX block is stored whole, so that its zeros have a gradient too. A NumPy block or a
+    list loses its zeros.
 
     Args:
-        blocks: A list of rows, each a list of sparse or dense blocks. A dense MLX block keeps its
-            zeros, so that they have a gradient.
-        format: COO by default. CSR and CSC are canonical.
+        blocks: A list of rows, each a list of sparse or dense matrices, or None for zeros. The
+            blocks of a row have one height, and those of a column one width.
+        format: "coo" by default, "csr" or "csc". The last two are sorted and have no duplicates.
         dtype: By default what the blocks' types promote to.
+
+    Returns:
+        A sparse array whose shape is the sum of the heights by the sum of the widths.
+
+    Example:
+        >>> K, B = 2 * ms.eye(2), ms.csr_array([[1.0, 1.0]])
+        >>> ms.block_array([[K, B.T], [B, None]]).todense().tolist()
+        [[2.0, 0.0, 1.0], [0.0, 2.0, 1.0], [1.0, 1.0, 0.0]]
     """
     return _grid(blocks, format, dtype, "block_array")
 
 
 def bmat(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """`block_array`, with SciPy's older signature."""
+    """Build a sparse array from a grid of blocks, with SciPy's older signature.
+
+    Args:
+        blocks, format, dtype: As in `block_array`.
+
+    Returns:
+        A sparse array, COO by default.
+
+    Example:
+        >>> ms.bmat([[None, ms.eye(1)], [2 * ms.eye(1), None]]).todense().tolist()
+        [[0.0, 1.0], [2.0, 0.0]]
+    """
     return _grid(blocks, format, dtype, "bmat")
 
 
@@ -113,17 +135,53 @@ def _blocks(items: Any, dtype: Any, operation: str) -> list[SparseArray]:
 
 
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """Stack the blocks vertically; see `block_array`."""
+    """Stack matrices vertically.
+
+    Args:
+        blocks: A list of sparse or dense matrices, each with n columns.
+        format, dtype: As in `block_array`.
+
+    Returns:
+        A sparse array with n columns and the rows of all blocks, COO by default.
+
+    Example:
+        >>> ms.vstack([ms.eye(2), [[3.0, 4.0]]]).todense().tolist()
+        [[1.0, 0.0], [0.0, 1.0], [3.0, 4.0]]
+    """
     return _grid([[block] for block in _blocks(blocks, dtype, "vstack")], format, None, "vstack")
 
 
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """Stack the blocks horizontally; see `block_array`."""
+    """Stack matrices horizontally.
+
+    Args:
+        blocks: A list of sparse or dense matrices, each with m rows.
+        format, dtype: As in `block_array`.
+
+    Returns:
+        A sparse array with m rows and the columns of all blocks, COO by default.
+
+    Example:
+        >>> ms.hstack([ms.eye(2), [[3.0], [4.0]]]).todense().tolist()
+        [[1.0, 0.0, 3.0], [0.0, 1.0, 4.0]]
+    """
     return _grid([_blocks(blocks, dtype, "hstack")], format, None, "hstack")
 
 
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
-    """Build a block-diagonal array; see `block_array`."""
+    """Build a block-diagonal sparse array.
+
+    Args:
+        mats: A list of sparse or dense matrices, of any shapes.
+        format, dtype: As in `block_array`.
+
+    Returns:
+        A sparse array with the rows and the columns of all blocks, COO by default.
+
+    Example:
+        >>> ms.block_diag([ms.eye(1), [[2.0, 3.0]]]).todense().tolist()
+        [[1.0, 0.0, 0.0], [0.0, 2.0, 3.0]]
+    """
     blocks = _blocks(mats, dtype, "block_diag")
     tops, lefts = ([0, *itertools.accumulate(b.shape[axis] for b in blocks)] for axis in (0, 1))
     placed = list(zip(blocks, tops, lefts, strict=False))
@@ -131,7 +189,23 @@ def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Spars
 
 
 def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
-    """The Kronecker product of sparse or dense operands. `format` is as in `block_array`."""
+    """Compute the Kronecker product.
+
+    A dense MLX operand is stored whole, zeros included. So write `kron(ms.eye(n), B)`, and not
+    `kron(mx.eye(n), B)`.
+
+    Args:
+        A: A sparse or dense matrix of shape ``(m, n)``.
+        B: A sparse or dense matrix of shape ``(p, q)``.
+        format: "coo" by default, "csr" or "csc". The last two are sorted and have no duplicates.
+
+    Returns:
+        A sparse array of shape ``(m p, n q)``, whose block (i, j) is `A[i, j] * B`.
+
+    Example:
+        >>> ms.kron(ms.eye(2), [[1.0, 2.0]]).todense().tolist()
+        [[1.0, 2.0, 0.0, 0.0], [0.0, 0.0, 1.0, 2.0]]
+    """
     a, b = as_blocks([A, B], "kron")
     shape = as_shape((a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]), "kron")
     require_count_fits(a.nnz * b.nnz, "kron")
@@ -150,7 +224,23 @@ def kron(A: Any, B: Any, format: str | None = None) -> SparseArray:
 
 
 def kronsum(A: Any, B: Any, format: str | None = None) -> SparseArray:
-    """`kron(I, A) + kron(B, I)` for square operands. It is canonical COO by default."""
+    """Compute the Kronecker sum, `kron(I, A) + kron(B, I)`.
+
+    It turns the operators of two axes into that of their grid.
+
+    Args:
+        A: A sparse or dense matrix of shape ``(m, m)``, for the index that varies fastest.
+        B: A sparse or dense matrix of shape ``(n, n)``.
+        format: "coo" by default, "csr" or "csc".
+
+    Returns:
+        A sparse array of shape ``(m n, m n)``, sorted and without duplicates.
+
+    Example:
+        >>> line = ms.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(3, 3))
+        >>> ms.kronsum(line, line).todense()[4].reshape(3, 3).tolist()  # the five-point stencil
+        [[0.0, -1.0, 0.0], [-1.0, 4.0, -1.0], [0.0, -1.0, 0.0]]
+    """
     a, b = as_blocks([as_numbers(A, B), as_numbers(B, A)], "kronsum")
     if a.shape[0] != a.shape[1] or b.shape[0] != b.shape[1]:
         raise ValueError(f"[kronsum] needs square arrays but got shapes {a.shape} and {b.shape}.")
@@ -168,10 +258,36 @@ def _triangle(A: Any, k: int, format: str | None, operation: str) -> SparseArray
 
 
 def tril(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
-    """The entries on and below diagonal k: COO by default, or canonical CSR or CSC."""
+    """Keep the entries on and below a diagonal.
+
+    Args:
+        A: A sparse or dense matrix of shape ``(m, n)``.
+        k: The highest diagonal to keep. 0 is the main one, and positive ones lie above it.
+        format: "coo" by default, "csr" or "csc". The last two are sorted and have no duplicates.
+
+    Returns:
+        A sparse array of shape ``(m, n)``.
+
+    Example:
+        >>> ms.tril(ms.csr_array([[1.0, 2.0], [3.0, 4.0]])).todense().tolist()
+        [[1.0, 0.0], [3.0, 4.0]]
+    """
     return _triangle(A, k, format, "tril")
 
 
 def triu(A: Any, k: int = 0, format: str | None = None) -> SparseArray:
-    """The entries on and above diagonal k: COO by default, or canonical CSR or CSC."""
+    """Keep the entries on and above a diagonal.
+
+    Args:
+        A: A sparse or dense matrix of shape ``(m, n)``.
+        k: The lowest diagonal to keep. 0 is the main one, and positive ones lie above it.
+        format: As in `tril`.
+
+    Returns:
+        A sparse array of shape ``(m, n)``.
+
+    Example:
+        >>> ms.triu(ms.csr_array([[1.0, 2.0], [3.0, 4.0]]), k=1).todense().tolist()
+        [[0.0, 2.0], [0.0, 0.0]]
+    """
     return _triangle(A, k, format, "triu")

@@ -49,10 +49,24 @@ def _at_cells(dense: mx.array, cells: Any, index_dtype: mx.Dtype) -> SparseArray
 def fromdense(
     array: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
 ) -> SparseArray:
-    """Build canonical CSR from the elements whose magnitude exceeds `threshold`, and any NaN.
+    """Convert a dense array to CSR, leaving out its zeros.
 
-    Leading axes are a batch, which stores a position if any matrix needs it. The kept elements are
-    differentiable; a dropped one has no derivative.
+    The elements that are kept are differentiable, and a dropped one gets a zero derivative. The
+    pattern depends on the values, so call this outside `mx.compile` and `mx.vmap`.
+
+    Args:
+        array: Of shape ``(..., m, n)``. A batch stores each position that any of its matrices
+            needs.
+        threshold: Also drop the elements of at most this magnitude. NaN is always kept.
+        dtype: As in `coo_array`.
+        index_dtype: `mx.int32` or `mx.int64`.
+
+    Returns:
+        A `CSRArray` of shape ``(m, n)``, sorted and without duplicates.
+
+    Example:
+        >>> ms.fromdense(mx.array([[3.0, 0.0], [0.01, 4.0]]), threshold=0.1).data.tolist()
+        [3.0, 4.0]
     """
     if not threshold >= 0:
         raise ValueError(f"[fromdense] threshold must be at least 0 but is {threshold}.")
@@ -66,7 +80,22 @@ def fromdense(
 def asarray(
     x: Any, *, threshold: float = 0.0, dtype: Any = None, index_dtype: mx.Dtype = mx.int32
 ) -> SparseArray:
-    """Convert a COO, SciPy or dense array to canonical CSR. CSR and CSC come back as they are."""
+    """Convert any matrix to a compressed sparse array.
+
+    Args:
+        x: A sparse, SciPy or dense array of shape ``(m, n)``.
+        threshold: For a dense x, as in `fromdense`.
+        dtype: As in `coo_array`.
+        index_dtype: For a dense or SciPy x, `mx.int32` or `mx.int64`.
+
+    Returns:
+        A `CSRArray`, sorted and without duplicates. One of this package's CSR or CSC arrays comes
+        back as it is, unless its type must change.
+
+    Example:
+        >>> ms.asarray(np.eye(3))
+        CSRArray(shape=(3, 3), nnz=3, dtype=float32)
+    """
     if is_scipy(x):
         return from_scipy(x, dtype=dtype, index_dtype=index_dtype)
     if not issparse(x):
@@ -161,15 +190,30 @@ def coo_array(
     validate: str | bool = "metadata",
     canonical: bool | None = None,
 ) -> COOArray:
-    """Build a COO array from `(data, (row, col))`, a shape, or a dense, sparse or SciPy array.
+    """Build a sparse array in coordinate format.
 
-    The structure is always checked in full, once for each pattern, and whether it is canonical is
-    read from it. So `validate` and `canonical` are accepted but ignored.
+    Entries keep their order. Duplicates stay stored, and count as their sum.
 
     Args:
-        shape: By default the smallest that holds the indices.
-        dtype: By default that of the data, with `get_default_dtype()` for integers and for
-            NumPy's float64.
+        arg: `(data, (row, col))` with shapes ``(..., nnz)``, ``(nnz,)`` and ``(nnz,)``; or a dense,
+            sparse or SciPy array; or a shape ``(m, n)``, for an array of zeros.
+        shape: ``(m, n)``. By default the smallest that holds the indices.
+        dtype: By default that of the data, with `get_default_dtype()` for integers and for NumPy's
+            float64.
+        copy: Copy the values. Otherwise an array that needs no conversion is returned itself.
+        validate: Ignored, as the indices are always checked in full, once for each pattern.
+        canonical: Ignored, as it is read from the indices.
+
+    Returns:
+        A `COOArray` of shape ``(m, n)``, which is differentiable in `data`.
+
+    Raises:
+        ValueError: If an index is out of range, or the lengths do not match.
+
+    Example:
+        >>> A = ms.coo_array(([1.0, 2.0, 5.0], ([0, 0, 1], [1, 1, 0])))
+        >>> A.nnz, A.todense().tolist()
+        (3, [[0.0, 3.0], [5.0, 0.0]])
     """
     return cast(COOArray, _construct("coo", arg, shape, dtype, copy, validate))
 
@@ -184,9 +228,24 @@ def csr_array(
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSRArray:
-    """Build a CSR array from `(data, indices, indptr)`, or from anything that `coo_array` takes.
+    """Build a sparse array in compressed sparse row format.
 
-    From coordinates, duplicates are summed.
+    From coordinates, entries are sorted and duplicates summed, which assembles a finite-element
+    matrix. From `indices` and `indptr`, they stay as given.
+
+    Args:
+        arg: `(data, indices, indptr)` with shapes ``(..., nnz)``, ``(nnz,)`` and ``(m + 1,)``, or
+            anything that `coo_array` takes.
+        shape, dtype, copy: As in `coo_array`.
+        validate, sorted_indices, canonical: Ignored, as the indices are always checked in full.
+
+    Returns:
+        A `CSRArray` of shape ``(m, n)``, which is differentiable in `data`.
+
+    Example:
+        >>> A = ms.csr_array(([1.0, 2.0, 5.0], ([0, 0, 1], [1, 1, 0])))
+        >>> A.data.tolist(), A.indices.tolist(), A.indptr.tolist()
+        ([3.0, 5.0], [1, 0], [0, 1, 2])
     """
     return cast(CSRArray, _construct("csr", arg, shape, dtype, copy, validate))
 
@@ -201,5 +260,22 @@ def csc_array(
     sorted_indices: bool = False,
     canonical: bool | None = None,
 ) -> CSCArray:
-    """Build a CSC array; see `csr_array`."""
+    """Build a sparse array in compressed sparse column format.
+
+    From coordinates, entries are sorted and duplicates summed. From `indices` and `indptr`, they
+    stay as given.
+
+    Args:
+        arg: `(data, indices, indptr)` with shapes ``(..., nnz)``, ``(nnz,)`` and ``(n + 1,)``, or
+            anything that `coo_array` takes.
+        shape, dtype, copy: As in `coo_array`.
+        validate, sorted_indices, canonical: Ignored, as the indices are always checked in full.
+
+    Returns:
+        A `CSCArray` of shape ``(m, n)``, which is differentiable in `data`.
+
+    Example:
+        >>> ms.csc_array([[1.0, 2.0], [3.0, 0.0]]).data.tolist()  # column by column
+        [1.0, 3.0, 2.0]
+    """
     return cast(CSCArray, _construct("csc", arg, shape, dtype, copy, validate))

@@ -35,13 +35,25 @@ def diags(
     *,
     index_dtype: mx.Dtype = mx.int32,
 ) -> SparseArray:
-    """Build an array from its diagonals, differentiably. It is canonical CSR by default.
+    """Build a sparse array from its diagonals.
+
+    Each call makes a new pattern. In a loop, build the array once and call `with_data`.
 
     Args:
-        diagonals: One for each offset. A scalar fills its diagonal, and a short vector its leading
-            positions. Zeros are stored.
+        diagonals: One scalar or vector for each offset. A scalar fills its diagonal, and a short
+            vector its leading positions. Zeros are stored.
         offsets: 0 is the main diagonal, and positive ones lie above it.
-        shape: By default the smallest square that fits.
+        shape: ``(m, n)``. By default the smallest square that fits.
+        format: "csr" by default, "csc" or "coo".
+        dtype: As in `coo_array`.
+        index_dtype: `mx.int32` or `mx.int64`.
+
+    Returns:
+        A sorted sparse array of shape ``(m, n)``, which is differentiable in the diagonals.
+
+    Example:
+        >>> ms.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(3, 3)).todense().tolist()
+        [[2.0, -1.0, 0.0], [-1.0, 2.0, -1.0], [0.0, -1.0, 2.0]]
     """
     listed = np.atleast_1d(as_indices(offsets, "diags", "offsets"))
     ks = [as_integer(offset, "diags", "an offset") for offset in listed]
@@ -82,7 +94,18 @@ def diags_array(
     format: str | None = None,
     dtype: Any = None,
 ) -> SparseArray:
-    """`diags`, with SciPy's newer signature."""
+    """Build a sparse array from its diagonals, with SciPy's newer signature.
+
+    Args:
+        diagonals, offsets, shape, format, dtype: As in `diags`.
+
+    Returns:
+        A sorted sparse array, CSR by default.
+
+    Example:
+        >>> ms.diags_array([5.0], offsets=1).todense().tolist()
+        [[0.0, 5.0], [0.0, 0.0]]
+    """
     return diags(diagonals, offsets, shape, format, dtype)
 
 
@@ -95,7 +118,23 @@ def eye(
     *,
     index_dtype: mx.Dtype = mx.int32,
 ) -> SparseArray:
-    """Build an (n, m) array with ones on diagonal k. It is canonical CSR by default."""
+    """Build a sparse array with ones on one diagonal.
+
+    Args:
+        n: The number of rows.
+        m: The number of columns; n by default.
+        k: The diagonal. 0 is the main one, and positive ones lie above it.
+        dtype: By default `get_default_dtype()`.
+        format, index_dtype: As in `diags`.
+
+    Returns:
+        A sorted sparse array of shape ``(n, m)``, CSR by default. It has no entries if the diagonal
+        lies outside it.
+
+    Example:
+        >>> ms.eye(2, 3, k=1).todense().tolist()
+        [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     shape, k = as_shape((n, n if m is None else m), "eye"), as_integer(k, "eye", "k")
     ones, k = (1.0, k) if _diagonal_size(shape, k) > 0 else ([], 0)
     return diags(ones, k, shape, format, dtype, index_dtype=index_dtype)
@@ -104,12 +143,37 @@ def eye(
 def eye_array(
     m: int, n: int | None = None, *, k: int = 0, dtype: Any = None, format: str | None = None
 ) -> SparseArray:
-    """`eye`, with SciPy's newer signature."""
+    """Build a sparse array with ones on one diagonal, with SciPy's newer signature.
+
+    Args:
+        m: The number of rows.
+        n: The number of columns; m by default.
+        k, dtype, format: As in `eye`.
+
+    Returns:
+        A sorted sparse array of shape ``(m, n)``, CSR by default.
+
+    Example:
+        >>> ms.eye_array(2, k=-1).todense().tolist()
+        [[0.0, 0.0], [1.0, 0.0]]
+    """
     return eye(m, n, k, dtype, format)
 
 
 def identity(
     n: int, dtype: Any = None, format: str | None = None, *, index_dtype: mx.Dtype = mx.int32
 ) -> SparseArray:
-    """The (n, n) identity. It is canonical CSR by default."""
+    """Build a sparse identity matrix.
+
+    Args:
+        n: The number of rows and of columns.
+        dtype, format, index_dtype: As in `eye`.
+
+    Returns:
+        A sorted sparse array of shape ``(n, n)``, CSR by default.
+
+    Example:
+        >>> ms.identity(1000)
+        CSRArray(shape=(1000, 1000), nnz=1000, dtype=float32)
+    """
     return eye(n, n, 0, dtype, format, index_dtype=index_dtype)

@@ -63,14 +63,26 @@ def random_array(
     index_dtype: mx.Dtype = mx.int32,
     canonical: bool = True,
 ) -> SparseArray:
-    """Draw a canonical array with `round(m * n * density)` distinct positions.
+    """Draw a sparse array with random values at random positions.
 
     Args:
+        shape: ``(m, n)``.
+        density: The fraction to store. There are exactly `round(m * n * density)` entries.
+        format: "coo", "csr" or "csc".
+        dtype: By default `get_default_dtype()`, or the type of what `data_sampler` gives.
         rng: None for MLX's global state, a seed, an MLX key or a NumPy generator.
-        data_sampler: Called once as `data_sampler(size=nnz)`. By default values are uniform on
-            [0, 1), both parts if complex.
+        data_sampler: Called once as `data_sampler(size=nnz)`. By default values are uniform on [0,
+            1), both parts if complex.
         random_state: Another name for `rng`.
-        canonical: Ignored: the result is always canonical.
+        index_dtype: `mx.int32` or `mx.int64`.
+        canonical: Ignored, as the result is always canonical.
+
+    Returns:
+        A sparse array of shape ``(m, n)``, sorted and without duplicates.
+
+    Example:
+        >>> ms.random_array((10, 20), density=0.1, rng=0)
+        COOArray(shape=(10, 20), nnz=20, dtype=float32)
     """
     return _draw(shape, density, format, dtype, (rng, random_state), data_sampler, index_dtype)
 
@@ -111,7 +123,21 @@ def random(
     index_dtype: mx.Dtype = mx.int32,
     canonical: bool = True,
 ) -> SparseArray:
-    """`random_array`, with SciPy's older signature. `data_rvs` may take its size by position."""
+    """Draw a random sparse array, with SciPy's older signature.
+
+    Args:
+        m: The number of rows.
+        n: The number of columns.
+        density, format, dtype, rng, random_state, index_dtype, canonical: As in `random_array`.
+        data_rvs: Gives nnz values when called with that size, by the name `size` or by position.
+
+    Returns:
+        A sparse array of shape ``(m, n)``, sorted and without duplicates.
+
+    Example:
+        >>> ms.random(10, 10, density=0.03, rng=0, data_rvs=np.ones).data.tolist()
+        [1.0, 1.0, 1.0]
+    """
 
     def sample(size: int) -> Any:
         assert data_rvs is not None
@@ -136,5 +162,18 @@ def rand(
     index_dtype: mx.Dtype = mx.int32,
     canonical: bool = True,
 ) -> SparseArray:
-    """`random`, with uniform values."""
+    """Draw a sparse array with values that are uniform on [0, 1).
+
+    Args:
+        m: The number of rows.
+        n: The number of columns.
+        density, format, dtype, rng, random_state, index_dtype, canonical: As in `random_array`.
+
+    Returns:
+        A sparse array of shape ``(m, n)``, sorted and without duplicates.
+
+    Example:
+        >>> ms.rand(10, 10, density=0.5, format="csr", rng=0)
+        CSRArray(shape=(10, 10), nnz=50, dtype=float32)
+    """
     return _draw((m, n), density, format, dtype, (rng, random_state), None, index_dtype)

@@ -26,9 +26,21 @@ _CORRUPTION_ERRORS = (
 
 
 def save_npz(file: FilePath | IO[bytes], matrix: SparseArray, compressed: bool = True) -> None:
-    """Write a file that `scipy.sparse.load_npz` reads. As there, a name gains .npz if it lacks it.
+    """Write a sparse array to a file that `load_npz` reads, here or in SciPy.
 
-    The format and the order of entries are kept. Half precision is stored as float32.
+    The format and the order of entries are kept. Half precision is stored as float32. It needs
+    SciPy.
+
+    Args:
+        file: A path, which gains .npz if it lacks it, or an open binary file.
+        matrix: A sparse array of shape ``(m, n)``, and not a batch.
+        compressed: Whether to compress the file.
+
+    Example:
+        >>> import scipy.sparse
+        >>> ms.save_npz("identity", ms.eye(3))
+        >>> scipy.sparse.load_npz("identity.npz").shape
+        (3, 3)
     """
     scipy_sparse = files.import_extra("scipy.sparse", "save_npz")
     require_single(require_sparse(matrix, "save_npz"), "save_npz")
@@ -40,10 +52,24 @@ def save_npz(file: FilePath | IO[bytes], matrix: SparseArray, compressed: bool =
 
 
 def load_npz(file: FilePath | IO[bytes], *, dtype: mx.Dtype | None = None) -> SparseArray:
-    """Read a file that `save_npz` wrote, here or in SciPy. BSR and DIA matrices become CSR.
+    """Read a sparse array from a file that `save_npz` wrote, here or in SciPy.
+
+    It needs SciPy.
 
     Args:
+        file: A path or an open binary file.
         dtype: By default complex64 for complex files and otherwise `get_default_dtype()`.
+
+    Returns:
+        A sparse array in the stored format and order. BSR and DIA matrices become CSR.
+
+    Raises:
+        ValueError: If the file is damaged or holds no sparse matrix.
+
+    Example:
+        >>> ms.save_npz("identity.npz", ms.eye(3, format="csc"))
+        >>> ms.load_npz("identity.npz")
+        CSCArray(shape=(3, 3), nnz=3, dtype=float32)
     """
     scipy_sparse = files.import_extra("scipy.sparse", "load_npz")
     data = contents_of(file)

@@ -21,15 +21,24 @@ def spy(
     resolution: int = 250,
     cmap: Any = "viridis_r",
 ) -> Any:
-    """Draw where a sparse array has entries, with row 0 at the top, and return the axes.
+    """Draw where a sparse array has entries, with row 0 at the top.
 
-    A matrix with more than `resolution` rows or columns is drawn in blocks, coloured by their
-    number of entries. Time and memory grow with the entries, never with the shape.
+    Time and memory grow with the entries, never with the shape. It needs matplotlib.
 
     Args:
+        matrix: A sparse array of shape ``(m, n)``.
         ax: The matplotlib axes to draw on; by default those of a new figure.
         precision: Leave out entries of at most this magnitude. By default every stored entry is
             drawn, zeros included.
+        resolution: A matrix with more rows or columns than this is drawn in blocks, coloured by
+            their number of entries.
+        cmap: A matplotlib colour map, or its name.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ms.spy(ms.eye(5)).figure.savefig("pattern.png")
     """
     require_sparse(matrix, "spy")
     resolution = as_integer(resolution, "spy", "resolution", least=1)

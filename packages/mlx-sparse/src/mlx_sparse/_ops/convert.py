@@ -109,45 +109,102 @@ def _convert(a: SparseArray, format: Format, canonicalize: bool | None) -> Spars
 
 
 def tocsr(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """Convert to CSR, sorted if the format changes. `canonical=True` also sums duplicates."""
+    """Convert to compressed sparse row format.
+
+    Args:
+        copy: Copy the values into new memory.
+        canonical: Also sort the entries and sum duplicates.
+
+    Returns:
+        A `CSRArray`. Its entries are sorted if the format changes. Unlike in SciPy, duplicates stay
+        stored unless `canonical` is set.
+
+    Example:
+        >>> A = ms.coo_array(([1.0, 2.0], ([0, 0], [1, 1])))
+        >>> A.tocsr().data.tolist(), A.tocsr(canonical=True).data.tolist()
+        ([1.0, 2.0], [3.0])
+    """
     return _convert(a.copy() if copy else a, "csr", canonical)
 
 
 def tocsc(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """Convert to CSC; see `tocsr`."""
+    """Convert to compressed sparse column format.
+
+    Args:
+        copy, canonical: As in `tocsr`.
+
+    Returns:
+        A `CSCArray`. Its entries are sorted if the format changes.
+    """
     return _convert(a.copy() if copy else a, "csc", canonical)
 
 
 def tocoo(a: SparseArray, copy: bool = False, *, canonical: bool | None = None) -> SparseArray:
-    """Convert to COO in the same entry order. `canonical=True` sorts and sums duplicates."""
+    """Convert to coordinate format.
+
+    Args:
+        copy, canonical: As in `tocsr`.
+
+    Returns:
+        A `COOArray`, with the entries in the same order unless `canonical` is set.
+    """
     return _convert(a.copy() if copy else a, "coo", canonical)
 
 
 def asformat(a: SparseArray, format: str | None, copy: bool = False) -> SparseArray:
-    """Convert to "coo", "csr" or "csc"; None keeps the format."""
+    """Convert to the format of a given name.
+
+    Args:
+        format: "coo", "csr" or "csc". None keeps the format.
+        copy: Copy the values into new memory.
+
+    Returns:
+        What `tocoo`, `tocsr` or `tocsc` gives.
+    """
     return _convert(a.copy() if copy else a, as_format(format, a.format, "asformat"), False)
 
 
 def sort_indices(a: SparseArray) -> SparseArray:
-    """Sort the entries. Unlike SciPy's, this returns a new array."""
+    """Sort the entries by row and then column, or for CSC by column and then row.
+
+    Returns:
+        A new array in the same format, with duplicates kept. SciPy's method works in place.
+    """
     return sorted_as(a, a.pattern.format)
 
 
 def sum_duplicates(a: SparseArray) -> SparseArray:
-    """Sort the entries and sum duplicates. Unlike SciPy's, this returns a new array."""
+    """Sort the entries and sum those at the same position.
+
+    Returns:
+        A new array in the same format. SciPy's method works in place. If the indices are traced,
+        one duplicate holds the total and the others stay as stored zeros.
+    """
     return canonical(a, a.pattern.format)
 
 
 @keeping_masks
 def copy(a: SparseArray) -> SparseArray:
-    """Copy the values into new memory, on the same pattern."""
+    """Copy the values into new memory.
+
+    Returns:
+        A new array on the same pattern.
+    """
     return a.with_data(mx.array(a.data))
 
 
 def astype(a: SparseArray, dtype: Any, copy: bool = True) -> SparseArray:
-    """Convert the values to an MLX or NumPy type. Complex to real raises `TypeError`.
+    """Convert the values to another type.
 
-    `bool` gives the mask `A != 0`.
+    Args:
+        dtype: A floating or complex type of MLX or NumPy, or `bool` for the mask `A != 0`.
+        copy: Ignored, as the result is always a new array.
+
+    Returns:
+        An array on the same pattern. For `bool`, duplicates are summed first.
+
+    Raises:
+        TypeError: For complex to real. Use `real` or `abs`.
     """
     if name_of(dtype) == "bool":
         elements = deduplicate(as_numbers(a))
@@ -156,14 +213,33 @@ def astype(a: SparseArray, dtype: Any, copy: bool = True) -> SparseArray:
 
 
 def transpose(a: SparseArray, axes: Any = None, copy: bool = False) -> SparseArray:
-    """The same as `A.T`."""
+    """Swap the rows and columns, as `A.T` does.
+
+    Args:
+        axes: None or ``(1, 0)``.
+        copy: Copy the values into new memory.
+
+    Returns:
+        An array of shape ``(n, m)``. CSR becomes CSC, and CSC becomes CSR.
+    """
     if axes is not None and tuple(axes) != (1, 0):
         raise ValueError(f"[transpose] axes must be None or (1, 0) but is {axes}.")
     return a.copy().T if copy else a.T
 
 
 def todense(array: SparseArray) -> mx.array:
-    """Convert to a dense array of shape (..., m, n)."""
+    """Convert a sparse array to a dense one.
+
+    Args:
+        array: A sparse array of shape ``(m, n)``, with fewer than 2³¹ elements.
+
+    Returns:
+        An `mx.array` of shape ``(..., m, n)``, in which duplicates are summed.
+
+    Example:
+        >>> ms.todense(ms.diags([1.0, 2.0])).tolist()
+        [[1.0, 0.0], [0.0, 2.0]]
+    """
     pattern = require_sparse(array, "todense").pattern
     rows, columns = pattern.shape
     require_count_fits(rows * columns, "todense", "dense elements")
@@ -186,7 +262,20 @@ def _resolve_shape(arguments: tuple[Any, ...], elements: int) -> tuple[int, int]
 
 
 def reshape(a: SparseArray, *shape: Any, order: str = "C", copy: bool = False) -> SparseArray:
-    """Give the elements another shape with two axes, as COO. One size may be -1."""
+    """Give the elements another shape with two axes.
+
+    Args:
+        *shape: Two sizes, or a pair of them. One may be -1.
+        order: "C" reads and writes the elements row by row, and "F" column by column.
+        copy: Ignored.
+
+    Returns:
+        A `COOArray` of that shape.
+
+    Example:
+        >>> ms.diags([1.0, 2.0]).reshape(1, -1).todense().tolist()
+        [[1.0, 0.0, 0.0, 2.0]]
+    """
     require_choice(order, ("C", "F"), "reshape", "order")
     rows, columns = _resolve_shape(shape, a.shape[0] * a.shape[1])
     if order == "F":

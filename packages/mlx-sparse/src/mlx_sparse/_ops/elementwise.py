@@ -110,9 +110,22 @@ def _sparse_first(a: Any, b: Any, operation: str) -> tuple[SparseArray, Any]:
 
 @combining_masks
 def add(A: Any, B: Any) -> Any:
-    """Add two arrays. The sum is dense if either is; otherwise canonical, with cancelled zeros.
+    """Add two arrays, of which one or both are sparse.
 
-    It is CSC if both operands are, and otherwise CSR, or COO if nearly all rows are empty.
+    This is `A + B`, and also takes an MLX array on the left, which the operator cannot.
+
+    Args:
+        A, B: Two sparse arrays of shape ``(m, n)``, or one and a dense array that broadcasts with
+            it. The only number allowed is 0, since any other would fill the array.
+
+    Returns:
+        A dense array if either operand is dense. Otherwise a sparse one, sorted and without
+        duplicates, in which entries that cancel stay as stored zeros. It is CSC if both operands
+        are, and otherwise CSR, or COO if neither is CSR and nearly all rows are empty.
+
+    Example:
+        >>> ms.add(ms.eye(2), ms.eye(2, k=1)).todense().tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
     """
     a, b = _sparse_first(A, B, "add")
     if issparse(b):
@@ -131,7 +144,18 @@ def add(A: Any, B: Any) -> Any:
 
 @on_two
 def subtract(A: Any, B: Any) -> Any:
-    """Subtract B from A; see `add`."""
+    """Subtract B from A, where one or both are sparse.
+
+    Args:
+        A, B: As in `add`.
+
+    Returns:
+        A dense array if either operand is dense, and otherwise a sparse one as from `add`.
+
+    Example:
+        >>> ms.subtract(mx.ones((2, 2)), ms.eye(2)).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+    """
     if not (isinstance(B, Number) or hasattr(B, "tocsr")):
         # Promoted first, as unsigned integers would wrap.
         dtype = require_sparse(A, "subtract").dtype
@@ -229,9 +253,24 @@ def _sparse_product(a: SparseArray, b: SparseArray) -> SparseArray:
 
 @combining_masks
 def multiply(a: Any, b: Any) -> SparseArray:
-    """Multiply a sparse array elementwise by an array or a number, with broadcasting.
+    """Multiply a sparse array elementwise by an array or a number.
 
-    Positions that are not stored stay zero, even against an infinity or NaN.
+    This is `a * b`, and also takes an MLX array on the left, which the operator cannot. Positions
+    that are not stored stay zero, even against an infinity or NaN.
+
+    Args:
+        a, b: A sparse array of shape ``(m, n)``, and a number or a dense or sparse array that
+            broadcasts with it, in either order. An integer keeps the type of the values, and a
+            Python float turns a half type into float32.
+
+    Returns:
+        A sparse array in the format of the first sparse operand. Of two sparse operands, it stores
+        the positions that both do.
+
+    Example:
+        >>> A = ms.csr_array([[1.0, 2.0], [0.0, 3.0]])
+        >>> ms.multiply(mx.array([[10.0], [-1.0]]), A).todense().tolist()  # scales the rows
+        [[10.0, 20.0], [0.0, -3.0]]
     """
     a, b = _sparse_first(a, b, "multiply")
     return _sparse_product(a, b) if issparse(b) else _scale(a, b, mx.multiply, "multiply")
@@ -250,7 +289,14 @@ def divide(a: SparseArray, b: Any) -> SparseArray:
 
 @on_two
 def vdot(a: SparseArray, other: SparseArray) -> mx.array:
-    """The sum of conj(A) times B over all elements. Half types give float32."""
+    """Compute the inner product, the sum of conj(A) times `other` over all elements.
+
+    Args:
+        other: A sparse array of the same shape.
+
+    Returns:
+        A dense array of shape ``(...)``. Half types give float32.
+    """
     _require_same_shape(a.pattern, require_sparse(other, "vdot").pattern, "vdot")
     product = _sparse_product(
         a.with_data(mx.conj(widen(a.data))), other.with_data(widen(other.data))
@@ -276,13 +322,37 @@ def _extremum(a: SparseArray, other: Any, larger: bool, operation: str) -> Spars
 
 @combining_masks
 def maximum(a: SparseArray, other: Any) -> SparseArray:
-    """The larger of each element and that of a sparse array, or a number that is at most 0."""
+    """Take the larger of each element and another.
+
+    NaN propagates. At a tie, the derivative goes to this array.
+
+    Args:
+        other: A sparse array of the same shape, or a number that is at most 0. Anything else
+            raises, as the result would be dense.
+
+    Returns:
+        A sparse array that stores the positions of both operands.
+
+    Example:
+        >>> ms.csr_array([[-1.0, 2.0]]).maximum(0).todense().tolist()
+        [[0.0, 2.0]]
+    """
     return _extremum(a, other, True, "maximum")
 
 
 @combining_masks
 def minimum(a: SparseArray, other: Any) -> SparseArray:
-    """The smaller of each element and that of a sparse array, or a number that is at least 0."""
+    """Take the smaller of each element and another.
+
+    NaN propagates. At a tie, the derivative goes to this array.
+
+    Args:
+        other: A sparse array of the same shape, or a number that is at least 0. Anything else
+            raises, as the result would be dense.
+
+    Returns:
+        A sparse array that stores the positions of both operands.
+    """
     return _extremum(a, other, False, "minimum")
 
 
@@ -295,7 +365,21 @@ def map_elements(a: SparseArray, function: Callable[[mx.array], mx.array]) -> Sp
 
 @on_numbers
 def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
-    """Each stored element to a scalar power other than 0."""
+    """Raise each stored element to a power, as `**` does.
+
+    `linalg.matrix_power` is the repeated matrix product.
+
+    Args:
+        n: A scalar other than 0. With a negative one, the zeros that are not stored stay zero.
+        dtype: A type to convert the values to first.
+
+    Returns:
+        A sparse array on the same positions, after duplicates are summed.
+
+    Example:
+        >>> ms.diags([2.0, 4.0]).power(-1).todense().tolist()
+        [[0.5, 0.0], [0.0, 0.25]]
+    """
     a = a if dtype is None else a.astype(dtype)
     exponent = n.item() if isinstance(n, np.number) else n
     if not (isinstance(exponent, int | float | complex | mx.array) and np.shape(exponent) == ()):
@@ -312,5 +396,12 @@ def power(a: SparseArray, n: Any, dtype: Any = None) -> SparseArray:
 
 @keeping_masks
 def conj(a: SparseArray, copy: bool = True) -> SparseArray:
-    """The complex conjugate."""
+    """Take the complex conjugate of each element.
+
+    Args:
+        copy: Ignored, as the result is always a new array.
+
+    Returns:
+        An array on the same pattern.
+    """
     return a.with_data(mx.conj(a.data))

@@ -85,6 +85,7 @@ def argmax(
 
     Args:
         axis: 0 for each column, 1 for each row, or None for one position in the flattened matrix.
+        out: Must be None. It is there so that `np.argmax(A)` works.
         explicit: Leave out the zeros that are not stored. Where nothing is stored, the result is 0.
 
     Returns:
@@ -100,7 +101,13 @@ def argmax(
 def argmin(
     a: SparseArray, axis: int | None = None, out: None = None, *, explicit: bool = False
 ) -> mx.array:
-    """Find the position of the smallest element. The arguments and result are those of `argmax`.
+    """Find the position of the smallest element: the first of a tie, or the first NaN.
+
+    Args:
+        axis, out, explicit: As in `argmax`.
+
+    Returns:
+        int32 of shape ``(..., n)`` or ``(..., m)``, or int64 of shape ``(...)`` without an axis.
 
     Example:
         >>> ms.csr_array([[1.0, 5.0], [-2.0, 0.0]]).argmin().item()
@@ -135,8 +142,7 @@ def nanmax(
     """Find the largest element that is not NaN, or NaN if there is no other.
 
     Args:
-        axis: 0 for each column, 1 for each row, or None for the whole matrix.
-        explicit: Leave out the zeros that are not stored.
+        axis, out, explicit: As in `max`.
 
     Returns:
         A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
@@ -152,7 +158,13 @@ def nanmax(
 def nanmin(
     a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False
 ) -> mx.array:
-    """Find the smallest element that is not NaN. The arguments and result are those of `nanmax`.
+    """Find the smallest element that is not NaN, or NaN if there is no other.
+
+    Args:
+        axis, out, explicit: As in `max`.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
 
     Example:
         >>> ms.csr_array([[np.nan, 3.0]]).nanmin().item()
@@ -162,7 +174,13 @@ def nanmin(
 
 
 def nansum(a: SparseArray, axis: Any = None) -> mx.array:
-    """Sum the elements that are not NaN. The axis and the result are those of `nanmax`.
+    """Sum the elements that are not NaN.
+
+    Args:
+        axis: As in `sum`.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
 
     Example:
         >>> ms.csr_array([[np.nan, 3.0, 1.0]]).nansum().item()
@@ -174,7 +192,11 @@ def nansum(a: SparseArray, axis: Any = None) -> mx.array:
 def nanmean(a: SparseArray, axis: Any = None) -> mx.array:
     """Average the elements that are not NaN, counting the zeros that are not stored.
 
-    The axis and the result are those of `nanmax`.
+    Args:
+        axis: As in `sum`.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
 
     Example:
         >>> ms.csr_array([[np.nan, 3.0, 0.0]]).nanmean().item()

@@ -59,7 +59,16 @@ def read_mask(mask: mx.array, operation: str) -> HostArray:
 def eliminate_zeros(a: SparseArray) -> SparseArray:
     """Drop the stored entries that are zero in every matrix of the batch.
 
-    Unlike SciPy's, this returns a new array. A dropped entry has no derivative.
+    A dropped entry gets a zero derivative. The pattern depends on the values, so call this outside
+    `mx.compile` and `mx.vmap`.
+
+    Returns:
+        A new array in the same format and order. SciPy's method works in place.
+
+    Example:
+        >>> A = ms.diags([1.0, 0.0, 2.0])
+        >>> A.nnz, A.eliminate_zeros().nnz
+        (3, 2)
     """
     stored = a.data if a.dtype == mx.bool_ else a.data != 0
     keep = mx.any(stored, axis=tuple(range(len(a.batch_shape)))) if a.batch_shape else stored
@@ -67,19 +76,43 @@ def eliminate_zeros(a: SparseArray) -> SparseArray:
 
 
 def find(A: SparseArray) -> tuple[mx.array, mx.array, mx.array]:
-    """The rows, columns and values of the nonzero elements, sorted by row and then column."""
+    """List the rows, columns and values of the nonzero elements.
+
+    Args:
+        A: A sparse array of shape ``(m, n)``, and not a batch.
+
+    Returns:
+        Three vectors of one length, sorted by row and then column. Duplicates are summed, and
+        stored zeros left out.
+
+    Example:
+        >>> [part.tolist() for part in ms.find(ms.csr_array([[0.0, 3.0], [4.0, 0.0]]))]
+        [[0, 1], [1, 0], [3.0, 4.0]]
+    """
     require_single(require_sparse(A, "find"), "find")
     kept = eliminate_zeros(canonical(A, "coo"))
     return kept.pattern.row, kept.pattern.col, kept.data
 
 
 def nonzero(a: SparseArray) -> tuple[mx.array, mx.array]:
-    """The rows and columns of the nonzero elements, sorted by row and then column."""
+    """List the rows and columns of the nonzero elements.
+
+    Returns:
+        The first two results of `find`.
+    """
     return find(a)[:2]
 
 
 def count_nonzero(a: SparseArray, axis: int | None = None) -> int | mx.array:
-    """The number of nonzero elements, after summing duplicates."""
+    """Count the nonzero elements of one matrix, after summing duplicates.
+
+    Args:
+        axis: 0 for each column, 1 for each row, or None for the whole matrix.
+
+    Returns:
+        An int, or with an axis int32 of shape ``(n,)`` or ``(m,)``. Unlike `nnz`, it leaves out
+        stored zeros.
+    """
     require_single(a, "count_nonzero")
     elements = deduplicate(a)
     marks = elements.values != 0

@@ -93,13 +93,25 @@ def matmul(a: SparseArray, b: mx.array, *, reduce: str = ...) -> mx.array: ...
 def matmul(a: Any, b: Any, *, reduce: str = ...) -> Any: ...
 @combining_masks
 def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
-    """Multiply two matrices, of which one or both are sparse. Batches broadcast as in NumPy.
+    """Multiply two matrices, of which one or both are sparse.
 
-    Two sparse arrays give a canonical one in the first one's format. Otherwise it is dense.
+    This is `a @ b`, and also takes an MLX array on the left, which the operator cannot. Batches
+    broadcast as in NumPy.
 
     Args:
+        a: Sparse of shape ``(m, n)``, or dense of shape ``(n,)`` or ``(..., m, n)``.
+        b: Sparse of shape ``(n, k)``, or dense of shape ``(n,)`` or ``(..., n, k)``.
         reduce: With a dense operand, how to combine the terms of the stored elements: "sum",
             "mean", "max" or "min". No terms give 0. A tie goes to the lowest index.
+
+    Returns:
+        A dense array of shape ``(..., m, k)``, without the axis that a vector lacks. Two sparse
+        arrays give a sparse one in the format of a, sorted and without duplicates.
+
+    Example:
+        >>> A, x = ms.csr_array([[1.0, 1.0], [0.0, 1.0]]), mx.array([2.0, 5.0])
+        >>> ms.matmul(A, x).tolist(), ms.matmul(A, x, reduce="max").tolist()
+        ([7.0, 5.0], [5.0, 5.0])
     """
     if reduce != "sum":
         require_choice(reduce, ("sum", "mean", "max", "min"), "matmul", "reduce")
@@ -124,12 +136,20 @@ def matmul(a: Any, b: Any, *, reduce: str = "sum") -> Any:
 
 
 def sampled_matmul(mask: SparseArray, p: Any, q: Any) -> SparseArray:
-    """Compute `p @ q` at the stored positions of `mask`, whose values are ignored.
+    """Compute a dense product at the stored positions of a sparse array alone (SDDMM).
 
     Args:
-        mask: Of shape (m, n). The result has its pattern, after duplicates are summed.
-        p: (..., m, k).
-        q: (..., k, n).
+        mask: A sparse array of shape ``(m, n)``. Its values are ignored, and get a zero derivative.
+        p: Dense, of shape ``(..., m, k)``.
+        q: Dense, of shape ``(..., k, n)``.
+
+    Returns:
+        The elements of `p @ q` on the pattern of `mask`, after duplicates are summed.
+
+    Example:
+        >>> p = mx.array([[1.0, 2.0], [3.0, 4.0]])
+        >>> ms.sampled_matmul(ms.eye(2), p, p.T).todense().tolist()
+        [[5.0, 0.0], [0.0, 25.0]]
     """
     require_sparse(mask, "sampled_matmul")
     p, q = (as_operand(x, mask.dtype, "sampled_matmul", n) for x, n in ((p, "p"), (q, "q")))

@@ -71,9 +71,23 @@ def _count_true(mask: SparseArray, axis: Any) -> mx.array:
 
 
 def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
-    """The sum of all elements, of each column (axis 0) or of each row (axis 1).
+    """Sum the elements.
 
-    That of a mask is its count of true elements, as int32.
+    Long float32 sums stay within 0.1% in every format and direction, and have the same bits for any
+    number of threads. MLX's own `A.data.sum()` makes no such promise.
+
+    Args:
+        axis: 0 for each column, 1 for each row, or None for the whole matrix.
+        dtype: A type to convert the values to first.
+        out: Must be None. It is there so that `np.sum(A)` works.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``. A mask gives its count of
+        true elements, as int32.
+
+    Example:
+        >>> ms.csr_array([[1.0, 2.0], [0.0, 4.0]]).sum(axis=1).tolist()
+        [3.0, 4.0]
     """
     _require_no_out(out, "sum")
     if dtype is None and is_mask(a):
@@ -92,7 +106,14 @@ def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -
 
 @on_numbers
 def mean(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
-    """The mean, counting the zeros that are not stored."""
+    """Average the elements, counting the zeros that are not stored.
+
+    Args:
+        axis, dtype, out: As in `sum`.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
+    """
     _require_no_out(out, "mean")
     a = a if dtype is None else a.astype(dtype)
     count = _group_size(a.pattern, axis, "mean")
@@ -139,9 +160,22 @@ def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.ar
 
 @keeping_masks
 def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
-    """The largest element, counting zeros that are not stored unless `explicit`.
+    """Find the largest element, counting the zeros that are not stored.
 
-    NaN propagates. Only the first of tied elements has a derivative.
+    NaN propagates. Only the first of tied elements has a derivative, and a stored zero wins against
+    one that is not stored.
+
+    Args:
+        axis, out: As in `sum`.
+        explicit: Leave out the zeros that are not stored. Where nothing is stored, the result is 0.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
+
+    Example:
+        >>> A = ms.csr_array([[-3.0, 0.0]])
+        >>> A.max().item(), A.max(explicit=True).item()
+        (0.0, -3.0)
     """
     _require_no_out(out, "max")
     return _largest(a, axis, explicit, "max")
@@ -149,18 +183,33 @@ def max(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = 
 
 @keeping_masks
 def min(a: SparseArray, axis: Any = None, out: None = None, *, explicit: bool = False) -> mx.array:
-    """The smallest element; see `max`."""
+    """Find the smallest element, counting the zeros that are not stored.
+
+    Args:
+        axis, out, explicit: As in `max`, which also says how NaN and ties are treated.
+
+    Returns:
+        A dense array of shape ``(..., n)``, ``(..., m)`` or ``(...)``.
+    """
     _require_no_out(out, "min")
     return 0 - _largest(a.with_data(-a.data), axis, explicit, "min")
 
 
 def row_sums(a: SparseArray) -> mx.array:
-    """The same as `A.sum(axis=1)`."""
+    """Sum each row, as `A.sum(axis=1)` does.
+
+    Returns:
+        A dense array of shape ``(..., m)``.
+    """
     return sum(a, 1)
 
 
 def col_sums(a: SparseArray) -> mx.array:
-    """The same as `A.sum(axis=0)`."""
+    """Sum each column, as `A.sum(axis=0)` does.
+
+    Returns:
+        A dense array of shape ``(..., n)``.
+    """
     return sum(a, 0)
 
 
@@ -179,9 +228,12 @@ def _norms(elements: Deduplicated, groups: Pattern) -> mx.array:
 
 @on_numbers
 def row_norms(a: SparseArray) -> mx.array:
-    """The 2-norm of each row: float64 for float64 values and otherwise float32.
+    """Compute the 2-norm of each row.
 
     The gradient is value / norm, for complex values too, and 0 in a row whose norm is 0.
+
+    Returns:
+        A dense array of shape ``(..., m)``, in float64 for float64 values and otherwise float32.
     """
     elements = deduplicate(a)
     return _norms(elements, elements.pattern)
@@ -189,7 +241,13 @@ def row_norms(a: SparseArray) -> mx.array:
 
 @on_numbers
 def col_norms(a: SparseArray) -> mx.array:
-    """The 2-norm of each column; see `row_norms`."""
+    """Compute the 2-norm of each column.
+
+    The gradient is value / norm, for complex values too, and 0 in a column whose norm is 0.
+
+    Returns:
+        A dense array of shape ``(..., n)``, in float64 for float64 values and otherwise float32.
+    """
     elements = deduplicate(a)
     return _norms(elements, elements.pattern.T)
 
@@ -218,11 +276,25 @@ def _on_diagonal(a: SparseArray, k: int, *, summed: bool) -> mx.array:
 
 
 def diagonal(a: SparseArray, k: int = 0) -> mx.array:
-    """The elements (i, i + k)."""
+    """Get the elements (i, i + k) of one diagonal.
+
+    Args:
+        k: 0 is the main diagonal, and positive ones lie above it.
+
+    Returns:
+        A dense array of shape ``(..., length)``, with 0 where nothing is stored.
+    """
     return _on_diagonal(a, as_integer(k, "diagonal", "k"), summed=False)
 
 
 @on_numbers
 def trace(a: SparseArray, offset: int = 0) -> mx.array:
-    """The sum of the elements (i, i + offset)."""
+    """Sum the elements (i, i + offset) of one diagonal.
+
+    Args:
+        offset: 0 is the main diagonal, and positive ones lie above it.
+
+    Returns:
+        A dense array of shape ``(...)``.
+    """
     return _on_diagonal(a, as_integer(offset, "trace", "offset"), summed=True).squeeze(-1)

@@ -53,8 +53,20 @@ def from_scipy(
     """Copy a SciPy sparse array or matrix.
 
     Args:
-        dtype: By default complex64 for complex data and otherwise `get_default_dtype()`.
+        matrix: Of shape ``(m, n)``, in any of SciPy's formats.
+        format: "csr", "csc" or "coo".
+        dtype: By default complex64 for complex data and otherwise `get_default_dtype()`. So pass
+            `mx.float64` to keep double precision.
+        index_dtype: `mx.int32` or `mx.int64`.
         canonical: Sort the entries and sum duplicates.
+
+    Returns:
+        A sparse array of shape ``(m, n)`` that shares no memory with the matrix.
+
+    Example:
+        >>> import scipy.sparse
+        >>> ms.from_scipy(scipy.sparse.identity(3))
+        CSRArray(shape=(3, 3), nnz=3, dtype=float32)
     """
     if not is_scipy(matrix):
         raise TypeError(f"[from_scipy] needs a SciPy sparse array but got {type(matrix).__name__}.")
@@ -68,9 +80,12 @@ def from_scipy(
 
 
 def to_scipy(a: SparseArray) -> Any:
-    """Copy to a SciPy sparse array in the same format. Half types become float32.
+    """Copy one matrix to SciPy.
 
     A mask loses its stored False entries, which SciPy's graph routines would take for edges.
+
+    Returns:
+        A SciPy sparse array in the same format. Half types become float32.
     """
     require_single(a, "to_scipy")
     if is_mask(a):

@@ -28,10 +28,20 @@ def occupied_rows(pattern: Pattern) -> Pattern:
 
 
 def softmax(A: SparseArray, axis: int = -1) -> SparseArray:
-    """Compute the softmax of the stored elements of each row (axis 1) or column (axis 0).
+    """Compute the softmax of the stored entries along an axis.
 
-    Positions that are not stored count as minus infinity. The result has A's pattern, after
-    duplicates are summed.
+    Entries that are not stored take no part, so an empty row stays empty.
+
+    Args:
+        A: A real sparse array of shape ``(m, n)``.
+        axis: 1 or -1 to normalize each row, 0 for each column.
+
+    Returns:
+        A sparse array with the pattern of A, after duplicates are summed.
+
+    Example:
+        >>> ms.softmax(ms.csr_array([[1.0, 0.0, 1.0]])).todense().tolist()
+        [[0.5, 0.0, 0.5]]
     """
     A = as_numbers(require_sparse(A, "softmax"))
     if A.dtype == mx.complex64:

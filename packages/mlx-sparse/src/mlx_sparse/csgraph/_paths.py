@@ -68,12 +68,16 @@ def dijkstra(
     limit: float = math.inf,
     min_only: bool = False,
 ) -> Any:
-    """Compute shortest paths in a graph without negative weights; see `shortest_path`.
+    """Compute shortest paths in a graph without negative weights.
 
     Args:
+        csgraph, directed, indices, return_predecessors, unweighted: As in `shortest_path`.
         limit: Longer paths are not followed, and count as infinite.
         min_only: Give each node's distance from the nearest of `indices`, in shape ``(n,)``. With
             `return_predecessors`, a third result names that nearest node.
+
+    Returns:
+        Distances, and predecessors if asked for, as from `shortest_path`.
 
     Example:
         >>> ms.csgraph.dijkstra(ms.diags([2.0, 3.0], 1), indices=0, limit=4).tolist()
@@ -96,7 +100,13 @@ def bellman_ford(
     return_predecessors: bool = False,
     unweighted: bool = False,
 ) -> Any:
-    """Compute shortest paths where weights may be negative; see `shortest_path`.
+    """Compute shortest paths where weights may be negative.
+
+    Args:
+        csgraph, directed, indices, return_predecessors, unweighted: As in `shortest_path`.
+
+    Returns:
+        Distances, and predecessors if asked for, as from `shortest_path`.
 
     Raises:
         scipy.sparse.csgraph.NegativeCycleError: If a cycle has a negative length.
@@ -122,6 +132,12 @@ def johnson(
 ) -> Any:
     """Compute what `bellman_ford` does, but faster for many starting nodes.
 
+    Args:
+        csgraph, directed, indices, return_predecessors, unweighted: As in `shortest_path`.
+
+    Returns:
+        Distances, and predecessors if asked for, as from `shortest_path`.
+
     Example:
         >>> ms.csgraph.johnson(ms.diags([2.0, -3.0], 1), indices=[0, 1]).tolist()
         [[0.0, 2.0, -1.0], [inf, 0.0, -3.0]]
@@ -141,7 +157,13 @@ def floyd_warshall(
     unweighted: bool = False,
     overwrite: bool = False,
 ) -> Any:
-    """Compute the shortest paths between all nodes in time n³; see `shortest_path`.
+    """Compute the shortest paths between all nodes, in time n³.
+
+    Args:
+        csgraph, directed, return_predecessors, unweighted, overwrite: As in `shortest_path`.
+
+    Returns:
+        Distances of shape ``(n, n)``, and predecessors if asked for, as from `shortest_path`.
 
     Example:
         >>> ms.csgraph.floyd_warshall(ms.diags([2.0], 1), directed=False).tolist()
@@ -168,10 +190,11 @@ def yen(
     """Compute the K shortest paths without loops between two nodes. It needs SciPy 1.14.
 
     Args:
-        csgraph: Of shape ``(n, n)``. This and the options are as in `shortest_path`.
+        csgraph: Of shape ``(n, n)``. The element (i, j) is the length of the edge from i to j.
         source: The first node.
         sink: The last node.
         K: The most paths to find.
+        directed, return_predecessors, unweighted: As in `shortest_path`.
 
     Returns:
         The lengths of the k paths found, ascending. With `return_predecessors`, a pair of those and

@@ -68,7 +68,13 @@ def breadth_first_order(
 def depth_first_order(
     csgraph: Any, i_start: int, directed: bool = True, return_predecessors: bool = True
 ) -> Any:
-    """List the nodes that can be reached from one, depth first; see `breadth_first_order`.
+    """List the nodes that can be reached from one, depth first.
+
+    Args:
+        csgraph, i_start, directed, return_predecessors: As in `breadth_first_order`.
+
+    Returns:
+        The nodes in order, and the parent of each of the n nodes, or -9999 for none, as int32.
 
     Example:
         >>> ms.csgraph.depth_first_order(ms.eye(3, k=1), 0)[0].tolist()
@@ -79,6 +85,9 @@ def depth_first_order(
 
 def breadth_first_tree(csgraph: Any, i_start: int, directed: bool = True) -> SparseArray:
     """Find the edges that `breadth_first_order` follows.
+
+    Args:
+        csgraph, i_start, directed: As in `breadth_first_order`.
 
     Returns:
         CSR of shape ``(n, n)``, with the weight of each edge at (parent, child).
@@ -92,7 +101,13 @@ def breadth_first_tree(csgraph: Any, i_start: int, directed: bool = True) -> Spa
 
 
 def depth_first_tree(csgraph: Any, i_start: int, directed: bool = True) -> SparseArray:
-    """Find the edges that `depth_first_order` follows; see `breadth_first_tree`.
+    """Find the edges that `depth_first_order` follows.
+
+    Args:
+        csgraph, i_start, directed: As in `breadth_first_order`.
+
+    Returns:
+        CSR of shape ``(n, n)``, with the weight of each edge at (parent, child).
 
     Example:
         >>> ms.csgraph.depth_first_tree(ms.csr_array(np.ones((3, 3))), 0).indptr.tolist()

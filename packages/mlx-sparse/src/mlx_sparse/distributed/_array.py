@@ -17,7 +17,19 @@ from ._exchange import Group, all_gather_ints, all_to_all, group_or_world
 
 
 def even_share(count: int, *, group: Group | None = None) -> slice:
-    """This rank's part when `count` rows are split as evenly as they can be."""
+    """Find this rank's part when rows are split as evenly as they can be.
+
+    Args:
+        count: The number of rows of all ranks together.
+        group: By default that of `mx.distributed.init()`.
+
+    Returns:
+        A slice of consecutive rows. Lower ranks get earlier ones.
+
+    Example:
+        >>> ms.distributed.even_share(10)  # without a launcher there is one rank
+        slice(0, 10, None)
+    """
     group = group_or_world(group)
     return slice(count * group.rank() // group.size(), count * (group.rank() + 1) // group.size())
 
@@ -78,10 +90,22 @@ class _View(kernels.Structure):
 
 
 class DistributedArray(kernels.Container):
-    """This rank's part of a matrix. See `from_local_rows`.
+    """One rank's part of a sparse matrix that is split by rows.
+
+    Build one with `from_local_rows` or `shard`. `A @ x` takes this rank's part of a vector or
+    matrix, `x[A.columns]`, and gives the rows `A.rows` of the product.
 
     Products are collective: all ranks must make them in the same order, and take the same
     derivatives. A gradient is a DistributedArray with this rank's entries.
+
+    A product sends the entries of x that other ranks' rows touch, and eight bytes to check that the
+    ranks' operands agree. MLX's ring links only neighbors, so entries for other ranks are relayed
+    the shorter way round.
+
+    Example:
+        >>> A, x = ms.distributed.shard(ms.diags([1.0, 2.0, 3.0])), mx.ones(3)
+        >>> ms.distributed.gather(A @ x[A.columns]).tolist()
+        [1.0, 2.0, 3.0]
     """
 
     __slots__ = ()
@@ -134,7 +158,14 @@ class DistributedArray(kernels.Container):
         return kernels.pack(type(self), self.data.__copy__(), view)
 
     def with_data(self, values: Any) -> Self:
-        """Replace the values of this rank's entries. It needs no communication."""
+        """Replace the values of this rank's entries, without communication.
+
+        Args:
+            values: A vector with the length and order of `data`.
+
+        Returns:
+            A new `DistributedArray` on the same pattern.
+        """
         values = as_operand(values, self.dtype, "with_data", "data")
         data = as_stored_values(values, self._view.layout.pattern.nnz, "with_data")
         if data.ndim != 1:
@@ -142,7 +173,11 @@ class DistributedArray(kernels.Container):
         return kernels.pack(type(self), data, self._view)
 
     def diagonal_block(self) -> SparseArray:
-        """`A[A.rows, A.rows]` of a square matrix, from which to build a preconditioner."""
+        """Get this rank's diagonal block of a square matrix, from which to build a preconditioner.
+
+        Returns:
+            The sparse array `A[A.rows, A.rows]`.
+        """
         require_square(self.shape, "diagonal_block")
         layout = self._view.layout
         block: SparseArray = from_pattern(layout.pattern, self.data)[:, : layout.owned]
@@ -170,11 +205,22 @@ class DistributedArray(kernels.Container):
 
 
 def from_local_rows(local: SparseArray, *, group: Group | None = None) -> DistributedArray:
-    """The matrix whose rows are those of all ranks' parts, in rank order. All ranks must call it.
+    """Join the rows that each rank holds into one distributed matrix.
+
+    All ranks must call it. No entry moves.
 
     Args:
-        local: This rank's rows, any number of them, with the columns of the whole matrix.
+        local: A sparse array of shape ``(rows, n)`` with this rank's rows, any number of them, and
+            the columns of the whole matrix.
         group: By default that of `mx.distributed.init()`.
+
+    Returns:
+        A `DistributedArray` whose rows are those of all ranks, in rank order.
+
+    Example:
+        >>> rows = ms.distributed.even_share(6)
+        >>> ms.distributed.from_local_rows(ms.eye(rows.stop - rows.start, 6, k=rows.start)).shape
+        (6, 6)
     """
     require_single(require_sparse(local, "from_local_rows"), "from_local_rows")
     layout = Layout(local.pattern, group_or_world(group))
@@ -182,6 +228,21 @@ def from_local_rows(local: SparseArray, *, group: Group | None = None) -> Distri
 
 
 def shard(matrix: SparseArray, *, group: Group | None = None) -> DistributedArray:
-    """Keep an even share of the rows of a matrix that every rank has in full."""
+    """Split a matrix that every rank has in full, keeping an even share of its rows.
+
+    All ranks must call it.
+
+    Args:
+        matrix: A sparse array of shape ``(m, n)``. Its gradient is this rank's share; add the
+            shares with `mx.distributed.all_sum`.
+        group: By default that of `mx.distributed.init()`.
+
+    Returns:
+        A `DistributedArray` of shape ``(m, n)`` that holds the rows `even_share(m)`.
+
+    Example:
+        >>> ms.distributed.shard(ms.eye(6))
+        DistributedArray(shape=(6, 6), rank=0 of 1, rows=0:6, halo=0)
+    """
     require_single(require_sparse(matrix, "shard"), "shard")
     return from_local_rows(matrix[even_share(matrix.shape[0], group=group), :], group=group)

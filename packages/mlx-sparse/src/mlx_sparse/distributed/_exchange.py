@@ -103,10 +103,22 @@ def all_to_all(x: mx.array, counts: NDArray[np.int64], group: Group) -> mx.array
 
 
 def gather(x: Any, *, group: Group | None = None) -> mx.array:
-    """The rows of all ranks, in rank order, on every rank. Ranks may hold different numbers.
+    """Join the rows of all ranks, on every rank.
 
-    As with `mx.distributed.all_gather`, the gradient takes all ranks to compute one and the same
-    loss from the result.
+    As with `mx.distributed.all_gather`, the gradient assumes that all ranks compute one and the
+    same loss from the result.
+
+    Args:
+        x: This rank's rows, of shape ``(rows, ...)``. Ranks may hold different numbers of rows, but
+            must agree in the other axes and the type.
+        group: By default that of `mx.distributed.init()`.
+
+    Returns:
+        The rows of all ranks, in rank order.
+
+    Example:
+        >>> ms.distributed.gather(mx.arange(4.0)[ms.distributed.even_share(4)]).tolist()
+        [0.0, 1.0, 2.0, 3.0]
     """
     group, x = group_or_world(group), as_values(x, "gather", "x")
     if x.ndim == 0:

@@ -26,10 +26,28 @@ def cg(
     callback: Callable[[mx.array], object] | None = None,
     return_info: bool = False,
 ) -> tuple[mx.array, Any]:
-    """`linalg.cg` for a distributed matrix. All ranks must call it with the same settings.
+    """Solve a distributed Hermitian positive definite system by conjugate gradients.
 
-    `b`, `x0` and the solution are this rank's rows. Tolerances and the status are those of the
-    whole system. `M` acts on this rank's rows alone; build it from `A.diagonal_block()`.
+    All ranks must call it with the same settings, outside `mx.compile` and `mx.vmap`.
+
+    Args:
+        A: A `DistributedArray` of shape ``(n, n)``.
+        b: This rank's rows of the right-hand side, of shape ``(rows,)`` or ``(rows, k)``.
+        x0: This rank's rows of the initial guess; zero by default.
+        rtol, atol, maxiter: As in `linalg.cg`, for the whole system.
+        M: A preconditioner for this rank's rows alone. Build it from `A.diagonal_block()`.
+        callback: Called with this rank's rows of x after each iteration.
+        return_info: Give a `linalg.SolverInfo` in place of the status.
+
+    Returns:
+        This rank's rows of x, and the status of the whole system, as from `linalg.cg`.
+
+    Example:
+        >>> A = ms.distributed.shard(ms.diags([1.0, 2.0, 4.0]))
+        >>> M = ms.linalg.preconditioners.jacobi(A.diagonal_block())
+        >>> x, status = ms.distributed.cg(A, mx.ones(3)[A.rows], M=M)
+        >>> [round(value, 4) for value in ms.distributed.gather(x).tolist()], status
+        ([1.0, 0.5, 0.25], 0)
     """
     if not isinstance(A, DistributedArray):
         raise TypeError(f"[cg] A must be a DistributedArray but is {type(A).__name__}.")

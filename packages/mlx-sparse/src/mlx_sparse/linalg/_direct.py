@@ -40,9 +40,15 @@ def solve_columns(factors: kernels.Factorization, b: mx.array, trans: str = "N")
 
 
 class FactorizedSolve:
-    """A factored matrix or batch. Build one with `factorized`.
+    """A factored matrix, or a batch of them, as `factorized` returns it.
 
-    Calling it is `solve`. Solves are differentiable in the matrix and reuse the factors.
+    Calling it is `solve`. Solves reuse the factors, and are differentiable in the matrix and in the
+    right-hand side. It cannot be pickled.
+
+    Example:
+        >>> solve = ms.linalg.factorized(ms.diags([4.0, 16.0]))
+        >>> solve.method, solve(mx.ones(2)).tolist()
+        ('cholesky', [0.25, 0.0625])
     """
 
     def __init__(self, factors: kernels.Factorization) -> None:
@@ -96,9 +102,18 @@ class FactorizedSolve:
         return self._factors.nnz
 
     def solve(self, b: Any, trans: str = "N") -> mx.array:
-        """x with A x = b; or with the transpose of A for trans="T", and its adjoint for "H".
+        """Solve A x = b with the factors.
 
-        The first solution that is not zero is checked for a `PrecisionWarning`.
+        Args:
+            b: Of shape ``(m,)`` or ``(..., m, k)``. It may be sparse.
+            trans: "N" for A, "T" for its transpose or "H" for its conjugate transpose. The last two
+                swap m and n.
+
+        Returns:
+            A dense array of shape ``(n,)`` or ``(..., n, k)``.
+
+        Warns:
+            PrecisionWarning: As `spsolve` does, but only for the first solution that is not zero.
         """
         require_choice(trans, ("N", "T", "H"), "solve", "trans")
         columns, restore = as_columns(b, self.shape[trans != "N"], self.dtype, "solve")
@@ -113,7 +128,11 @@ class FactorizedSolve:
     __call__ = solve
 
     def slogdet(self) -> tuple[mx.array, mx.array]:
-        """As `linalg.slogdet`, from these factors."""
+        """Compute the determinant's sign and the logarithm of its modulus from the factors.
+
+        Returns:
+            Two arrays of shape `batch_shape`, as from `linalg.slogdet`.
+        """
         return self._factors.slogdet()
 
     def __repr__(self) -> str:
@@ -122,11 +141,23 @@ class FactorizedSolve:
 
 
 class SparseLU(FactorizedSolve):
-    """The result of `splu`."""
+    """An LU factorization, as `splu` returns it.
+
+    Example:
+        >>> lu = ms.linalg.splu(ms.csr_array([[1.0, 1.0], [0.0, 2.0]]))
+        >>> lu.solve(mx.array([1.0, 5.0]), trans="T").tolist()
+        [1.0, 2.0]
+    """
 
 
 class SparseCholesky(FactorizedSolve):
-    """The result of `cholesky`."""
+    """A Cholesky factorization, as `cholesky` returns it.
+
+    Example:
+        >>> sign, logarithm = ms.linalg.cholesky(ms.diags([2.0, 3.0])).slogdet()
+        >>> round(mx.exp(logarithm).item())
+        6
+    """
 
 
 def _factor(A: object, method: Any, operation: str, b: Any = None) -> kernels.Factorization:
@@ -189,19 +220,95 @@ def _solve(
 
 
 def factorized(A: SparseArray, *, method: str = "auto") -> FactorizedSolve:
-    """Factor A once, for many solves. `method` is as for `spsolve`."""
+    """Factor a matrix once, to solve with many right-hand sides.
+
+    Factoring runs on the CPU in double precision, in an order that reduces fill. The pattern keeps
+    its analysis, so give it new values with `with_data`. The pattern must not depend on the inputs
+    of `mx.compile` or `mx.vmap`. `ms.compile` makes inputs of its arguments' patterns, so there
+    close over A and pass its values.
+
+    An assembled matrix is often symmetric only up to rounding. Then "auto" factors its symmetric
+    part, and iterative refinement gives the solution of the matrix as given. If that would converge
+    slowly, LU is used. "auto" never mirrors a lone triangle, and its derivative does not depend on
+    the choice.
+
+    The matrices of a batch are factored in parallel. Four or more with little fill, such as
+    circuits, share the pivots of the middle one, and are factored and solved eight at a time in
+    SIMD lanes. This is the back end "circuit-lu", which "auto" prefers, and which "lu" takes
+    without SuiteSparse. A matrix is factored alone if those pivots give it a multiplier above 10⁴,
+    or if it may be singular. "klu" reuses the first one's pivots, up to a multiplier of 1000.
+
+    LDLᵀ and LU accept small pivots to save fill, which can make the factors grow. So they are tried
+    on one plain and one transposed system, unless those of "klu" or "circuit-lu" have grown by less
+    than 10⁴. If the backward error is above 10⁻¹⁰ (10⁻⁸ for LDLᵀ), a supernodal solver factors the
+    matrix again, in the end with strict partial pivoting. Solutions are refined if that error is
+    above 10⁻¹³, and in float64 always, except in lanes whose factors have grown by at most 64. If
+    even strict pivoting leaves more than 10⁻¹⁰, every solution is checked, and one that refinement
+    cannot repair is NaN.
+
+    Args:
+        A: A sparse array of shape ``(m, n)``, whose values may be a batch.
+        method: As in `spsolve`.
+
+    Returns:
+        A `FactorizedSolve`. Call it with a right-hand side.
+
+    Raises:
+        FactorizationError: As `spsolve` does.
+
+    Example:
+        >>> step = ms.linalg.factorized(ms.eye(2) + ms.diags([1.0, 3.0]))  # implicit Euler
+        >>> step(step(mx.ones(2))).tolist()
+        [0.25, 0.0625]
+    """
     return FactorizedSolve(_checked(_factor(A, method, "factorized"), "factorized"))
 
 
 def splu(A: SparseArray) -> SparseLU:
-    """The LU factorization of a square matrix, with a fill-reducing ordering."""
+    """Compute the LU factorization of a square matrix.
+
+    This is `factorized` with `method="lu"`. The factors themselves are private.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch.
+
+    Returns:
+        A `SparseLU`, with `solve` and `slogdet`.
+
+    Raises:
+        SingularMatrixError: If A is singular.
+
+    Example:
+        >>> lu = ms.linalg.splu(ms.csr_array([[0.0, 2.0], [4.0, 0.0]]))
+        >>> lu.solve(mx.ones(2)).tolist()
+        [0.25, 0.5]
+    """
     return SparseLU(_checked(_factor(A, "lu", "splu"), "splu"))
 
 
 def cholesky(A: SparseArray, *, upper: bool = False) -> SparseCholesky:
-    """The Cholesky factorization of a Hermitian positive definite matrix.
+    """Compute the Cholesky factorization of a Hermitian positive definite matrix.
 
-    A may store both triangles or either one. `upper` is ignored, as the factors are private.
+    This is `factorized` with `method="cholesky"`.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch. It may store both
+            triangles or either one. With one, the derivative of an entry off the diagonal has both
+            mirrored terms.
+        upper: Ignored, as the factors are private.
+
+    Returns:
+        A `SparseCholesky`, with `solve` and `slogdet`.
+
+    Raises:
+        NotPositiveDefiniteError: If a pivot is not positive, the diagonal is not real, or two
+            stored triangles differ by more than 10⁻⁴ of the diagonal. For a singular matrix, the
+            error is a `SingularMatrixError` too.
+
+    Example:
+        >>> lower = ms.csr_array([[4.0, 0.0], [2.0, 5.0]])
+        >>> ms.linalg.cholesky(lower).solve(mx.array([6.0, 7.0])).tolist()
+        [1.0, 1.0]
     """
     return SparseCholesky(_checked(_factor(A, "cholesky", "cholesky"), "cholesky"))
 
@@ -213,28 +320,42 @@ def spsolve(A: list[SparseArray], b: Any, *, method: str = "auto") -> list[mx.ar
 def spsolve(A: Any, b: Any, *, method: str = "auto") -> Any:
     """Solve A x = b by factoring A in double precision.
 
+    Derivatives of any order reuse the factors. For a cotangent g of x, the backward pass solves Aᴴ
+    y = g. Then b gets y, and the entry at (i, j) gets -y[i] conj(x[j]). Least squares adds the term
+    of the residual. `factorized` says how the factors are made and checked.
+
     Args:
-        A: A sparse array of shape (m, n), whose values may be a batch; a SciPy matrix; or a list
-            of these.
-        b: (m,) or (..., m, k), broadcast as by `numpy.linalg.solve`; or a sparse array. For a list
-            of matrices, a list with one right-hand side for each, or one array for all.
+        A: A sparse array of shape ``(m, n)``, whose values may be a batch; a SciPy matrix; or a
+            list of these. Half types widen to float32.
+        b: ``(m,)`` or ``(..., m, k)``, broadcast as by `numpy.linalg.solve`; or a sparse array. For
+            a list of matrices, a list with one right-hand side for each, or one array for all.
         method: "auto" chooses by the matrix. "klu" suits circuits and needs SuiteSparse. "lu" suits
             any square matrix. "cholesky" is for a positive definite one, and "ldl" for any
             symmetric or Hermitian one; a lone triangle stands for the Hermitian matrix. "qr" gives
             the least-squares solution, or the shortest one if m < n.
 
     Returns:
-        (..., n) or (..., n, k); a list for a list of matrices. As in SciPy, a sparse b with one
-        column gives a vector, and any other gives a CSC array. Under a transform that array stores
-        its zeros too, as they may have derivatives.
+        ``(..., n)`` or ``(..., n, k)``; a list for a list of matrices. As in SciPy, a sparse b with
+        one column gives a vector, and any other gives a CSC array. Under a transform that array
+        stores its zeros too, as they may have derivatives.
 
     Warns:
         PrecisionWarning: If A is in single precision, and rounding it may have changed the solution
-            by more than 1%. Not under `mx.compile` or `mx.vmap`.
+            by more than 1%. The estimate is of `2⁻²⁴ ‖ |A⁻¹| |A| |x| ‖ / ‖x‖`, so the units of rows
+            and columns do not matter. It costs one to three more solves, and is skipped under
+            `mx.compile` or `mx.vmap`.
 
     Raises:
         FactorizationError: For the first matrix of the batch that is singular, is not finite or
-            does not suit the method. Under `mx.compile` or `mx.vmap`, its solution is NaN instead.
+            does not suit the method. To raise, the call factors at once and waits. Under
+            `mx.compile` or `mx.vmap` nothing waits, and that matrix's solution is NaN instead.
+
+    Example:
+        >>> A, b = ms.csr_array([[2.0, 1.0], [0.0, 4.0]]), mx.array([4.0, 8.0])
+        >>> ms.linalg.spsolve(A, b).tolist()
+        [1.0, 2.0]
+        >>> mx.grad(lambda A: ms.linalg.spsolve(A, b)[0])(A).data.tolist()
+        [-0.5, -1.0, 0.25]
     """
     if issparse(A) or not isinstance(A, Sequence):
         factors = _factor(A, method, "spsolve", b)
@@ -256,10 +377,28 @@ def spsolve(A: Any, b: Any, *, method: str = "auto") -> Any:
 def spsolve_triangular(
     A: SparseArray, b: Any, *, lower: bool = True, unit_diagonal: bool = False, analyzed: Any = None
 ) -> mx.array:
-    """Solve with the lower or upper triangle of A. Entries that are ignored get a zero derivative.
+    """Solve A x = b with the lower or upper triangle of A.
 
-    `unit_diagonal` ignores the stored diagonal and takes ones. `analyzed` is ignored, as the
-    pattern caches its own analysis.
+    Entries that are ignored get a zero derivative. No `PrecisionWarning` is given, as its estimate
+    would cost as much as the solve.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch.
+        b: Of shape ``(n,)`` or ``(..., n, k)``, or a sparse array.
+        lower: Use the lower triangle, or if False the upper one.
+        unit_diagonal: Ignore the stored diagonal and take ones.
+        analyzed: Ignored, as the pattern caches its own analysis.
+
+    Returns:
+        x, as from `spsolve`.
+
+    Raises:
+        SingularMatrixError: If the diagonal has a zero.
+
+    Example:
+        >>> A = ms.csr_array([[2.0, 9.0], [1.0, 4.0]])  # the 9 is ignored
+        >>> ms.linalg.spsolve_triangular(A, mx.array([2.0, 9.0])).tolist()
+        [1.0, 2.0]
     """
     A = as_matrix(A, "spsolve_triangular", b)
     require_square(A.shape, "spsolve_triangular")
@@ -271,10 +410,24 @@ def spsolve_triangular(
 
 
 def slogdet(A: SparseArray, *, method: str = "auto") -> tuple[mx.array, mx.array]:
-    """The sign of the determinant and the logarithm of its modulus: 0 and -inf if A is singular.
+    """Compute the sign of the determinant and the logarithm of its modulus.
 
-    The derivative is the inverse at the stored positions, which selected inversion finds for about
-    two factorizations. A second derivative costs two solves for each row.
+    The gradient is the inverse at the stored positions, which selected inversion finds for the cost
+    of about two factorizations. Factors that are not supernodal are first made again. A second
+    derivative costs 2 n solves.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch.
+        method: As in `spsolve`.
+
+    Returns:
+        The sign and the logarithm, each with the batch's shape. They are 0 and -inf if A is
+        singular.
+
+    Example:
+        >>> sign, logarithm = ms.linalg.slogdet(ms.diags([2.0, -3.0]))
+        >>> round((sign * mx.exp(logarithm)).item())
+        -6
     """
     A = as_matrix(A, "slogdet")
     require_square(A.shape, "slogdet")

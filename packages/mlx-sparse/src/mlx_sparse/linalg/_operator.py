@@ -38,18 +38,27 @@ class LinearOperator:
     `A + B`, `A - B`, `A @ B`, `A * scalar`, `A / scalar`, `A ** p`, `A.T` and `A.H` are operators
     too, and keep the derivatives of their parts. As in SciPy, `*` is `@` unless given a scalar.
 
+    A solve can be differentiated in `params`. These derivatives raise a `ValueError` instead:
+
+    - One in an array that the functions only close over.
+    - One after the operator has changed, as a `lambda` does when its loop variable moves on. Where
+      `mx.compile` or `mx.vmap` traces the product, it is NaN instead.
+    - One from outside `mx.vmap`, if the operator or the preconditioner closes over a mapped array.
+
     Args:
-        shape: (m, n).
-        matvec: Maps a vector (n,) to (m,).
+        shape: ``(m, n)``.
+        matvec: Maps a vector ``(n,)`` to ``(m,)``.
         dtype: The type of the matrix, which matters if it is wider than that of the vectors.
-        matmat: Maps (n, k) to (m, k). Without it, columns go through `matvec` one at a time.
-        rmatvec: The adjoint of `matvec`. Without it, the solvers derive one by differentiation,
-            and raise if `matvec` does not allow that.
+        matmat: Maps ``(n, k)`` to ``(m, k)``. Without it, columns go through `matvec` one at a
+            time.
+        rmatvec: The adjoint of `matvec`, which `lsmr`, `lsqr`, `svds` and backward passes need.
+            Without it, they derive one by differentiation and check it on random vectors, unless
+            those give traced products. If it is wrong, as for a function that goes through NumPy,
+            they raise `NotImplementedError`.
         params: A tree of arrays, which may hold sparse arrays. If given, each function is called as
-            `f(params, x)`. A solve can be differentiated in these, but not in arrays that the
-            functions only close over: that raises.
-        matvec_fn: Another name for `matvec`, and the attribute that holds it. `matmat_fn` and
-            `rmatvec_fn` likewise.
+            `f(params, x)`.
+        matvec_fn, matmat_fn, rmatvec_fn: Other names for the three functions, and the attributes
+            that hold them.
 
     Example:
         >>> double = ms.linalg.LinearOperator((2, 2), lambda x: 2 * x)
@@ -116,14 +125,31 @@ class LinearOperator:
         return on_matrices(product, x)
 
     def matvec(self, x: Any) -> mx.array:
-        """The product with (n,) or (..., n, k)."""
+        """Multiply by a vector or a matrix.
+
+        Args:
+            x: Of shape ``(n,)`` or ``(..., n, k)``.
+
+        Returns:
+            A dense array of shape ``(m,)`` or ``(..., m, k)``.
+        """
         columns, restore = as_columns(x, self.shape[1], self.dtype, "LinearOperator", "x")
         return restore(self._apply(self.params, columns))
 
     matmat = __call__ = matvec
 
     def rmatvec(self, x: Any) -> mx.array:
-        """The product of the adjoint with (m,) or (..., m, k)."""
+        """Multiply the conjugate transpose by a vector or a matrix.
+
+        Args:
+            x: Of shape ``(m,)`` or ``(..., m, k)``.
+
+        Returns:
+            A dense array of shape ``(n,)`` or ``(..., n, k)``.
+
+        Raises:
+            NotImplementedError: If the operator was given no `rmatvec`.
+        """
         columns, restore = as_columns(x, self.shape[0], self.dtype, "LinearOperator", "x")
         return restore(self._apply(self.params, columns, adjoint=True))
 
@@ -199,7 +225,14 @@ class LinearOperator:
         return self * other if _is_scalar(other) else self.__rmatmul__(other)
 
     def dot(self, other: Any) -> Any:
-        """The product with a scalar, a vector, a matrix or an operator, as `*` gives it."""
+        """Multiply by a scalar, a vector, a matrix or an operator, as `*` does.
+
+        Args:
+            other: A scalar, or anything with n rows.
+
+        Returns:
+            A dense array for a dense vector or matrix, and otherwise an operator.
+        """
         return self * other
 
     def __truediv__(self, other: Any) -> "LinearOperator":

@@ -37,6 +37,14 @@ class Linear(StockLinear):
     """
 
     def __call__(self, x: mx.array | SparseArray) -> mx.array:
+        """Compute `x @ weight.T + bias`.
+
+        Args:
+            x: Dense of shape ``(..., input_dims)``, or sparse of shape ``(m, input_dims)``.
+
+        Returns:
+            A dense array of shape ``(..., output_dims)`` or ``(m, output_dims)``.
+        """
         weight, bias = self["weight"], self.get("bias")
         if not (isinstance(x, mx.array) or issparse(x)):
             raise TypeError(f"[Linear] x must be an MLX or sparse array but is {type(x).__name__}.")

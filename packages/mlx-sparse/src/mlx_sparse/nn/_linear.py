@@ -15,11 +15,22 @@ from ._parameter import SparseParameter
 
 
 class SparseLinear(Module):
-    """`x @ W.T + b`, with a sparse W of shape (output_dims, input_dims) on a fixed pattern.
+    """A linear layer whose weight is a sparse array on a fixed pattern.
+
+    Each new layer draws a new pattern. To load saved weights, build it under the same seed, or
+    first replace its `weight` with the result of `SparseParameter.from_weights`.
 
     Args:
-        density: The fraction of W to store, at random positions. Each row's values start uniform in
-            ±1/sqrt(its stored entries), and the bias at zero.
+        input_dims: The number of columns of the input.
+        output_dims: The number of columns of the result.
+        bias: Whether to add a bias, which starts at zero.
+        density: The fraction of the weight to store, at random positions. Each row's values start
+            uniform in ±1/sqrt(its stored entries).
+
+    Example:
+        >>> layer = ms.nn.SparseLinear(20, 10, density=0.1)
+        >>> layer.weight().nnz, layer(mx.ones((4, 20))).shape
+        (20, (4, 10))
     """
 
     def __init__(
@@ -36,7 +47,19 @@ class SparseLinear(Module):
 
     @classmethod
     def from_array(cls, weight: SparseArray, bias: mx.array | bool = True) -> "SparseLinear":
-        """Build a layer from an (output_dims, input_dims) weight, and a bias or zeros."""
+        """Build a layer from a given sparse weight, such as a pruned one.
+
+        Args:
+            weight: A sparse array of shape ``(output_dims, input_dims)``.
+            bias: A vector of shape ``(output_dims,)``, True for zeros, or False for no bias.
+
+        Returns:
+            A layer that trains the stored values of the weight.
+
+        Example:
+            >>> ms.nn.SparseLinear.from_array(ms.diags([2.0, 3.0]))(mx.ones(2)).tolist()
+            [2.0, 3.0]
+        """
         require_single(require_sparse(weight, "SparseLinear"), "SparseLinear")
         outputs, inputs = weight.shape
         layer = cls(inputs, outputs, bias=False, density=0)
@@ -53,6 +76,14 @@ class SparseLinear(Module):
         return layer
 
     def __call__(self, x: mx.array) -> mx.array:
+        """Compute `x @ weight.T + bias`.
+
+        Args:
+            x: Dense, of shape ``(..., input_dims)``.
+
+        Returns:
+            A dense array of shape ``(..., output_dims)``.
+        """
         # One wide product, where the leading axes would otherwise be a batch of narrow ones.
         y: mx.array = matmul(x.flatten(0, -2) if x.ndim > 2 else x, self.weight().T)
         y = y.reshape(*x.shape[:-1], y.shape[-1])

@@ -60,11 +60,21 @@ class _SavedPattern(Module):
 
 
 class SparseParameter(Module):
-    """A sparse array whose values are trained. Call it to get the array.
+    """A module that holds a sparse array and trains its values.
 
-    Its parameters are `data` and, under `pattern`, indices that are saved but never trained.
-    Loading weights that were saved with another pattern raises ValueError. With `strict=False`,
-    MLX may have assigned other weights by then.
+    `mlx.nn.Module` leaves a bare sparse array out of its parameters, so wrap it in this. The
+    parameters are `data` and, under `pattern`, indices that are saved but never trained.
+
+    Loading weights that were saved with another pattern raises `ValueError` before it changes
+    anything. With `strict=False` it raises too, but MLX may have assigned other weights by then.
+
+    Args:
+        array: A sparse array of shape ``(m, n)``, with the first values.
+
+    Example:
+        >>> weight = ms.nn.SparseParameter(ms.diags([2.0, 3.0]))
+        >>> weight.trainable_parameters()["data"].tolist(), weight()
+        ([2.0, 3.0], CSRArray(shape=(2, 2), nnz=2, dtype=float32))
     """
 
     def __init__(self, array: SparseArray) -> None:
@@ -76,7 +86,18 @@ class SparseParameter(Module):
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Any], prefix: str = "") -> "SparseParameter":
-        """Load the parameter saved under a name, as in `mx.load(path), "layers.0.weight"`."""
+        """Load a saved parameter together with its pattern.
+
+        Args:
+            weights: The arrays of a weights file by name, as from `mx.load`.
+            prefix: The parameter's name in the model, such as "layers.0.weight".
+
+        Returns:
+            A new `SparseParameter`.
+
+        Raises:
+            ValueError: If no sparse parameter was saved under that name.
+        """
         stem = f"{prefix}." if prefix else ""
         for format in ("coo", "csr", "csc"):
             for key in weights:
@@ -87,6 +108,11 @@ class SparseParameter(Module):
         raise ValueError(f"[from_weights] no sparse parameter was saved under {prefix!r}.")
 
     def __call__(self) -> SparseArray:
+        """Get the array.
+
+        Returns:
+            A sparse array with the current values.
+        """
         return from_pattern(self._pattern, self.data)
 
     def _extra_repr(self) -> str:

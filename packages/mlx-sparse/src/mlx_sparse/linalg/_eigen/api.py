@@ -91,10 +91,29 @@ def eigs(
     tol: float = 0.0,
     return_eigenvectors: bool = True,
 ) -> Any:
-    """k eigenvalues of a square matrix, the best match first, and their eigenvectors. See `eigsh`.
+    """Find k eigenvalues and eigenvectors of a square matrix.
 
-    Both are complex64, and differentiating them raises. `which` may also ask for the largest or
-    smallest real part ("LR", "SR") or imaginary part ("LI", "SI"; its magnitude if A is real).
+    Differentiating them raises. For a Hermitian matrix, `eigsh` has derivatives and keeps float64.
+
+    Args:
+        A: A sparse array or a `LinearOperator` of shape ``(n, n)``.
+        k: How many, from 1 to n - 1.
+        which: Largest or smallest in magnitude ("LM", "SM"), in real part ("LR", "SR") or in
+            imaginary part ("LI", "SI"; its magnitude if A is real).
+        sigma: Factor A - sigma I, and apply `which` to 1 / (value - sigma). It may be complex.
+        v0, ncv, maxiter, tol, return_eigenvectors: As in `eigsh`.
+
+    Returns:
+        The values ``(k,)``, the best match first, and the vectors ``(n, k)``. Both are complex64.
+
+    Raises:
+        ConvergenceError: If any value did not converge. It holds those that did.
+
+    Example:
+        >>> A = ms.diags([[1.0, 2.0, 3.0, 4.0], [1.0, 1.0, 1.0]], [0, 1])
+        >>> values, vectors = ms.linalg.eigs(A, 2)
+        >>> [round(value, 3) for value in values.real.tolist()]
+        [4.0, 3.0]
     """
     require_choice(which, tuple(SCORES), "eigs", "which")
     problem = Problem("eigs", A)
@@ -122,13 +141,14 @@ def svds(
     """Find the k largest or smallest singular values, and their vectors.
 
     All three results have first derivatives. Where a repeated or zero value leaves a loss without
-    one, differentiating raises `ValueError`. The other options are those of `eigsh`.
+    one, differentiating raises `ValueError`.
 
     Args:
         A: A sparse array or a `LinearOperator` of shape ``(m, n)``.
         k: How many, from 1 to min(m, n) - 1.
         which: "LM" for the largest, or "SM" for the smallest.
         v0: The first vector, of shape ``(min(m, n),)``.
+        ncv, maxiter, tol: As in `eigsh`.
         return_singular_vectors: False for s alone, or "u" or "vh" to leave None for the other.
 
     Returns:

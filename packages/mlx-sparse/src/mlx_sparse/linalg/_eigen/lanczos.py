@@ -18,13 +18,29 @@ from .problem import as_single_operator, probe, require_k, start_vector
 def lanczos(
     A: Operator, k: int, *, v0: Any = None, reorthogonalize: bool = True, return_basis: bool = True
 ) -> tuple[mx.array, ...]:
-    """k steps of the Lanczos process on a Hermitian matrix. Every transform works through it.
+    """Run k steps of the Lanczos process on a Hermitian matrix.
+
+    Every transform of MLX works through it. After a zero beta, it continues from a random vector.
+
+    Args:
+        A: A sparse array or a `LinearOperator` of shape ``(n, n)``.
+        k: The number of steps.
+        v0: The first vector, of shape ``(n,)``; by default a fixed random one.
+        reorthogonalize: Orthogonalize each vector against all earlier ones, and not only the last
+            two.
+        return_basis: If False, leave out Q.
 
     Returns:
-        alphas (k,), betas (k,) and the basis Q (n, k), or the first two. Q^H A Q is tridiagonal,
-        with alphas on its diagonal and betas[:-1] beside it. The last beta is Q's distance from an
-        invariant subspace: times the last entry of an eigenvector of the tridiagonal matrix, it is
-        the residual of that Ritz pair. After a zero beta, it continues from a random vector.
+        alphas ``(k,)``, betas ``(k,)`` and the basis Q ``(n, k)``. Qᴴ A Q is tridiagonal, with
+        alphas on its diagonal and `betas[:-1]` beside it. The last beta is Q's distance from an
+        invariant subspace. Times the last entry of an eigenvector of the tridiagonal matrix, it is
+        the residual of that Ritz pair.
+
+    Example:
+        >>> A = ms.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(5, 5))
+        >>> alphas, betas, Q = ms.linalg.lanczos(A, 2, v0=mx.eye(5)[0])
+        >>> alphas.tolist(), betas.tolist(), Q.shape
+        ([2.0, 2.0], [1.0, 1.0], (5, 2))
     """
     operator = as_single_operator(A, "lanczos")
     action = operator_map(operator)

@@ -49,7 +49,26 @@ def bicgstab(
     callback: Callback = None,
     return_info: bool = False,
 ) -> tuple[mx.array, Any]:
-    """Solve a square system by stabilized biconjugate gradients. See `cg`; `tol` means `rtol`."""
+    """Solve a square system by stabilized biconjugate gradients.
+
+    It keeps a few vectors where `gmres` keeps a basis, but it can break down.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch, or a `LinearOperator`.
+        b: Of shape ``(n,)`` or ``(..., n, k)``.
+        rtol: As in `cg`; 1e-5 by default.
+        tol: Another name for `rtol`.
+        M: Any approximate inverse of A. It is applied on the right.
+        x0, atol, maxiter, callback, return_info: As in `cg`.
+
+    Returns:
+        x and a status, with the guarantees and derivatives of `cg`.
+
+    Example:
+        >>> x, info = ms.linalg.bicgstab(ms.csr_array([[2.0, 1.0], [0.0, 4.0]]), [4.0, 8.0])
+        >>> [round(value, 3) for value in x.tolist()], info
+        ([1.0, 2.0], 0)
+    """
     if tol is not None and rtol is not None and tol != rtol:
         raise ValueError(f"[bicgstab] tol means rtol, but they are {tol} and {rtol}.")
     rtol = next(value for value in (rtol, tol, 1e-5) if value is not None)

@@ -78,10 +78,25 @@ def gmres(
     callback_type: str = "x",
     return_info: bool = False,
 ) -> tuple[mx.array, Any]:
-    """Solve a square system by restarted GMRES. See `cg`.
+    """Solve a square system by restarted GMRES.
 
-    `restart` is 20 by default, and `maxiter` counts the steps of all cycles. With `callback_type`
-    "pr_norm" or "legacy", the callback gets the estimated norm of the residual in place of x.
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch, or a `LinearOperator`.
+        b: Of shape ``(n,)`` or ``(..., n, k)``.
+        restart: The steps in a cycle; 20 by default. Each keeps one vector, or two with M.
+        maxiter: The most steps of all cycles together, where SciPy counts cycles. 10 n by default.
+        M: Any approximate inverse of A. It is applied on the right, and may vary from step to step.
+        callback_type: What the callback gets: "x" for the iterate, and "pr_norm" or "legacy" for
+            the estimated norm of the residual.
+        x0, rtol, atol, callback, return_info: As in `cg`.
+
+    Returns:
+        x and a status, with the guarantees and derivatives of `cg`.
+
+    Example:
+        >>> x, info = ms.linalg.gmres(ms.csr_array([[2.0, 1.0], [0.0, 4.0]]), [4.0, 8.0])
+        >>> [round(value, 3) for value in x.tolist()], info
+        ([1.0, 2.0], 0)
     """
     require_choice(callback_type, ("x", "pr_norm", "legacy"), "gmres", "callback_type")
     steps = 20 if restart is None else as_integer(restart, "gmres", "restart", least=1)

@@ -19,7 +19,20 @@ _USE_PARAMS = "Pass it as LinearOperator(shape, matvec, params=...), with matvec
 class ConvergenceError(RuntimeError):
     """An iteration did not converge where no status can be returned.
 
-    For an eigenvalue or singular value problem, `values` and `vectors` hold what did converge.
+    The eigenvalue solvers raise it. So does the derivative of an iterative solve, if its own solve
+    stops above a relative residual of √`rtol`.
+
+    Attributes:
+        values: The eigenvalues or singular values that did converge, or None for a linear solve.
+        vectors: Their vectors, or None.
+
+    Example:
+        >>> A = ms.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(100, 100))
+        >>> try:
+        ...     mx.grad(lambda b: ms.linalg.cg(A, b, maxiter=2)[0].sum())(mx.ones(100))
+        ... except ms.linalg.ConvergenceError:
+        ...     print("needs more iterations")
+        needs more iterations
     """
 
     values: mx.array | None = None

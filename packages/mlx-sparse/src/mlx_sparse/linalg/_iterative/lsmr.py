@@ -59,11 +59,28 @@ def lsmr(
     callback: Callback = None,
     return_info: bool = False,
 ) -> tuple[mx.array, Any]:
-    """Minimize |A x - b|² + damp² |x|², for A of any shape. See `cg`.
+    """Solve a least-squares problem of any shape by LSMR.
 
-    The target is |A^H (b - A x) - damp² x| <= max(atol, rtol |A^H b|), and M approximates the
-    inverse of A^H A + damp² I. Of several solutions, this finds the one nearest to x0. Derivatives
-    need A to have full rank, or damping.
+    It minimizes `|A x - b|² + damp² |x|²`. Of several solutions, it finds the one nearest to x0.
+    Derivatives use `cg` on the normal equations, and need A to have full rank, or damping.
+
+    Args:
+        A: A sparse array of shape ``(m, n)``, whose values may be a batch, or a `LinearOperator`.
+        b: Of shape ``(m,)`` or ``(..., m, k)``.
+        damp: The weight of the penalty on x.
+        rtol, atol: The target is `|Aᴴ (b - A x) - damp² x| <= max(atol, rtol |Aᴴ b|)`.
+        M: A positive definite approximate inverse of AᴴA + damp² I. Not if m < n without damping.
+        x0, maxiter, callback, return_info: As in `cg`.
+
+    Returns:
+        x of shape ``(n,)`` or ``(..., n, k)``, and a status as from `cg`. It is also -1 if Aᴴ b
+        underflows; scale A and b then.
+
+    Example:
+        >>> A = ms.csr_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]])  # fits a line to three points
+        >>> x, info = ms.linalg.lsmr(A, [1.0, 2.0, 6.0])
+        >>> [round(value, 3) for value in x.tolist()], info
+        ([0.5, 2.5], 0)
     """
     problem = prepare(LSMR, A, b, x0, M, rtol, atol, maxiter)
     problem, x, outcome = solve_least_squares(problem, damp, callback)

@@ -78,10 +78,27 @@ def minres(
     callback: Callback = None,
     return_info: bool = False,
 ) -> tuple[mx.array, Any]:
-    """Solve (A - shift I) x = b for a Hermitian A, which may be indefinite. See `cg`.
+    """Solve a Hermitian system that may be indefinite, by the minimum residual method.
 
-    M must be positive definite. `check_preconditioner` raises at once for one that is known not to
-    be; otherwise the status is -2 if the iteration detects it.
+    If the last iterate is worse than the start, as it can be when there is no solution, the iterate
+    nearest to a least-squares solution is tried in its place.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, whose values may be a batch, or a `LinearOperator`.
+        b: Of shape ``(n,)`` or ``(..., n, k)``.
+        shift: Solve (A - shift I) x = b.
+        M: A preconditioner, which must be positive definite even if A is not.
+        check_preconditioner: Raise at once for an M that is known not to be. Otherwise the status
+            is -2 if the iteration detects it.
+        x0, rtol, atol, maxiter, callback, return_info: As in `cg`.
+
+    Returns:
+        x and a status, with the guarantees and derivatives of `cg`.
+
+    Example:
+        >>> x, info = ms.linalg.minres(ms.diags([2.0, -4.0]), mx.ones(2))
+        >>> [round(value, 3) for value in x.tolist()], info
+        ([0.5, -0.25], 0)
     """
     problem = prepare(MINRES, A, b, x0, M, rtol, atol, maxiter)
     if check_preconditioner and problem.preconditioner and problem.preconditioner._is_indefinite():

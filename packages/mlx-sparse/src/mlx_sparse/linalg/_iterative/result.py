@@ -20,17 +20,30 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class SolverInfo:
-    """How an iterative solve ended. Under `mx.compile` or `mx.vmap`, its numbers are arrays.
+    """How an iterative solve ended, as a solver reports it with `return_info=True`.
 
     With several right-hand sides or a batch, `status`, `iterations` and the norms are the worst of
-    all, and the fields that start with `column_` have one entry for each.
+    all. Under `mx.compile` or `mx.vmap`, the numbers are arrays.
 
     Attributes:
+        solver: The solver's name, such as "cg".
         status: As `cg` returns it. `int(info)` gives it too.
+        iterations: The number of iterations done.
         residual_norm: The norm of the true residual.
         preconditioned_residual_norm: That of M times the residual, or None without M.
+        column_status: The status of each right-hand side.
+        column_iterations: The iterations of each.
+        column_residual_norm: The norm of each one's residual.
+        rtol: The relative tolerance that was used.
+        atol: The absolute tolerance that was used.
+        maxiter: The limit on the iterations.
         restart: The steps in a cycle of `gmres`, or None for another solver.
         preconditioner: The `kind` of M, or None.
+
+    Example:
+        >>> x, info = ms.linalg.cg(ms.diags([1.0, 2.0, 4.0]), mx.ones(3), return_info=True)
+        >>> info.converged, info.iterations
+        (True, 3)
     """
 
     solver: str

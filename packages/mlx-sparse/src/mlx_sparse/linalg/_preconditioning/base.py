@@ -13,15 +13,22 @@ from .._linear_map import LinearMap
 
 
 class Preconditioner:
-    """An approximate inverse. Build one with a function of this module. Calling it is `solve`.
+    """An approximate inverse, to pass as the `M` of an iterative solver.
+
+    Build one with a function of this module. Calling it is `solve`.
 
     Attributes:
         kind: A short name, such as "jacobi".
-        shape: (n, n).
+        shape: ``(n, n)``.
         dtype: The type of the values that it stores.
         nnz: Their number, or -1 if that is unknown.
         is_symmetric: Whether it is known to be symmetric, so False may mean unknown.
         is_positive_definite: Likewise.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.jacobi(ms.diags([2.0, 4.0]))
+        >>> M.kind, M(mx.ones(2)).tolist()
+        ('jacobi', [0.5, 0.25])
     """
 
     kind: str
@@ -38,7 +45,14 @@ class Preconditioner:
         vars(self).update(details)
 
     def solve(self, x: Any) -> mx.array:
-        """The approximate inverse times (n,) or (..., n, k)."""
+        """Apply the approximate inverse.
+
+        Args:
+            x: Finite values, of shape ``(n,)`` or ``(..., n, k)``.
+
+        Returns:
+            The approximate solution of A y = x, of shape ``(n,)`` or ``(..., n, k)``.
+        """
         columns, restore = as_columns(x, self.shape[0], self.dtype, self.kind, "x")
         if is_known_false(mx.isfinite(mx.abs(columns))):
             raise ValueError(f"[{self.kind}] x must be finite but holds NaN or infinity.")

@@ -13,7 +13,19 @@ from .base import Preconditioner, square_matrix
 
 
 class ChebyshevPreconditioner(Preconditioner):
-    """The result of `chebyshev`, with the bounds that it was given or estimated."""
+    """A polynomial in a matrix as its preconditioner, as `chebyshev` returns it.
+
+    Attributes:
+        A: The matrix.
+        degree: The number of steps.
+        lambda_min: The lower bound of the eigenvalues, given or estimated.
+        lambda_max: The upper bound.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.chebyshev(ms.diags([1.0, 30.0]))
+        >>> M.lambda_min, M.lambda_max
+        (1.0, 30.0)
+    """
 
     kind = "chebyshev"
     is_symmetric = is_positive_definite = True
@@ -31,11 +43,26 @@ def chebyshev(
     lambda_max: float | None = None,
     estimate: bool = True,
 ) -> ChebyshevPreconditioner:
-    """`degree` steps of Chebyshev iteration for a positive definite A. It needs only products.
+    """Build a preconditioner from a few steps of Chebyshev iteration.
 
-    It works best on eigenvalues between the two bounds, and stays positive definite if none is
-    above `lambda_max`. With `estimate`, that is by default the largest sum of magnitudes in a row,
-    and `lambda_min` is a thirtieth of it.
+    It needs only products, and so suits a GPU. It works best on eigenvalues between the two bounds,
+    and stays positive definite if none is above `lambda_max`.
+
+    Args:
+        A: A Hermitian positive definite sparse array of shape ``(n, n)``.
+        degree: The number of steps. Each after the first costs one product.
+        lambda_min: By default a thirtieth of `lambda_max`.
+        lambda_max: By default the largest sum of magnitudes in a row.
+        estimate: If False, both bounds must be given.
+
+    Returns:
+        A `ChebyshevPreconditioner`.
+
+    Example:
+        >>> A, b = ms.diags([-1.0, 2.1, -1.0], [-1, 0, 1], shape=(200, 200)), mx.ones(200)
+        >>> M = ms.linalg.preconditioners.chebyshev(A, degree=4)
+        >>> [ms.linalg.cg(A, b, maxiter=20, M=m, return_info=True)[1].converged for m in (None, M)]
+        [False, True]
     """
     matrix = square_matrix(A, "chebyshev")
     steps = as_integer(degree, "chebyshev", "degree", least=1)

@@ -20,7 +20,15 @@ from .exact import exact, from_factorized
 
 
 class CallablePreconditioner(Preconditioner):
-    """What `aspreconditioner` makes of a function or an operator, which it holds as `apply`."""
+    """A function or an operator as a preconditioner, as `aspreconditioner` returns it.
+
+    Attributes:
+        apply: The function, or the operator's `matvec`.
+
+    Example:
+        >>> ms.linalg.preconditioners.aspreconditioner(lambda x: x / 2, (3, 3))
+        CallablePreconditioner(shape=(3, 3), nnz=-1)
+    """
 
     kind = "callable"
     apply: Callable[[mx.array], mx.array]
@@ -53,11 +61,21 @@ def _on_numpy(function: Callable[[Any], Any]) -> Callable[[mx.array], Any]:
 def aspreconditioner(M: Any, A: Any = None, *, assume_inverse: bool = True) -> Preconditioner:
     """Build a preconditioner from anything that applies an approximate inverse.
 
+    The iterative solvers call this on their `M`.
+
     Args:
-        M: None, a preconditioner, a factorization, a matrix or `LinearOperator` to multiply by,
-            an object with `solve`, or a function of a vector.
+        M: None, a preconditioner, a factorization, a matrix or `LinearOperator` to multiply by, an
+            object with `solve`, or a function of a vector ``(n,)``.
         A: The matrix or its shape. Needed if M has no shape, and otherwise checked against it.
         assume_inverse: If False, a sparse M approximates A itself, and is factored.
+
+    Returns:
+        A `Preconditioner` of shape ``(n, n)``, which is M itself if that is one.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.aspreconditioner(lambda x: x / 2, (2, 2))
+        >>> M(mx.ones(2)).tolist()
+        [0.5, 0.5]
     """
     result: Preconditioner
     if isinstance(M, Preconditioner):

@@ -16,14 +16,27 @@ from .base import Preconditioner, size_of, square_matrix
 
 
 class IdentityPreconditioner(Preconditioner):
-    """The result of `identity`."""
+    """A preconditioner that changes nothing, as `identity` returns it.
+
+    Example:
+        >>> ms.linalg.preconditioners.identity(3)
+        IdentityPreconditioner(shape=(3, 3), nnz=0)
+    """
 
     kind = "identity"
     is_symmetric = is_positive_definite = True
 
 
 class DiagonalPreconditioner(Preconditioner):
-    """The result of `diagonal`. It multiplies by its `inverse_diagonal`."""
+    """A preconditioner that scales each row, as `diagonal` returns it.
+
+    Attributes:
+        inverse_diagonal: What it multiplies by, of shape ``(..., n)``.
+
+    Example:
+        >>> ms.linalg.preconditioners.diagonal([2.0, 4.0]).inverse_diagonal.tolist()
+        [0.5, 0.25]
+    """
 
     kind = "diagonal"
     is_symmetric = True
@@ -43,7 +56,17 @@ class DiagonalPreconditioner(Preconditioner):
 
 
 class JacobiPreconditioner(DiagonalPreconditioner):
-    """The result of `jacobi`, with its arguments and whether it has a `positive_diagonal`."""
+    """A preconditioner that divides by a matrix's diagonal, as `jacobi` returns it.
+
+    It keeps the arguments of `jacobi` as attributes, with `check` as `checked`.
+
+    Attributes:
+        positive_diagonal: Whether every divisor is known to be positive.
+
+    Example:
+        >>> ms.linalg.preconditioners.jacobi(ms.diags([2.0, -4.0])).positive_diagonal
+        False
+    """
 
     kind = "jacobi"
     omega: float
@@ -60,7 +83,19 @@ def _is_positive(values: mx.array) -> mx.array:
 
 
 def identity(A_or_shape: Any, *, dtype: mx.Dtype | None = None) -> IdentityPreconditioner:
-    """No preconditioning."""
+    """Build a preconditioner that changes nothing.
+
+    Args:
+        A_or_shape: A square matrix, its shape ``(n, n)``, or n.
+        dtype: The type that it reports; float32 by default.
+
+    Returns:
+        An `IdentityPreconditioner`.
+
+    Example:
+        >>> ms.linalg.preconditioners.identity(2)([3.0, 4.0]).tolist()
+        [3.0, 4.0]
+    """
     action = LinearMap(lambda _, x: x, lambda _, x: x)
     return IdentityPreconditioner(action, size_of(A_or_shape, "identity"), dtype or mx.float32, 0)
 
@@ -81,7 +116,22 @@ def diagonal(
     dtype: mx.Dtype | None = None,
     zero_atol: float = 0.0,
 ) -> DiagonalPreconditioner:
-    """Divides by a diagonal of shape (..., n), or multiplies by it if it is the `inverse`."""
+    """Build a preconditioner that divides by a given diagonal.
+
+    Args:
+        inv_diag_or_diag: The diagonal, of shape ``(..., n)``.
+        inverse: The values are already inverted, so multiply by them.
+        shape: ``(n, n)``, to check the length against.
+        dtype: The narrowest type to keep the values in; float32 by default.
+        zero_atol: A divisor of at most this magnitude raises `ValueError`.
+
+    Returns:
+        A `DiagonalPreconditioner`.
+
+    Example:
+        >>> ms.linalg.preconditioners.diagonal([2.0, 4.0])(mx.ones(2)).tolist()
+        [0.5, 0.25]
+    """
     values = as_operand(inv_diag_or_diag, dtype or mx.float32, "diagonal", "the diagonal")
     if values.ndim == 0 or (shape is not None and size_of(shape, "diagonal") != values.shape[-1]):
         raise ValueError(
@@ -102,10 +152,23 @@ def jacobi(
     zero_atol: float = 0.0,
     check: bool = False,
 ) -> JacobiPreconditioner:
-    """Multiplies by omega / (diagonal + shift).
+    """Build a preconditioner that divides by the diagonal of A.
 
-    `zero_policy="unit"` takes a divisor within `zero_atol` of zero to be one, where "raise" refuses
-    it. `check` demands positive divisors.
+    Args:
+        A: A sparse array of shape ``(n, n)``.
+        omega: A positive weight. The preconditioner multiplies by omega / (diagonal + shift).
+        shift: Added to the diagonal.
+        zero_policy: For a divisor that is zero, "raise" raises `ValueError` and "unit" takes one.
+        zero_atol: The magnitude up to which a divisor counts as zero.
+        check: Raise `ValueError` unless every divisor is positive, as `cg` and `minres` need.
+
+    Returns:
+        A `JacobiPreconditioner`.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.jacobi(ms.csr_array([[2.0, 1.0], [1.0, 4.0]]))
+        >>> M(mx.ones(2)).tolist()
+        [0.5, 0.25]
     """
     require_choice(zero_policy, ("raise", "unit"), "jacobi", "zero_policy")
     if as_number(omega, "jacobi", "omega") <= 0:

@@ -14,7 +14,16 @@ from .base import Preconditioner
 
 
 class ExactFactorPreconditioner(Preconditioner):
-    """The result of `exact` or `from_factorized`. `solver` holds the factors."""
+    """A direct solve as a preconditioner, as `exact` and `from_factorized` return it.
+
+    Attributes:
+        solver: The factorization.
+        method: Its method, such as "cholesky".
+
+    Example:
+        >>> ms.linalg.preconditioners.exact(ms.diags([2.0, 4.0])).method
+        'cholesky'
+    """
 
     kind = "exact"
     solver: FactorizedSolve
@@ -29,7 +38,19 @@ def inverse_map(factors: kernels.Factorization) -> LinearMap:
 
 
 def from_factorized(solver: FactorizedSolve) -> ExactFactorPreconditioner:
-    """Solves with the result of `factorized`, `splu` or `cholesky`, often of a nearby matrix."""
+    """Build a preconditioner from a factorization, often that of a nearby matrix.
+
+    Args:
+        solver: The result of `factorized`, `splu` or `cholesky` for a square matrix.
+
+    Returns:
+        An `ExactFactorPreconditioner` that shares the factors.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.from_factorized(ms.linalg.splu(ms.diags([2.0, 4.0])))
+        >>> M(mx.ones(2)).tolist()
+        [0.5, 0.25]
+    """
     if not isinstance(solver, FactorizedSolve):
         raise TypeError(f"[from_factorized] needs a factorization but got {type(solver).__name__}.")
     factors, size = solver._factors, require_square(solver.shape, "from_factorized")
@@ -41,5 +62,19 @@ def from_factorized(solver: FactorizedSolve) -> ExactFactorPreconditioner:
 
 
 def exact(A: SparseArray, *, method: str = "auto") -> ExactFactorPreconditioner:
-    """Solves with a complete factorization of A."""
+    """Build a preconditioner that solves with a complete factorization.
+
+    Args:
+        A: A sparse array of shape ``(n, n)``, often a simpler matrix than the one to be solved.
+        method: As in `spsolve`.
+
+    Returns:
+        An `ExactFactorPreconditioner`.
+
+    Example:
+        >>> A = ms.diags([-1.0, 3.0, -1.0], [-1, 0, 1], shape=(50, 50))
+        >>> M = ms.linalg.preconditioners.exact(A)
+        >>> ms.linalg.cg(A, mx.ones(50), M=M, return_info=True)[1].iterations
+        1
+    """
     return from_factorized(factorized(A, method=method))

@@ -14,7 +14,20 @@ from .exact import inverse_map
 
 
 class ILU0Preconditioner(Preconditioner):
-    """The result of `ilu0`. `L` and `U` are CSR, and `L` stores its diagonal of ones."""
+    """An incomplete LU factorization without fill, as `ilu0` returns it.
+
+    Attributes:
+        L: The lower factor as CSR, which stores its diagonal of ones.
+        U: The upper factor as CSR.
+        nnz_L: The number of entries of L.
+        nnz_U: The number of entries of U.
+        shift: What was added to the diagonal.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.ilu0(ms.csr_array([[2.0, 1.0], [4.0, 5.0]]))
+        >>> M.L.todense().tolist(), M.U.todense().tolist()
+        ([[1.0, 0.0], [2.0, 1.0]], [[2.0, 1.0], [0.0, 3.0]])
+    """
 
     kind = "ilu0"
     L: SparseArray
@@ -25,7 +38,18 @@ class ILU0Preconditioner(Preconditioner):
 
 
 class IC0Preconditioner(Preconditioner):
-    """The result of `ichol0`. `L` is lower triangular CSR, and `L @ L.H` approximates A."""
+    """An incomplete Cholesky factorization without fill, as `ichol0` returns it.
+
+    Attributes:
+        L: The lower factor as CSR. `L @ L.H` approximates A.
+        nnz_L: The number of its entries.
+        shift: What was added to the diagonal.
+
+    Example:
+        >>> M = ms.linalg.preconditioners.ichol0(ms.csr_array([[4.0, 2.0], [2.0, 10.0]]))
+        >>> M.L.todense().tolist()
+        [[2.0, 0.0], [1.0, 3.0]]
+    """
 
     kind = "ichol0"
     is_symmetric = is_positive_definite = True
@@ -53,9 +77,25 @@ def _incomplete(A: SparseArray, shift: Any, operation: str) -> SparseArray:
 def ilu0(
     A: SparseArray, *, shift: float = 0.0, check: bool = True, reuse_analysis: bool = False
 ) -> ILU0Preconditioner:
-    """Incomplete LU on the pattern of A, with `shift` added to its diagonal.
+    """Build a preconditioner by incomplete LU factorization on the pattern of A.
 
-    Pivots are always checked and analyses always reused, so the last two arguments are ignored.
+    Args:
+        A: A sparse array of shape ``(n, n)`` that stores its whole diagonal.
+        shift: Added to the diagonal before factoring.
+        check, reuse_analysis: Ignored, as pivots are always checked and analyses always reused.
+
+    Returns:
+        An `ILU0Preconditioner`.
+
+    Raises:
+        FactorizationError: If a pivot is missing, zero or not finite. A positive shift may help, or
+            `linalg.spilu`, which pivots.
+
+    Example:
+        >>> A = ms.diags([-2.0, 4.0, -1.0], [-1, 0, 1], shape=(50, 50))  # has no fill to drop
+        >>> M = ms.linalg.preconditioners.ilu0(A)
+        >>> ms.linalg.gmres(A, mx.ones(50), M=M, return_info=True)[1].iterations
+        1
     """
     factors = _incomplete(square_matrix(A, "ilu0"), shift, "ilu0")
     L, U = tril(factors, format="csr"), triu(factors, format="csr")
@@ -68,9 +108,27 @@ def ilu0(
 
 
 def ichol0(A: SparseArray, *, shift: float = 0.0, check: bool = True) -> IC0Preconditioner:
-    """Incomplete Cholesky on the pattern of A, which may store both triangles or either one.
+    """Build a preconditioner by incomplete Cholesky factorization on the pattern of A.
 
-    `shift` is added to the diagonal. `check` demands that two stored triangles mirror each other.
+    Args:
+        A: A Hermitian positive definite sparse array of shape ``(n, n)``. It may store both
+            triangles or either one.
+        shift: Added to the diagonal before factoring.
+        check: Raise `ValueError` if two stored triangles do not mirror each other.
+
+    Returns:
+        An `IC0Preconditioner`.
+
+    Raises:
+        NotPositiveDefiniteError: If a pivot is negative. That can happen to a positive definite A
+            too, and a positive shift then helps.
+        FactorizationError: If a pivot is missing, zero or not finite.
+
+    Example:
+        >>> A = ms.diags([-1.0, 3.0, -1.0], [-1, 0, 1], shape=(50, 50))  # has no fill to drop
+        >>> M = ms.linalg.preconditioners.ichol0(A)
+        >>> ms.linalg.cg(A, mx.ones(50), M=M, return_info=True)[1].iterations
+        1
     """
     matrix = square_matrix(A, "ichol0")
     below, above = tril(matrix, -1, format="csr"), triu(matrix, 1, format="csr")
