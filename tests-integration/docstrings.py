@@ -41,15 +41,19 @@ def _section(text, title):
     return found[1] if found else ""
 
 
-def _parameters(value):
+def _parameters(value, is_member):
     if inspect.isclass(value):
-        if value.__name__ in BUILT_FOR_USERS or issubclass(value, BaseException):
+        is_built = any(base.__name__ in BUILT_FOR_USERS for base in value.__mro__)
+        container = mlx_sparse_kernels.Container
+        only_mlx_builds = value is not container and value.__new__ is container.__new__
+        if is_built or only_mlx_builds or issubclass(value, BaseException):
             return []
         if not any(
             _is_ours(base) and vars(base).keys() & {"__init__", "__new__"} for base in value.__mro__
         ):
             return []
-    names = inspect.signature(value).parameters
+    # A plain function that serves as a method has another name for `self`.
+    names = list(inspect.signature(value).parameters)[is_member and "." not in value.__qualname__ :]
     return [name for name in names if is_public(name) and name not in ("self", "cls")]
 
 
@@ -61,7 +65,8 @@ def faults(value, is_member):
         return
     listed = _section(text, "Args") + _section(text, "Attributes")
     entries = " ".join(re.findall(r"^    (\S[^:\n]*):", listed, re.MULTILINE))
-    if missing := [name for name in _parameters(value) if name not in re.findall(r"\w+", entries)]:
+    named = re.findall(r"\w+", entries)
+    if missing := [name for name in _parameters(value, is_member) if name not in named]:
         yield f"Args for {', '.join(missing)}"
     if not inspect.isclass(value):
         result = inspect.signature(value).return_annotation
