@@ -17,6 +17,15 @@ if not issubclass(getattr(mlx_sparse, "CSRArray", object), Container):
 
 
 def backend_info() -> dict[str, Any]:
-    """The package's version, and the devices on which its operations can be called."""
+    """Report the package's version and the devices on which its operations can run.
+
+    Returns:
+        A dictionary with "version", and with "capabilities", which has a boolean for each of "cpu",
+        "metal" and "mlir". The last is always false.
+
+    Example:
+        >>> ml.backend_info()["capabilities"]["cpu"]
+        True
+    """
     capabilities = {"cpu": True, "metal": mx.metal.is_available(), "mlir": False}
     return {"version": version("mlx-lattice"), "capabilities": capabilities}

@@ -55,15 +55,30 @@ def plot(
     colorbar: bool = True,
     **style: Any,
 ) -> Any:
-    """Draw the 3D voxels of one batch, in units of the finest grid, and return the axes.
+    """Draw the voxels of one batch element with matplotlib.
+
+    The axes are in cells of the finest grid, so that tensors of different strides line up.
 
     Args:
-        color: A channel, or a number for each row, such as its class. By default the height, or
-            in a flat view the coordinate along the line of sight.
+        x: A 3D tensor with N rows.
+        color: The index of a channel, or ``(N,)`` numbers such as classes. By default it is the
+            height, or in a flat view the coordinate along the line of sight.
+        batch: The batch element to draw.
         view: "3d", or "xy", "xz" or "yz" for a flat view from the high end of the third axis.
         ax: The matplotlib axes to draw on; by default those of a new figure.
         resolution: A flat view has at most this many pixels along each side.
-        style: Passed to matplotlib: cmap, vmin, vmax and the like.
+        colorbar: Whether to add a color bar.
+        **style: Passed to matplotlib, such as `cmap`, `vmin` and `vmax`.
+
+    Returns:
+        The matplotlib axes.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ax = ml.plot(x, color=0, view="xy")
+        >>> ax.figure.savefig("voxels.png")
+        >>> ax.get_title()
+        '3 voxels'
     """
     layout_of(x, "plot").map.require_axes(3, "plot")
     coords = layout_of(x).map.host_coords("plot").astype(np.int64)

@@ -29,8 +29,9 @@ def build_sparse_alignment(
     """Compute `ops.align_sparse` for plain coordinates.
 
     Args:
-        lhs_coords: (N, 1 + ndim) distinct rows of integers, like ``rhs_coords``.
-        lhs_active_rows: An array of one integer, or None for all. Later rows are padding.
+        lhs_coords, rhs_coords: ``(N, 1 + ndim)`` distinct integers. N may differ between them.
+        lhs_active_rows, rhs_active_rows: An array of one integer, or None for all. The rows from
+            this one on are padding.
         join: "inner", "left", "right" or "outer".
         ndim: The number of spatial axes.
 

@@ -37,7 +37,14 @@ class MapRegistry:
         self._maps: WeakValueDictionary[int, CoordinateMap] = WeakValueDictionary()
 
     def owns(self, key: "CoordinateMapKey") -> bool:
-        """Whether this manager issued the key."""
+        """Tell whether this manager issued a key.
+
+        Args:
+            key: A coordinate key.
+
+        Returns:
+            True if it did.
+        """
         found = self._maps.get(key.id) if isinstance(key, CoordinateMapKey) else None
         return found is not None and found.key == key
 
@@ -51,7 +58,21 @@ class MapRegistry:
 
 @dataclass(frozen=True)
 class CoordinateMapKey:
-    """Identifies one set of coordinates in one manager, and keeps it alive."""
+    """The identity of one set of coordinates in one manager.
+
+    Holding a key keeps those coordinates, and their cached kernel maps, in memory. Keys come from
+    `SparseTensor.coord_key` and `CoordinateManager.insert_coords`.
+
+    Attributes:
+        id: The number of the set.
+        stride: The stride of its coordinates.
+        manager_id: The number of its manager.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.relu(x).coord_key == x.coord_key
+        True
+    """
 
     id: int
     stride: Sizes

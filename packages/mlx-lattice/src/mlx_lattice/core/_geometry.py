@@ -70,7 +70,23 @@ def as_triple(value: Any, operation: str, name: str, least: int = 1) -> Triple:
 
 @dataclass(frozen=True, init=False)
 class KernelSpec:
-    """The size, stride, padding and dilation of a kernel, each for all `ndim` axes."""
+    """The size, stride, padding and dilation of a convolution kernel.
+
+    Each argument is one integer, or one for each axis, and becomes an attribute with one for each
+    axis. A kernel may have up to ``2 ** 20`` taps.
+
+    Args:
+        size: The number of taps along an axis.
+        stride: The step between windows.
+        padding: Shifts each window towards lower coordinates.
+        dilation: The step between taps.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Example:
+        >>> spec = ml.KernelSpec((3, 3, 1), stride=2)
+        >>> spec.stride, spec.volume
+        ((2, 2, 2), 9)
+    """
 
     size: Sizes
     stride: Sizes
@@ -176,7 +192,21 @@ class Window(NamedTuple):
 def kernel_offsets(
     kernel_size: IntOrSizes, dilation: IntOrSizes = 1, *, ndim: int = 3
 ) -> tuple[Sizes, ...]:
-    """The offset of each tap of a forward kernel, last axis fastest. Odd sizes are centered."""
+    """List the offset of each tap of a convolution kernel.
+
+    An odd size is centered, and an even one starts at zero.
+
+    Args:
+        kernel_size, dilation: One integer, or one for each axis.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Returns:
+        A tuple of `ndim` integers for each tap, with the last axis fastest.
+
+    Example:
+        >>> ml.core.kernel_offsets((3, 2), ndim=2)
+        ((-1, 0), (-1, 1), (0, 0), (0, 1), (1, 0), (1, 1))
+    """
     ndim = as_ndim(ndim, "kernel_offsets")
     spec = kernel_spec("kernel_offsets", kernel_size, dilation=dilation, ndim=ndim)
     return as_tuples(Window.centered(spec).offsets)

@@ -80,27 +80,70 @@ def find_or_insert(
 
 
 class CoordinateManager(MapRegistry):
-    """Issues the keys by which tensors share coordinates, and with them their kernel relations.
+    """Issues the keys by which tensors share coordinates, and with them their kernel maps.
 
-    It keeps nothing alive: coordinates are freed with the last tensor or key that names them.
+    Every tensor has one, so a program seldom needs to make its own, and tensors of different
+    managers can be combined. It never needs clearing: what is derived from a set of coordinates is
+    freed with the last tensor or key that names the set. Until then, the set keeps the 32 most
+    recently used results of each kind, such as kernel maps or coarser sets.
+
+    A key of another manager raises `ValueError`.
+
+    Example:
+        >>> manager = ml.CoordinateManager()
+        >>> key = manager.insert_coords([[0, 0, 0, 0], [0, 1, 0, 0]])
+        >>> manager.submanifold_kernel_relation(key) is manager.submanifold_kernel_relation(key)
+        True
     """
 
     def insert_coords(
         self, coords: Any, stride: IntOrSizes = 1, active_rows: Any = None, *, ndim: int = 3
     ) -> CoordinateMapKey:
-        """The key for distinct (N, 1 + ndim) coordinates; the same key for the same MLX arrays."""
+        """Register a set of coordinates.
+
+        Args:
+            coords: ``(N, 1 + ndim)`` distinct integers.
+            stride: The size of a cell on the finest grid.
+            active_rows: int32 ``(1,)``. The rows from this one on are padding.
+            ndim: The number of spatial axes, from 1 to 4.
+
+        Returns:
+            Their key. The same MLX arrays give the same key again.
+        """
         return find_or_insert("insert_coords", self, coords, stride, active_rows, ndim=ndim).key
 
     def coords(self, key: CoordinateMapKey) -> mx.array:
-        """The key's (capacity, 1 + ndim) coordinates."""
+        """Get the coordinates of a key.
+
+        Args:
+            key: A key of this manager.
+
+        Returns:
+            Integers of shape ``(N, 1 + ndim)``, padding included.
+        """
         return self._map_of(key).coords
 
     def active_rows(self, key: CoordinateMapKey) -> mx.array:
-        """int32 (1,): the number of the key's rows that are not padding."""
+        """Get the number of a key's rows that are not padding.
+
+        Args:
+            key: A key of this manager.
+
+        Returns:
+            An int32 array of shape ``(1,)``.
+        """
         return self._map_of(key).active_rows
 
     def inverse_map(self, source: CoordinateMapKey, target: CoordinateMapKey) -> mx.array:
-        """For each row of the target, the row of the source with its coordinates, or -1."""
+        """Find the rows of one set of coordinates in another.
+
+        Args:
+            source: The key of the set to search.
+            target: The key of the M rows to look for.
+
+        Returns:
+            An int32 array of shape ``(M,)``, with each one's row in the source, or -1.
+        """
         known, wanted = self._map_of(source), self._map_of(target)
         known.require_same_axes(wanted, "inverse_map")
         return known.rows_of(wanted)
@@ -114,7 +157,15 @@ class CoordinateManager(MapRegistry):
         padding: IntOrSizes = 0,
         dilation: IntOrSizes = 1,
     ) -> KernelRelation:
-        """The kernel map of `ops.conv`. Like the other relations, it is built once for a key."""
+        """Get the kernel map of `ops.conv`.
+
+        Args:
+            key: The key of the input's coordinates.
+            kernel_size, stride, padding, dilation: One integer, or one for each axis.
+
+        Returns:
+            A `KernelRelation`, which is built once for each key and geometry.
+        """
         return make_relation("forward", self._map_of(key), kernel_size, stride, padding, dilation)
 
     def target_kernel_relation(
@@ -127,14 +178,32 @@ class CoordinateManager(MapRegistry):
         padding: IntOrSizes = 0,
         dilation: IntOrSizes = 1,
     ) -> KernelRelation:
-        """The kernel map of a forward kernel onto the target's rows."""
+        """Get the kernel map of `ops.conv` onto given output rows.
+
+        Args:
+            key: The key of the input's coordinates.
+            target_key: The key of the output's coordinates, at the input's stride times `stride`.
+            kernel_size, stride, padding, dilation: One integer, or one for each axis.
+
+        Returns:
+            A `KernelRelation`, which is built once for each key and geometry.
+        """
         source, target = self._map_of(key), self._map_of(target_key)
         return make_relation("target", source, kernel_size, stride, padding, dilation, target)
 
     def submanifold_kernel_relation(
         self, key: CoordinateMapKey, *, kernel_size: IntOrSizes = 3, dilation: IntOrSizes = 1
     ) -> KernelRelation:
-        """The kernel map of `ops.subm_conv`."""
+        """Get the kernel map of `ops.subm_conv`.
+
+        Args:
+            key: The key of the input's coordinates.
+            kernel_size: One odd integer, or one for each axis.
+            dilation: One integer, or one for each axis.
+
+        Returns:
+            A `KernelRelation`, which is built once for each key and geometry.
+        """
         return make_relation("submanifold", self._map_of(key), kernel_size, dilation=dilation)
 
     def transposed_kernel_relation(
@@ -146,14 +215,30 @@ class CoordinateManager(MapRegistry):
         padding: IntOrSizes = 0,
         dilation: IntOrSizes = 1,
     ) -> KernelRelation:
-        """The kernel map of `ops.conv_transpose`."""
+        """Get the kernel map of `ops.conv_transpose`.
+
+        Args:
+            key: The key of the input's coordinates.
+            kernel_size, stride, padding, dilation: One integer, or one for each axis.
+
+        Returns:
+            A `KernelRelation`, which is built once for each key and geometry.
+        """
         source = self._map_of(key)
         return make_relation("transposed", source, kernel_size, stride, padding, dilation)
 
     def generative_relation(
         self, key: CoordinateMapKey, *, kernel_size: IntOrSizes = 2, stride: IntOrSizes = 2
     ) -> KernelRelation:
-        """The kernel map of `ops.generative_conv_transpose`."""
+        """Get the kernel map of `ops.generative_conv_transpose`.
+
+        Args:
+            key: The key of the input's coordinates.
+            kernel_size, stride: One integer, or one for each axis.
+
+        Returns:
+            A `KernelRelation`, which is built once for each key and geometry.
+        """
         return make_relation("generative", self._map_of(key), kernel_size, stride)
 
     def __repr__(self) -> str:

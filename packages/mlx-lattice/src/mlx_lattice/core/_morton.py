@@ -22,6 +22,12 @@ class CoordinateOrdering(NamedTuple):
         coords: The sorted rows.
         order: int32 (N,): where each came from, so that they are ``original[order]``.
         inverse_rows: int32 (N,): the reverse, so that the original is ``coords[inverse_rows]``.
+
+    Example:
+        >>> coords = mx.array([[0, 0, 0, 1], [0, 1, 0, 0]])
+        >>> ordering = ml.ops.morton_sort_coords(coords)
+        >>> ordering.order.tolist(), ordering.coords[ordering.inverse_rows].tolist()
+        ([1, 0], [[0, 0, 0, 1], [0, 1, 0, 0]])
     """
 
     coords: mx.array
@@ -84,7 +90,8 @@ def morton_order(coords: Any, *, ndim: int = 3) -> mx.array:
     """Sort the rows by their Morton codes.
 
     Args:
-        coords: As in `morton_codes`, like ``ndim``.
+        coords: ``(N, 1 + ndim)`` integers, a `CoordinateSet` or a tensor.
+        ndim: The number of spatial axes.
 
     Returns:
         int32 (N,): the rows in order of their codes, with ties in their own order and padding last.
@@ -100,7 +107,8 @@ def morton_sort_coords(coords: Any, *, ndim: int = 3) -> CoordinateOrdering:
     """Put coordinates in Morton order.
 
     Args:
-        coords: As in `morton_codes`, like ``ndim``.
+        coords: ``(N, 1 + ndim)`` integers, a `CoordinateSet` or a tensor.
+        ndim: The number of spatial axes.
 
     Returns:
         The sorted int32 rows, with `morton_order` and its inverse.

@@ -72,7 +72,20 @@ class Neighbors(_NeighborTable):
 
 @allow_in_place
 class NeighborEdges(NamedTuple):
-    """int32 (edge_capacity,) each, sorted by query and then by rank, from 0. Padding is zero."""
+    """The edges of a neighbor search, sorted by query and then by rank.
+
+    Each array is int32 of shape ``(edge_capacity,)``, with zeros for padding.
+
+    Attributes:
+        query_rows: The query of each edge.
+        source_rows: The neighbor that it found.
+        neighbor_ids: That neighbor's rank, from 0 for the nearest.
+
+    Example:
+        >>> edges = ml.ops.radius_search([[0.0], [3.0], [1.0]], [[0.8]], radius=1).edges
+        >>> edges.source_rows.tolist(), edges.neighbor_ids.tolist()
+        ([2, 0], [0, 1])
+    """
 
     query_rows: mx.array
     source_rows: mx.array
@@ -85,13 +98,14 @@ class NeighborRelation:
     The constructor takes edges in any order, sorts them, and drops their padding.
 
     Args:
-        query_rows: (edges,) integers, like ``source_rows``.
-        neighbor_ids: (edges,): each edge's rank among those of its query.
-        distances: (edges,): the squared distances.
+        query_rows: ``(edges,)`` integers, the query of each edge.
+        source_rows: ``(edges,)`` integers, its neighbor.
+        neighbor_ids: ``(edges,)`` integers, its rank among the edges of its query.
+        distances: ``(edges,)`` squared distances.
         row_offsets: If given, it is checked against the edges.
-        counts: (2,): the numbers of edges and of queries that are not padding; by default all.
+        counts: ``(2,)``, the numbers of edges and of queries that are not padding; by default all.
         n_query_capacity: The number of queries; by default the least that holds the edges.
-        n_source_capacity: Likewise.
+        n_source_capacity: The number of source rows, likewise.
         max_neighbors: A bound on the ranks.
 
     Example:

@@ -27,6 +27,11 @@ class SparseOccupancy(NamedTuple):
         coords: The parents, (capacity, 1 + ndim), by first appearance.
         active_rows: The number of those that are not padding, (1,).
         occupancy: int32 (capacity,), with bit k set if child k exists.
+
+    Example:
+        >>> level = ml.ops.occupancy_downsample([[0, 0, 0, 0], [0, 1, 1, 1]])
+        >>> bin(level.occupancy.item())
+        '0b10000001'
     """
 
     coords: mx.array
@@ -53,6 +58,11 @@ class OccupancyExpansion(NamedTuple):
         active_rows: The number of those that are not padding, (1,).
         parent_rows: int32 (capacity,): each child's parent, or -1 for padding.
         child_indices: int32 (capacity,): its bit in the parent's code, or -1.
+
+    Example:
+        >>> children = ml.ops.occupancy_expand([[0, 0, 0, 0]], [0b10000001])
+        >>> children.coords.tolist(), children.child_indices.tolist()
+        ([[0, 0, 0, 0], [0, 1, 1, 1]], [0, 7])
     """
 
     coords: mx.array
@@ -146,8 +156,10 @@ def occupancy_expand(
     Parents in Morton order give children in Morton order. Invalid traced input gives none.
 
     Args:
-        coords: The parents, as in `occupancy_downsample`, like ``active_rows`` and ``ndim``.
-        occupancy: (N,) codes, from 0 to 255 for three axes.
+        coords: The parents, as ``(N, 1 + ndim)`` integers, a `CoordinateSet` or a tensor.
+        occupancy: ``(N,)`` codes, from 0 to 255 for three axes.
+        active_rows: An array of one integer. The rows from this one on are ignored.
+        ndim: The number of spatial axes.
 
     Returns:
         The children, parent by parent. Traced input gives a row for every possible child.
@@ -179,8 +191,9 @@ def child_coords_from_indices(parent_coords: Any, child_indices: Any, *, ndim: i
     """Compute the coordinates of one child of each cell.
 
     Args:
-        parent_coords: As in `occupancy_downsample`, like ``ndim``.
-        child_indices: (N,) integers, from 0 to 7 for three axes.
+        parent_coords: ``(N, 1 + ndim)`` integers, a `CoordinateSet` or a tensor.
+        child_indices: ``(N,)`` integers, from 0 to 7 for three axes.
+        ndim: The number of spatial axes.
 
     Returns:
         int32 (N, 1 + ndim). It is all -1 if traced input is invalid.

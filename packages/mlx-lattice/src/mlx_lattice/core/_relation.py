@@ -23,6 +23,11 @@ class RelationContract(NamedTuple):
     Attributes:
         kind: "forward", "submanifold", "target", "transposed" or "generative"; or "edges".
         spec: The geometry of its kernel. For "edges", which has none, it is pointwise.
+
+    Example:
+        >>> contract = ml.ops.build_generative_relation([[0, 0, 0, 0]]).contract
+        >>> contract.kind, contract.spec.size
+        ('generative', (2, 2, 2))
     """
 
     kind: str
@@ -31,7 +36,20 @@ class RelationContract(NamedTuple):
 
 @allow_in_place
 class RelationEdges(NamedTuple):
-    """int32 (edge_capacity,) each, sorted by output row and then tap. Padding is zero."""
+    """The edges of a kernel map, sorted by output row and then by tap.
+
+    Each array is int32 of shape ``(edge_capacity,)``, with zeros for padding.
+
+    Attributes:
+        in_rows: The input row of each edge.
+        out_rows: Its output row.
+        kernel_ids: Its tap.
+
+    Example:
+        >>> edges = ml.ops.build_submanifold_kernel_relation([[0, 0], [0, 1]], ndim=1).edges
+        >>> edges.in_rows.tolist(), edges.out_rows.tolist(), edges.kernel_ids.tolist()
+        ([0, 1, 0, 1], [0, 0, 1, 1], [1, 2, 0, 1])
+    """
 
     in_rows: mx.array
     out_rows: mx.array
@@ -45,14 +63,17 @@ class KernelRelation:
     takes lists of edges in any order, sorts them, and drops their padding.
 
     Args:
-        in_rows: (edges,) integers, like ``out_rows``.
-        kernel_ids: (edges,): the tap of each edge.
+        in_rows: ``(edges,)`` integers, the input row of each edge.
+        out_rows: ``(edges,)`` integers, its output row.
+        kernel_ids: ``(edges,)`` integers, its tap.
         row_offsets: If given, it is checked against the edges.
-        counts: (2,): the numbers of edges and of output rows that are not padding; by default all.
-        kernel_offsets: (n_kernels, ndim) integers, if the taps have a geometry.
-        out_coords: (n_out_capacity, 1 + ndim) integers, if the output rows have coordinates.
+        counts: ``(2,)``, the numbers of edges and of output rows that are not padding; by default
+            all.
+        kernel_offsets: ``(n_kernels, ndim)`` integers, if the taps have a geometry.
+        out_coords: ``(n_out_capacity, 1 + ndim)`` integers, if the output rows have coordinates.
         n_in_capacity: The number of input rows; by default the least that holds the edges.
-        n_out_capacity: Likewise, like ``n_kernels``.
+        n_out_capacity: The number of output rows, likewise.
+        n_kernels: The number of taps, likewise.
 
     Example:
         >>> ml.KernelRelation([0, 2, 1], [1, 0, 0], [0, 1, 0]).neighbors.tolist()
@@ -202,11 +223,20 @@ class KernelRelation:
         return alias(self._pairs.derived("neighbors", build))
 
     def to_sparse(self, tap_values: Any = None) -> mlx_sparse.SparseArray:
-        """The (N_out, N_in) matrix of the edges: CSR, or CSC for a transposed kernel.
+        """Convert the edges to a sparse matrix.
 
         Args:
-            tap_values: (K,), the value of each tap's edges; by default ones. The matrix is
+            tap_values: ``(K,)``, the value of each tap's edges; by default ones. The matrix is
                 differentiable in them.
+
+        Returns:
+            An `mlx_sparse` array of shape ``(N_out, N_in)``. It is CSR, or CSC for a transposed
+            kernel.
+
+        Example:
+            >>> relation = ml.ops.build_submanifold_kernel_relation([[0, 0], [0, 1]], ndim=1)
+            >>> relation.to_sparse([-1.0, 2.0, -1.0]).todense().tolist()
+            [[2.0, -1.0], [-1.0, 2.0]]
         """
         given = mx.ones(self.n_kernels) if tap_values is None else tap_values
         given = as_array(given, (self.n_kernels,), "to_sparse", "tap_values")

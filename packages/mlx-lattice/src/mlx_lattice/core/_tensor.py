@@ -34,7 +34,22 @@ _UNIT_STRIDE = (1, 1, 1)
 class SparseTensorComponents:
     """A tensor's arrays and metadata, without its coordinate key and manager.
 
-    The fields are as in `SparseTensor`.
+    Pickling a tensor stores these. MLX's transforms do not take this class, so a transformed
+    function must return its fields.
+
+    Attributes:
+        coords: ``(N, 1 + ndim)`` integers.
+        feats: ``(N, C)`` features.
+        active_rows: int32 ``(1,)``, the number of rows that are not padding.
+        stride: The size of a cell on the finest grid.
+        batch_counts: The rows of each batch element, if their number was declared.
+        spatial_shape: The grid that holds the coordinates, if one was declared.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Example:
+        >>> parts = ml.SparseTensor([[0, 1, 2, 3]], [[5.0]], stride=2).export_components()
+        >>> parts.stride, ml.SparseTensor.from_components(parts).feats.tolist()
+        ((2, 2, 2), [[5.0]])
     """
 
     __module__ = _PUBLIC_MODULE
@@ -77,27 +92,60 @@ class SparseTensorComponents:
 
 @allow_in_place
 class SparseTensor(kernels.Container):
-    """Rows of features at distinct coordinates: (batch, x, y, z), or with 1, 2 or 4 axes.
+    """Features at the occupied cells of a grid, one row for each cell.
 
-    Stock MLX transforms take tensors. A gradient is a tensor on the same coordinates.
+    **Arithmetic.** Between tensors, `+` and `-` are outer joins, and `*`, `&` and `/` are inner
+    joins, as in `ops.align_sparse`. A number or a ``(C,)`` array applies to every active row. A
+    matrix with C columns, or one, applies to each batch element if it has a row for each, and
+    otherwise row by row. Write the tensor first, because MLX's arrays do not defer to it. A tensor
+    is not a sequence: indexing, iteration and `len` raise `TypeError`.
 
-    Between tensors, `+` and `-` join outer, and `*`, `&` and `/` join inner, as in
-    `ops.align_sparse`. A number or a (C,) array applies to every active row. A matrix with C
-    columns, or one, applies batch by batch if it has a row for each batch, and otherwise row by
-    row.
+    **Editing.** `x.feats += 1` and `x.feats[0] = 1` change x alone: not the array that it was built
+    from, nor any other tensor. No data is copied to ensure that. The coordinates and the metadata
+    cannot be edited; see `replace`.
+
+    **Types.** Features are float32, float16 or bfloat16, or float64 on the CPU, and mixed types
+    promote. The half types accumulate in float32, in gradients too. Selection and `to_dense` also
+    move integer features exactly, which suits labels.
+
+    **Padding.** Only `pad_to`, `active_rows` and traces give a tensor padding rows. They may hold
+    anything, NaN included: they reach no result, statistic or gradient, and operations that compute
+    features write zeros there.
+
+    **Transforms.** `mx.eval`, `mx.grad`, `mx.checkpoint`, `mx.vmap` and `mx.compile` take tensors.
+    A gradient is a tensor on the same coordinates. Coordinates that depend on an argument of a
+    compiled function, or on a mapped input of `mx.vmap`, are *traced* and cannot be read. Then:
+
+    - A result's capacity is an upper bound: the input's after a stride or a prune, and that times
+      the number of taps after a transposed kernel without `coordinates`.
+    - The batch elements cannot be counted. `mlx_lattice.compile` passes on an argument's number;
+      for a tensor built inside, declare `batch_size`.
+    - Bad coordinates, such as those outside `spatial_shape`, give NaN features and no error.
+    - `batch_rows`, the decompositions and `ops.topk_rows` raise, and `to_dense` needs a shape.
+    - The tensor can be returned only from `mlx_lattice.compile`. If it is returned from one of
+      MLX's own transforms, using it raises.
 
     Args:
-        coords: (N, 1 + ndim) integers, in units of this tensor's own stride.
-        feats: (N, C).
-        stride: The size of a cell on the finest grid.
-        coord_key: Reuse these coordinates. It needs the key's manager, stride and array.
+        coords: ``(N, 1 + ndim)`` integers that fit in int32: the batch index, and then the cell in
+            units of this tensor's own stride. Only the batch index may not be negative. Duplicate
+            or floating-point coordinates raise `ValueError`; see `ops.voxelize`.
+        feats: ``(N, C)`` features, in the same order.
+        stride: The size of a cell on the finest grid: one integer, or one for each axis.
+        coord_key: A key to reuse. It needs that key's manager, stride and array of coordinates.
         coord_manager: The manager that owns the key, or that receives the coordinates.
-        batch_counts: The number of rows in each batch, which also declares empty batches.
-        active_rows: An int32 array (1,). The rows from this one on are padding.
-        batch_size: Declares the number of batches without counting their rows.
+        batch_counts: The number of rows in each batch element, which also declares empty ones.
+        active_rows: int32 ``(1,)``. The rows from this one on are padding.
+        batch_size: Declares the number of batch elements without counting their rows.
         spatial_shape: The grid that holds the coordinates, for `to_dense` and for layers with
             `convention="dense"`.
-        ndim: The number of axes after the batch column, from 1 to 4.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 2, 0, 0]], [[1.0], [3.0]])
+        >>> x
+        SparseTensor(shape=(2, 1), active_rows=2, stride=(1, 1, 1), batches=1, dtype=float32)
+        >>> (2 * x).to_dense().flatten().tolist()
+        [2.0, 0.0, 6.0]
     """
 
     __module__ = _PUBLIC_MODULE
@@ -157,7 +205,12 @@ class SparseTensor(kernels.Container):
 
     @property
     def coord_key(self) -> CoordinateMapKey:
-        """Identifies the coordinates. Tensors with one key share their kernel relations."""
+        """The identity of the coordinates, by which tensors share their kernel maps.
+
+        It follows the MLX array and not its values: a tensor built from `x.coords` has the key of
+        x, while an equal copy gets a new one. A result on its input's rows keeps the key, and so
+        does one that returns to the rows of a recent layer, in their order.
+        """
         return layout_of(self).map.key
 
     @property
@@ -167,22 +220,41 @@ class SparseTensor(kernels.Container):
 
     @property
     def batch_counts(self) -> tuple[int, ...] | None:
-        """The active rows in each batch, if the number of batches was declared."""
+        """The active rows in each batch element, or None if their number was not declared.
+
+        It is also None for traced coordinates, unless the counts themselves were declared.
+        """
         return layout_of(self).batch_counts
 
     @property
     def batch_size(self) -> int | None:
-        """The declared number of batches, or the largest batch index plus one unless traced."""
+        """The declared number of batch elements, or else the largest batch index plus one.
+
+        It survives every layer: if an operation leaves the last batch elements without rows, its
+        result declares the number. It is None for traced coordinates that declare none.
+        """
         return layout_of(self).known_batches
 
     @property
     def spatial_shape(self) -> Sizes | None:
-        """The grid that holds the coordinates, if one was declared."""
+        """The grid that holds the coordinates, or None.
+
+        A result has the following shape:
+
+        - The input's, after `replace`, `pad_to`, selection, and whatever keeps the rows.
+        - The input's divided by the stride and rounded up, after a convolution or a pool.
+        - That of the dense layer, with `convention="dense"` or after a transposed layer.
+        - The target's, after a layer onto a tensor that has a shape.
+        - That of an operand after a join; for an outer join, the larger along each axis.
+
+        It is None if a row would lie outside it, and after a transposed layer onto coordinates
+        without a shape, or one with padding in the default convention.
+        """
         return layout_of(self).spatial_shape
 
     @property
     def active_rows(self) -> mx.array:
-        """int32 (1,): the number of rows that are not padding."""
+        """The number of rows that are not padding, as an int32 array of shape ``(1,)``."""
         return layout_of(self).map.active_rows
 
     active_count = active_rows
@@ -214,7 +286,7 @@ class SparseTensor(kernels.Container):
 
     @property
     def batch_rows(self) -> tuple[mx.array, ...]:
-        """The active rows of each batch, grouped by the batch column."""
+        """The indices of the active rows of each batch element."""
         layout = layout_of(self)
         column = layout.map.host_coords("batch_rows")[:, 0]
         order = np.argsort(column, kind="stable").astype(np.int32)
@@ -223,12 +295,12 @@ class SparseTensor(kernels.Container):
 
     @property
     def decomposed_coordinates(self) -> tuple[mx.array, ...]:
-        """The (n, ndim) coordinates of each batch."""
+        """The ``(n, ndim)`` coordinates of each batch element."""
         return tuple(take_indices(self.coords, rows)[:, 1:] for rows in self.batch_rows)
 
     @property
     def decomposed_features(self) -> tuple[mx.array, ...]:
-        """The (n, C) features of each batch."""
+        """The ``(n, C)`` features of each batch element."""
         feats = features_of(self)
         return tuple(gather(gather_plan(rows, self.capacity), feats) for rows in self.batch_rows)
 
@@ -240,16 +312,37 @@ class SparseTensor(kernels.Container):
         return self.decomposed_coordinates, self.decomposed_features
 
     def astype(self, dtype: mx.Dtype) -> Self:
-        """The features in another type, on the same key."""
+        """Convert the features to another type.
+
+        Args:
+            dtype: The new type.
+
+        Returns:
+            A tensor with the same coordinate key.
+        """
         return kernels.pack(type(self), self.feats.astype(dtype), layout_of(self))
 
     def replace(
         self, *, coords: Any = None, feats: Any = None, stride: IntOrSizes | None = None
     ) -> Self:
-        """A tensor with these fields replaced. New features alone keep the coordinate key.
+        """Make a tensor with other features, coordinates or stride.
 
-        New coordinates or a new stride drop the declared batches. The spatial shape is kept,
-        unless a new coordinate lies outside it.
+        New features alone keep the coordinate key. New coordinates or a new stride drop the
+        declared number of batch elements. The spatial shape is kept, unless a new coordinate lies
+        outside it.
+
+        Args:
+            coords: ``(N, 1 + ndim)`` distinct integers.
+            feats: ``(N, C)`` features, with any number of channels.
+            stride: One integer, or one for each axis. The coordinates are not rescaled.
+
+        Returns:
+            A new tensor, with this one's fields in place of those not given.
+
+        Example:
+            >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+            >>> x.replace(feats=mx.zeros((2, 16))).same_coords(x)
+            True
         """
         layout = layout_of(self)
         if coords is not None or stride is not None:
@@ -267,11 +360,26 @@ class SparseTensor(kernels.Container):
         return kernels.pack(type(self), alias(feats), layout)
 
     def same_coords(self, other: "SparseTensor") -> bool:
-        """Whether both have the same manager and key. Equal coordinates are not enough."""
+        """Tell whether two tensors have the same coordinate key.
+
+        Args:
+            other: A tensor.
+
+        Returns:
+            Whether they share their manager and key. Equal coordinates are not enough.
+        """
         return layout_of(self).map is layout_of(other, "same_coords").map
 
     def reuse_coords_from(self, other: "SparseTensor") -> Self:
-        """These features with the other tensor's metadata. Both must have the same key."""
+        """Give these features another tensor's batch size and spatial shape.
+
+        Args:
+            other: A tensor with the same coordinate key. For one with other coordinates, use
+                `ops.reindex_sparse`.
+
+        Returns:
+            A tensor with these features and the metadata of `other`.
+        """
         if not self.same_coords(other):
             raise ValueError(
                 "[reuse_coords_from] both tensors must have the same coordinate key. "
@@ -280,9 +388,18 @@ class SparseTensor(kernels.Container):
         return kernels.pack(type(self), alias(self.feats), layout_of(other))
 
     def pad_to(self, capacity: int) -> "SparseTensor":
-        """The same active rows in buffers of that many rows. Each capacity has its own key.
+        """Add padding rows, so that `mlx_lattice.compile` traces once for clouds of any size.
 
-        `mlx_lattice.compile` traces once for all tensors of one capacity.
+        Args:
+            capacity: The number of rows in all, at least the number of active ones.
+
+        Returns:
+            A tensor with the same active rows, and then zeros. Each capacity has its own key.
+
+        Example:
+            >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+            >>> x.pad_to(8).shape, x.pad_to(8).active_rows.item()
+            ((8, 1), 2)
         """
         layout = layout_of(self)
         needed = self.capacity if layout.map.count is None else layout.map.count
@@ -296,7 +413,12 @@ class SparseTensor(kernels.Container):
         )
 
     def trim(self) -> "SparseTensor":
-        """The active rows alone. Under a trace, where their number is unknown, the same rows."""
+        """Remove the padding rows.
+
+        Returns:
+            A tensor with the active rows alone. Under a trace, where their number is unknown, it
+            has all the rows.
+        """
         count = layout_of(self).map.count
         return self.pad_to(self.capacity if count is None else count)
 
@@ -307,11 +429,16 @@ class SparseTensor(kernels.Container):
         origin: IntOrSizes = 0,
         batch_size: int | None = None,
     ) -> mx.array:
-        """A (batch, *axes, channels) grid, as MLX's convolutions take, with zeros in empty cells.
+        """Convert to a dense grid with the channels last, as MLX's convolutions take.
 
         Args:
-            spatial_shape: By default the tensor's own, or else the smallest that holds every row.
+            spatial_shape: The size of the grid. By default it is the tensor's own, or else the
+                smallest that holds every row.
             origin: The coordinates of the first cell. A row outside the grid is an error.
+            batch_size: The number of batch elements; by default the tensor's own.
+
+        Returns:
+            An array of shape ``(batch_size, *spatial_shape, C)``, with zeros in empty cells.
         """
         feats = features_of(self, "to_dense")
         return to_grid(layout_of(self), feats, spatial_shape, origin, batch_size)
@@ -326,20 +453,32 @@ class SparseTensor(kernels.Container):
         origin: IntOrSizes = 0,
         ndim: int = 3,
     ) -> Self:
-        """The cells of a (batch, *axes, channels) grid that are not all zero, in its order.
+        """Build a tensor from the cells of a dense grid that are not all zero.
 
         Args:
-            mask: (batch, *axes) booleans that choose the cells instead.
-            origin: The coordinates of the first cell.
-            ndim: The number of axes between the batch and the channels.
+            dense: An array of shape ``(batch_size, *spatial_shape, C)``.
+            mask: ``(batch_size, *spatial_shape)`` booleans that choose the cells instead.
+            stride: The stride of the result.
+            origin: The coordinates of the first cell. Unless they are zero, the result has no
+                spatial shape.
+            ndim: The number of spatial axes, from 1 to 4.
+
+        Returns:
+            A tensor with its rows in the grid's order.
+
+        Example:
+            >>> ml.SparseTensor.from_dense([[[0.0], [7.0], [0.0]]], ndim=1).coords.tolist()
+            [[0, 1]]
         """
         layout, feats = from_grid(dense, mask, stride, origin, ndim)
         return kernels.pack(cls, layout.guard(feats), layout)
 
     def export_components(self) -> SparseTensorComponents:
-        """The tensor's value, without its manager, key and cached relations.
+        """Export the arrays and metadata, without the manager, key and cached kernel maps.
 
-        It has no spatial shape if its rows are traced and may have left that grid.
+        Returns:
+            A `SparseTensorComponents`. It has no spatial shape if the rows are traced and may have
+            left that grid.
         """
         return SparseTensorComponents(
             self.coords,
@@ -355,7 +494,15 @@ class SparseTensor(kernels.Container):
     def from_components(
         cls, components: SparseTensorComponents, *, coord_manager: CoordinateManager | None = None
     ) -> Self:
-        """A tensor in that manager, or in a new one. The components are checked."""
+        """Build a tensor from exported components, and check them.
+
+        Args:
+            components: The result of `export_components`.
+            coord_manager: The manager of the result; by default a new one.
+
+        Returns:
+            A tensor with those coordinates, features and metadata.
+        """
         if not isinstance(components, SparseTensorComponents):
             raise TypeError(
                 "[from_components] components must be SparseTensorComponents but is "

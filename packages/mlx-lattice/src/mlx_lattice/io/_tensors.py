@@ -20,7 +20,18 @@ _VERSION = 1
 
 
 def save(path: FilePath, x: SparseTensor) -> None:
-    """Store a tensor's components as safetensors. An existing file is replaced atomically."""
+    """Save a sparse tensor to a safetensors file.
+
+    Args:
+        path: The file. One that exists is replaced atomically.
+        x: The tensor. Its coordinates, features, padding, stride, batch counts and spatial shape
+            are stored, but not its coordinate key.
+
+    Example:
+        >>> ml.io.save("voxels.safetensors", ml.SparseTensor([[0, 1, 2, 3]], [[5.0]]))
+        >>> ml.io.load("voxels.safetensors").feats.tolist()
+        [[5.0]]
+    """
     features_of(x, "save")
     parts = x.export_components()
     arrays = {"coords": parts.coords, "feats": parts.feats, "active_rows": parts.active_rows}
@@ -64,7 +75,20 @@ def _checked_metadata(data: bytes) -> dict[str, str]:
 
 
 def load(path: FilePath, *, coord_manager: CoordinateManager | None = None) -> SparseTensor:
-    """Read a file of `save`, from this or any earlier release. Its coordinates are checked."""
+    """Load a sparse tensor that `save` wrote, in this or any earlier release.
+
+    Args:
+        path: The file. One that is damaged, or has invalid coordinates, raises `ValueError`.
+        coord_manager: The manager of the result; by default a new one.
+
+    Returns:
+        The tensor, with a new coordinate key.
+
+    Example:
+        >>> ml.io.save("voxels.safetensors", ml.SparseTensor([[0, 1, 2, 3]], [[5.0]], stride=2))
+        >>> ml.io.load("voxels.safetensors").stride
+        (2, 2, 2)
+    """
     data = Path(path).read_bytes()
     with files.naming(path, "load"):
         try:

@@ -24,10 +24,19 @@ class ConvUnit(Layer):
 
 
 class BasicBlock(Layer):
-    """Two normalized 3x3x3 submanifold convolutions, added to the input or to a projection of it.
+    """A residual block of two 3x3x3 submanifold convolutions, with batch norms and ReLUs.
 
     Args:
-        norm: `nn.BatchNorm` or a subclass.
+        in_channels: The channels of the input.
+        out_channels: The channels of the output. If they differ, the shortcut is a 1x1x1
+            convolution with a batch norm.
+        norm: The class of the normalization layers: `nn.BatchNorm` or a subclass, such as
+            `nn.SyncBatchNorm`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.models.BasicBlock(1, 16)(x).shape
+        (2, 16)
     """
 
     def __init__(
@@ -43,6 +52,14 @@ class BasicBlock(Layer):
             self.shortcut = Sequential(projection, norm(out_channels))
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Run the block.
+
+        Args:
+            x: A 3D tensor with `in_channels` channels.
+
+        Returns:
+            A tensor with `out_channels` channels, on the coordinates of `x`.
+        """
         residual = self.shortcut(x) if "shortcut" in self else x
         y = self.conv2(self.norm1(self.conv1(x), relu=True))
         return cast(SparseTensor, self.norm2(y, residual=residual, relu=True))

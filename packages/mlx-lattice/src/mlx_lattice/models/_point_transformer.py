@@ -22,13 +22,16 @@ class PointTransformerV3(SerializedUNet):
     channels. Each list of sizes starts at the finest level.
 
     Args:
-        in_channels: The features of a row.
+        in_channels: The channels of the input.
         order: The curves of `ops.serialization_codes`, which the blocks of a stage use in turn.
-        stride: Of each pool: a power of two.
-        enc_depths: The blocks of each level, which have `enc_channels` in `enc_num_head` heads.
+        stride: The stride of each pool, a power of two.
+        enc_depths: The number of blocks at each level of the encoder.
+        enc_channels: The channels at each level.
+        enc_num_head: The attention heads at each level.
         enc_patch_size: The rows that attend to each other. Published weights use 1,024.
-        dec_depths: Likewise for the decoder, which has one level less. As in the original, it
-            reuses the encoder's patches, whatever `dec_patch_size` says.
+        dec_depths, dec_channels, dec_num_head: Likewise for the decoder, which has one level less.
+        dec_patch_size: As in the original, the decoder reuses the encoder's patches, so this
+            applies only at a level where the encoder has no blocks.
         mlp_ratio: The hidden width of an MLP, over its channels.
         qkv_bias: Whether the projection to queries, keys and values has a bias.
         qk_scale: Multiplies the scores; by default 1 / sqrt(channels of a head).
@@ -37,16 +40,18 @@ class PointTransformerV3(SerializedUNet):
         pre_norm: Normalize before each branch, and not after its sum.
         shuffle_orders: In training, shuffle the orders at each level, from MLX's random state.
             Unlike the original, evaluation never shuffles.
-        enc_mode: Leave out the decoder, and return the coarsest level. `cls_mode` is its former
-            name.
+        enc_mode: Leave out the decoder, and return the coarsest level.
+        cls_mode: The former name of `enc_mode`.
         legacy_depth: Take the depth of the curves from the largest coordinate without adding one,
             as Pointcept did before March 2025, when it trained the released indoor weights.
-        norm: `nn.BatchNorm` or a subclass.
+        norm: The class of the normalization layers: `nn.BatchNorm` or a subclass, such as
+            `nn.SyncBatchNorm`.
+        attn_drop, enable_rpe, enable_flash: Only the default is supported.
+        upcast_attention, upcast_softmax, pdnorm_bn, pdnorm_ln: Only the default is supported.
+        pdnorm_decouple, pdnorm_adaptive, pdnorm_affine, pdnorm_conditions: Has no effect.
 
     Raises:
-        NotImplementedError: If `attn_drop`, `enable_rpe`, `enable_flash`, `upcast_attention`,
-            `upcast_softmax`, `pdnorm_bn` or `pdnorm_ln` is not at its default. The other
-            `pdnorm_` keywords then have no effect.
+        NotImplementedError: If a keyword has a value that is not supported.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 5, 1, 2]], mx.ones((2, 6)))

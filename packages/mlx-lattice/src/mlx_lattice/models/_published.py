@@ -23,6 +23,14 @@ class Backbone(Layer):
         self.in_channels = self._size("the number of input channels", in_channels)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Run the network.
+
+        Args:
+            x: A 3D tensor with the model's number of input channels.
+
+        Returns:
+            The output of the last stage.
+        """
         # Only the last is kept, so that evaluation frees the others as it goes.
         return deque(self._checked_stages(x), maxlen=1)[0][1]
 

@@ -11,12 +11,26 @@ from ._blocks import DownStage, stage_sizes, stem
 
 
 class SparseResNet(Layer):
-    """Stages that each halve the resolution, a global average, and (batches, classes) logits.
+    """A residual network that classifies whole clouds.
+
+    Each stage halves the resolution, and a global average feeds the last linear layer. The weights
+    start random.
 
     Args:
+        in_channels: The channels of the input.
+        num_classes: The number of classes.
         widths: The channels of each stage.
-        depths: The residual blocks of each stage, or one number for all.
-        norm: `nn.BatchNorm` or a subclass.
+        depths: The number of `BasicBlock` layers in each stage, or one number for all.
+        stem_width: The channels of the first convolution.
+        stem_kernel_size: The size of its kernel, which is odd.
+        norm: The class of the normalization layers: `nn.BatchNorm` or a subclass, such as
+            `nn.SyncBatchNorm`.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.models.SparseResNet(1, 10, widths=(8, 16), depths=1)(x).shape
+        (2, 10)
     """
 
     def __init__(
@@ -37,6 +51,14 @@ class SparseResNet(Layer):
         self.head = nn.Linear(widths[-1], num_classes)
 
     def __call__(self, x: SparseTensor) -> mx.array:
+        """Classify each batch element.
+
+        Args:
+            x: A 3D tensor with `in_channels` channels.
+
+        Returns:
+            The logits, an array of shape ``(batch_size, num_classes)``.
+        """
         x = self.stem(x)
         for stage in self.stages:
             x = stage(x)

@@ -37,4 +37,12 @@ class Segmentor(Layer):
         self.backbone, self.seg_head = backbone, nn.Linear(backbone._point_channels, classes)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Classify every voxel.
+
+        Args:
+            x: An input of the backbone.
+
+        Returns:
+            A tensor of logits with `num_classes` channels, on the coordinates of `x`.
+        """
         return cast(SparseTensor, self.seg_head(self.backbone._point_features(x)))

@@ -13,17 +13,23 @@ from ._serialized_unet import Levels, SerializedUNet
 class Sonata(SerializedUNet):
     """The network of Sonata (Wu et al., 2025), as Pointcept's PT-v3m2.
 
-    It is `PointTransformerV3` with a linear stem and layer normalization throughout, and takes the
-    same keywords but those of batch normalization and `legacy_depth`.
+    It is `PointTransformerV3` with a linear stem and layer normalization throughout.
 
     Args:
-        stride: Of each pool: any positive integer.
+        in_channels: The channels of the input.
+        stride: The stride of each pool, any positive integer.
+        enc_depths, enc_channels, enc_num_head, enc_patch_size: As in `PointTransformerV3`.
+        dec_depths, dec_channels, dec_num_head, dec_patch_size: As in `PointTransformerV3`.
+        order, shuffle_orders, enc_mode, cls_mode: As in `PointTransformerV3`.
+        mlp_ratio, qkv_bias, qk_scale, proj_drop, drop_path, pre_norm: As in `PointTransformerV3`.
         layer_scale: The initial value of a learned factor for each channel of each branch. With
             None there are no such factors.
-        mask_token: Hold the parameter of masked pretraining, so that such weights load. It is
-            not used.
+        mask_token: Hold the parameter of masked pretraining, so that such weights load. It is not
+            used.
         traceable: Has no effect; `stages` gives every level.
         freeze_encoder: Freeze the embedding and the encoder.
+        attn_drop, enable_rpe, enable_flash, upcast_attention, upcast_softmax: Only the default is
+            supported, and another value raises `NotImplementedError`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 5, 1, 2]], mx.ones((2, 9)))

@@ -44,14 +44,16 @@ class SpUNet(Backbone):
     """Pointcept's `SpUNetBase` (SpUNet-v1m1), a residual U-Net. Its output has the input's key.
 
     Args:
-        in_channels: The features of a row.
+        in_channels: The channels of the input.
         num_classes: The channels of the last layer. With 0, there is no such layer.
         base_channels: The width of the first convolution.
         channels: The width of each stage: the encoder's, then as many for the decoder.
         layers: The residual blocks of each stage.
-        enc_mode: Leave out the decoder and average over each batch. The output then has one row
-            for each batch, at the origin. `cls_mode` is its former name.
-        norm: `nn.BatchNorm` or a subclass.
+        enc_mode: Leave out the decoder and average over each batch element. The output then has one
+            row for each, at the origin.
+        cls_mode: The former name of `enc_mode`.
+        norm: The class of the normalization layers: `nn.BatchNorm` or a subclass, such as
+            `nn.SyncBatchNorm`.
 
     Example:
         >>> model = ml.models.SpUNet(3, 20, channels=(8, 16, 16, 8), layers=(1, 1, 1, 1))

@@ -39,12 +39,26 @@ class UpStage(Layer):
 
 
 class MinkUNet(Layer):
-    """The residual U-Net of Choy, Gwak and Savarese (2019). Its output has the input's key.
+    """The residual U-Net of Choy, Gwak and Savarese (2019), for a prediction at every voxel.
+
+    Each stage of the encoder halves the resolution, and each of the decoder doubles it. The weights
+    start random.
 
     Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output, such as the number of classes.
         widths: The channels of each stage: the encoder's, then as many for the decoder.
-        depths: The residual blocks of each stage, or one number for all.
-        norm: `nn.BatchNorm` or a subclass.
+        depths: The number of `BasicBlock` layers in each stage, or one number for all.
+        stem_width: The channels of the first convolution.
+        stem_kernel_size: The size of its kernel, which is odd.
+        norm: The class of the normalization layers: `nn.BatchNorm` or a subclass, such as
+            `nn.SyncBatchNorm`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> y = ml.models.MinkUNet(1, 20, widths=(8, 16, 16, 8), depths=1)(x)
+        >>> y.shape, y.same_coords(x)
+        ((3, 20), True)
     """
 
     def __init__(
@@ -74,6 +88,14 @@ class MinkUNet(Layer):
         self.head = nn.Linear(widths[-1], out_channels)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Predict at every voxel.
+
+        Args:
+            x: A 3D tensor with `in_channels` channels.
+
+        Returns:
+            A tensor with `out_channels` channels, on the coordinates of `x`.
+        """
         finest, halvings = layout_of(x, "MinkUNet").map, len(self.encoder)
         if on_gpu() and not finest.traced:
             finest.derived(("levels", halvings), lambda: _build_levels(finest, halvings))

@@ -9,6 +9,7 @@ from mlx_sparse_kernels.arguments import require_choice
 from ..core._geometry import KernelSpec
 from ..core._tensor import SparseTensor, layout_of
 from ..ops._output_rows import CONVENTIONS
+from ._docstrings import family_docstring
 
 
 class Layer(Module):
@@ -29,9 +30,17 @@ class Configured(Layer):
 
 
 class Spatial(Configured):
-    """A layer for tensors with one number of axes."""
+    """A layer for tensors with one number of axes.
+
+    A class that sets `_ndim` has one sentence of its own, and its base has the rest as a template.
+    """
 
     _ndim: ClassVar[int]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "_ndim" in vars(cls) and cls.__doc__:
+            cls.__doc__ = family_docstring(cls, cls._ndim)
 
     def _require_axes(self, x: SparseTensor) -> None:
         name = type(self).__name__

@@ -53,6 +53,21 @@ class _Convolution(Spatial):
 
 
 class _Conv(_Convolution):
+    """An odd kernel is already centered, so it needs no padding. See `ops.conv`.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> y = ml.nn.$name(4, 8, kernel_size=2, stride=2)(x)
+        >>> y.shape, y.stride
+        ((1, 8), $twos)
+    """
+
     _function = staticmethod(ops.conv)
 
     def __init__(
@@ -75,23 +90,41 @@ class _Conv(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, *, coordinates: Coordinates | None = None) -> SparseTensor:
+        """Apply the convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+            coordinates: The output rows instead: a tensor or key at the output's stride, or
+                ``(M, 1 + ndim)`` integers.
+
+        Returns:
+            A tensor with `out_channels` channels, at the stride of `x` times the layer's.
+        """
         return self._convolve(self._function, x, coordinates=coordinates)
 
 
 class Conv3d(_Conv):
-    """`ops.conv3d` with a weight and a bias.
-
-    Attributes:
-        weight: (out_channels, kx, ky, kz, in_channels / groups). It starts uniform within
-            1 / sqrt(fan-in), in this and every other convolution.
-        bias: (out_channels,), which starts at zero. It is absent with `bias=False`.
-        spec: The `KernelSpec`.
-    """
+    """Apply a sparse 3D convolution."""
 
     _ndim, _function = 3, staticmethod(ops.conv3d)
 
 
 class _SubmConv(_Convolution):
+    """The kernel is odd and centered, and the output has the input's coordinates.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> y = ml.nn.$name(4, 8)(x)
+        >>> y.shape, y.same_coords(x)
+        ((2, 8), True)
+    """
+
     _function = staticmethod(ops.subm_conv)
 
     def __init__(
@@ -109,16 +142,39 @@ class _SubmConv(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Apply the submanifold convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+
+        Returns:
+            A tensor with `out_channels` channels, on the coordinates of `x`.
+        """
         return self._convolve(self._function, x)
 
 
 class SubmConv3d(_SubmConv):
-    """`ops.subm_conv3d` with a weight and a bias."""
+    """Apply a 3D submanifold convolution."""
 
     _ndim, _function = 3, staticmethod(ops.subm_conv3d)
 
 
 class _ConvTranspose(_Convolution):
+    """The kernel is never centered. `ops.conv_transpose` describes the geometry.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> coarse, up = ml.ops.max_pool(x), ml.nn.$name(4, 8)
+        >>> up(coarse).shape, up(coarse, coordinates=x).shape
+        (($children, 8), (2, 8))
+    """
+
     _function = staticmethod(ops.conv_transpose)
 
     def __init__(
@@ -141,16 +197,41 @@ class _ConvTranspose(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        """Apply the transposed convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+            coordinates: The output rows, such as an earlier layer's tensor; by default every cell
+                reached.
+
+        Returns:
+            A tensor with `out_channels` channels, at the stride of `x` divided by the layer's.
+        """
         return self._convolve(self._function, x, coordinates=coordinates)
 
 
 class ConvTranspose3d(_ConvTranspose):
-    """`ops.conv_transpose3d` with a weight and a bias."""
+    """Apply a sparse 3D transposed convolution."""
 
     _ndim, _function = 3, staticmethod(ops.conv_transpose3d)
 
 
 class _GenerativeConvTranspose(_Convolution):
+    """Input i reaches the cells ``i * stride + j``, for each tap j, and the output has them all.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> coarse, up = ml.ops.max_pool(x), ml.nn.$name(4, 8)
+        >>> up(coarse).shape, up(coarse, coordinates=x).shape
+        (($children, 8), (2, 8))
+    """
+
     _function = staticmethod(ops.generative_conv_transpose)
 
     def __init__(
@@ -168,16 +249,41 @@ class _GenerativeConvTranspose(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        """Apply the transposed convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+            coordinates: The output rows, such as an earlier layer's tensor; by default every cell
+                reached.
+
+        Returns:
+            A tensor with `out_channels` channels, at the stride of `x` divided by the layer's.
+        """
         return self._convolve(self._function, x, coordinates=coordinates)
 
 
 class GenerativeConvTranspose3d(_GenerativeConvTranspose):
-    """`ops.generative_conv_transpose3d` with a weight and a bias."""
+    """Upsample a 3D tensor by a generative transposed convolution."""
 
     _ndim, _function = 3, staticmethod(ops.generative_conv_transpose3d)
 
 
 class _NormalizedSubmConv(_Convolution):
+    """The number of neighbors does not change a row's scale. See `ops.normalized_subm_conv`.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> y = ml.nn.$name(4, 8)(x)
+        >>> y.shape, y.same_coords(x)
+        ((2, 8), True)
+    """
+
     _function = staticmethod(ops.normalized_subm_conv)
 
     def __init__(
@@ -196,16 +302,39 @@ class _NormalizedSubmConv(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Apply the submanifold convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+
+        Returns:
+            A tensor with `out_channels` channels, on the coordinates of `x`.
+        """
         return self._convolve(self._function, x)
 
 
 class NormalizedSubmConv3d(_NormalizedSubmConv):
-    """`ops.normalized_subm_conv3d` with a weight and a bias."""
+    """Apply a normalized 3D submanifold convolution."""
 
     _ndim, _function = 3, staticmethod(ops.normalized_subm_conv3d)
 
 
 class _NormalizedConvTranspose(_Convolution):
+    """It has the geometry of `ops.conv_transpose`, and is normalized by the taps present.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> coarse, up = ml.ops.max_pool(x), ml.nn.$name(4, 8)
+        >>> up(coarse).shape, up(coarse, coordinates=x).shape
+        (($children, 8), (2, 8))
+    """
+
     _function = staticmethod(ops.normalized_conv_transpose)
 
     def __init__(
@@ -229,16 +358,41 @@ class _NormalizedConvTranspose(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        """Apply the transposed convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+            coordinates: The output rows, such as an earlier layer's tensor; by default every cell
+                reached.
+
+        Returns:
+            A tensor with `out_channels` channels, at the stride of `x` divided by the layer's.
+        """
         return self._convolve(self._function, x, coordinates=coordinates)
 
 
 class NormalizedConvTranspose3d(_NormalizedConvTranspose):
-    """`ops.normalized_conv_transpose3d` with a weight and a bias."""
+    """Apply a normalized sparse 3D transposed convolution."""
 
     _ndim, _function = 3, staticmethod(ops.normalized_conv_transpose3d)
 
 
 class _NormalizedGenerativeConvTranspose(_Convolution):
+    """It has the geometry of `ops.generative_conv_transpose`, normalized by the taps present.
+
+    Args:
+        $arguments
+
+    Attributes:
+        $parameters
+
+    Example:
+        >>> x = ml.SparseTensor($pair, mx.ones((2, 4))$ndim)
+        >>> coarse, up = ml.ops.max_pool(x), ml.nn.$name(4, 8)
+        >>> up(coarse).shape, up(coarse, coordinates=x).shape
+        (($children, 8), (2, 8))
+    """
+
     _function = staticmethod(ops.normalized_generative_conv_transpose)
 
     def __init__(
@@ -257,10 +411,20 @@ class _NormalizedGenerativeConvTranspose(_Convolution):
         super().__init__(in_channels, out_channels, spec, bias, groups, options)
 
     def __call__(self, x: SparseTensor, coordinates: Coordinates | None = None) -> SparseTensor:
+        """Apply the transposed convolution.
+
+        Args:
+            x: A tensor with `in_channels` channels, and the layer's number of axes.
+            coordinates: The output rows, such as an earlier layer's tensor; by default every cell
+                reached.
+
+        Returns:
+            A tensor with `out_channels` channels, at the stride of `x` divided by the layer's.
+        """
         return self._convolve(self._function, x, coordinates=coordinates)
 
 
 class NormalizedGenerativeConvTranspose3d(_NormalizedGenerativeConvTranspose):
-    """`ops.normalized_generative_conv_transpose3d` with a weight and a bias."""
+    """Upsample a 3D tensor by a normalized generative transposed convolution."""
 
     _ndim, _function = 3, staticmethod(ops.normalized_generative_conv_transpose3d)

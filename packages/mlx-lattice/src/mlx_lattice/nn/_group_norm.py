@@ -29,6 +29,14 @@ class GroupNorm(normalization.GroupNorm):
         super().__init__(num_groups, dims, eps, affine, pytorch_compatible=True)
 
     def __call__(self, x: Any) -> Any:
+        """Normalize each group of channels over each batch element.
+
+        Args:
+            x: A tensor with `dims` channels, or an array of shape ``(batch_size, ..., dims)``.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`, or for an array, an array.
+        """
         if not isinstance(x, SparseTensor):
             return super().__call__(x)  # type: ignore[no-untyped-call]
         weight, bias = self.get("weight"), self.get("bias")

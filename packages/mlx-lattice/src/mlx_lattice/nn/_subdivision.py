@@ -19,7 +19,10 @@ class _ByFactor(Configured):
 
 
 class Subdivide(_ByFactor):
-    """`ops.subdivide` as a layer.
+    """Upsample by copying each row into its child cells, as `ops.subdivide` does.
+
+    Args:
+        factor: The children of a cell along an axis: one integer, or one for each axis.
 
     Example:
         >>> ml.nn.Subdivide()(ml.SparseTensor([[0, 0, 0, 0]], mx.ones((1, 4)))).shape
@@ -29,11 +32,24 @@ class Subdivide(_ByFactor):
     def __call__(
         self, x: SparseTensor, target: SparseTensor | None = None, *, mask: Any = None
     ) -> SparseTensor:
+        """Copy each row into its children.
+
+        Args:
+            x: A tensor with features of shape ``(N, C)``.
+            target: A tensor whose rows the result takes, in place of all children.
+            mask: ``(N, children)`` booleans that choose the children instead, with x fastest.
+
+        Returns:
+            A tensor with C channels, on the finer grid.
+        """
         return ops.subdivide(x, target, mask=mask, **self._options)
 
 
 class SpatialToChannel(_ByFactor):
-    """`ops.spatial_to_channel` as a layer.
+    """Downsample by moving child cells into the channels, as `ops.spatial_to_channel` does.
+
+    Args:
+        factor: The children of a cell along an axis: one integer, or one for each axis.
 
     Example:
         >>> ml.nn.SpatialToChannel()(ml.SparseTensor([[0, 0, 0, 0]], mx.ones((1, 4)))).shape
@@ -41,11 +57,22 @@ class SpatialToChannel(_ByFactor):
     """
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Put the children of each cell side by side.
+
+        Args:
+            x: A tensor with features of shape ``(N, C)``.
+
+        Returns:
+            A tensor of the parents with ``children * C`` channels, and zeros for absent children.
+        """
         return ops.spatial_to_channel(x, **self._options)
 
 
 class ChannelToSpatial(_ByFactor):
-    """`ops.channel_to_spatial` as a layer.
+    """Upsample by moving channels into child cells, as `ops.channel_to_spatial` does.
+
+    Args:
+        factor: The children of a cell along an axis: one integer, or one for each axis.
 
     Example:
         >>> ml.nn.ChannelToSpatial()(ml.SparseTensor([[0, 0, 0, 0]], mx.ones((1, 32)))).shape
@@ -55,4 +82,14 @@ class ChannelToSpatial(_ByFactor):
     def __call__(
         self, x: SparseTensor, target: SparseTensor | None = None, *, mask: Any = None
     ) -> SparseTensor:
+        """Split each row among its children.
+
+        Args:
+            x: A tensor with features of shape ``(N, children * C)``.
+            target: A tensor whose rows the result takes, in place of all children.
+            mask: ``(N, children)`` booleans that choose the children instead, with x fastest.
+
+        Returns:
+            A tensor with C channels, on the finer grid.
+        """
         return ops.channel_to_spatial(x, target, mask=mask, **self._options)

@@ -26,13 +26,21 @@ def _sum_over_ranks(x: mx.array, group: mx.distributed.Group) -> mx.array:
 
 
 class SyncBatchNorm(BatchNorm):
-    """`BatchNorm` with the statistics of all ranks' rows. In a single process it is the same.
+    """Apply batch normalization with the statistics of the rows of all processes.
 
-    In training, all ranks must call it in the same order, even with no rows. Gradients averaged
-    over the ranks are then those of the mean of their losses.
+    In a single process it is the same as `BatchNorm`. In training, all ranks must call it in the
+    same order, even with no rows. Gradients averaged over the ranks are then those of the mean of
+    their losses.
 
     Args:
-        group: By default that of `mx.distributed.init()`.
+        num_features: The number of channels.
+        eps, momentum, affine, track_running_stats: As in `BatchNorm`.
+        group: The ranks; by default those of `mx.distributed.init()`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.nn.SyncBatchNorm(1)(x).feats.round(3).tolist()
+        [[-1.0], [1.0]]
     """
 
     def __init__(
@@ -59,6 +67,15 @@ class SyncBatchNorm(BatchNorm):
         return sums if group.size() == 1 else _sum_over_ranks(sums, group)
 
     def __call__(self, x: Any, **options: Any) -> Any:
+        """Normalize this rank's rows.
+
+        Args:
+            x: A tensor with features of shape ``(N, C)``, or an array of shape ``(..., C)``.
+            **options: `residual` and `relu`, as in `BatchNorm`.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`, or for an array, an array.
+        """
         if not isinstance(x, mx.array):
             return super().__call__(x, **options)
         # The stock layer, which BatchNorm uses for plain arrays, would see this rank alone.

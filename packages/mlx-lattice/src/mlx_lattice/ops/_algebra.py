@@ -27,8 +27,22 @@ from ..core._tensor import SparseTensor, apply_binary, features_of, layout_of, m
 def align_sparse(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -> SparseAlignment:
     """Join the coordinates of two tensors, and find each joined row in both.
 
-    "inner" and "left" follow the order of lhs, and "right" that of rhs. "outer" is lhs, and then
-    the rows that only rhs has.
+    A join is built once for a pair of coordinate keys.
+
+    Args:
+        lhs, rhs: A tensor. Both have the same stride.
+        join: "inner" gives the rows that both have, in the order of `lhs`. "left" and "right" give
+            those of one side. "outer" gives those of `lhs`, and then those that only `rhs` has.
+
+    Returns:
+        A `SparseAlignment`, whose rows `gather_aligned_features` takes.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> joined = ml.ops.align_sparse(a, b, join="outer")
+        >>> joined.lhs_rows.tolist(), joined.rhs_rows.tolist()
+        ([0, 1, -1], [-1, 0, 1])
     """
     left, right = layout_of(lhs, "align_sparse"), layout_of(rhs, "align_sparse")
     return alignment_of(join_layouts("align_sparse", left, right, join).map, left.map, right.map)
@@ -43,12 +57,23 @@ def sparse_binary_op(
     lhs_fill: float = 0.0,
     rhs_fill: float = 0.0,
 ) -> SparseTensor:
-    """Combine the features on the rows of a join; see `align_sparse`.
+    """Combine the features of two tensors whose coordinates may differ.
 
     Args:
+        lhs, rhs: A tensor. Both have the same stride, and for a named `op` the same channels.
         op: "add", "sub", "mul", "div", "maximum", "minimum", or a function of two matrices that
             treats each row alone.
-        lhs_fill: The value for a row that lhs lacks, and `rhs_fill` likewise.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+        lhs_fill, rhs_fill: The value for a row that this side lacks.
+
+    Returns:
+        A tensor on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_binary_op(a, b, "mul", lhs_fill=1, rhs_fill=1).feats.tolist()
+        [[1.0], [20.0], [20.0]]
     """
     if not callable(op):
         require_choice(op, BINARY_OPS, "sparse_binary_op", "op")
@@ -59,32 +84,116 @@ sparse_binary = sparse_binary_op
 
 
 def sparse_add(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "outer") -> SparseTensor:
-    """lhs + rhs, where an absent row is 0."""
+    """Add two tensors, with zeros for a row that one lacks.
+
+    Args:
+        lhs, rhs: A tensor with C channels. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with C channels, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_add(a, b).feats.tolist()
+        [[1.0], [12.0], [20.0]]
+    """
     return sparse_binary_op(lhs, rhs, "add", join=join)
 
 
 def sparse_sub(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "outer") -> SparseTensor:
-    """lhs - rhs, where an absent row is 0."""
+    """Subtract one tensor from another, with zeros for a row that one lacks.
+
+    Args:
+        lhs, rhs: A tensor with C channels. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with C channels, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_sub(a, b).feats.tolist()
+        [[1.0], [-8.0], [-20.0]]
+    """
     return sparse_binary_op(lhs, rhs, "sub", join=join)
 
 
 def sparse_mul(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -> SparseTensor:
-    """lhs * rhs, where an absent row is 0."""
+    """Multiply two tensors elementwise, with zeros for a row that one lacks.
+
+    Args:
+        lhs, rhs: A tensor with C channels. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with C channels, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_mul(a, b).feats.tolist()
+        [[20.0]]
+    """
     return sparse_binary_op(lhs, rhs, "mul", join=join)
 
 
 def sparse_maximum(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -> SparseTensor:
-    """The larger of each pair of features, where an absent row is 0."""
+    """Take the elementwise maximum of two tensors, with zeros for a row that one lacks.
+
+    Args:
+        lhs, rhs: A tensor with C channels. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with C channels, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_maximum(a, b).feats.tolist()
+        [[10.0]]
+    """
     return sparse_binary_op(lhs, rhs, "maximum", join=join)
 
 
 def sparse_minimum(lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner") -> SparseTensor:
-    """The smaller of each pair of features, where an absent row is 0."""
+    """Take the elementwise minimum of two tensors, with zeros for a row that one lacks.
+
+    Args:
+        lhs, rhs: A tensor with C channels. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with C channels, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_minimum(a, b, join="left").feats.tolist()
+        [[0.0], [2.0]]
+    """
     return sparse_binary_op(lhs, rhs, "minimum", join=join)
 
 
 def cat(tensors: Sequence[SparseTensor], *, join: str = "inner") -> SparseTensor:
-    """Concatenate the tensors' channels on the rows of their join. An absent row is 0."""
+    """Concatenate the channels of tensors, with zeros for a row that one lacks.
+
+    Args:
+        tensors: One or more tensors with the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with the channels of each in turn, on the rows of their join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.cat([a, b], join="left").feats.tolist()
+        [[1.0, 0.0], [2.0, 10.0]]
+    """
     if isinstance(tensors, SparseTensor) or not (tensors := list(tensors)):
         raise ValueError("[cat] needs a list of at least one tensor.")
     require_choice(join, JOINS, "cat", "join")
@@ -98,12 +207,41 @@ def cat(tensors: Sequence[SparseTensor], *, join: str = "inner") -> SparseTensor
 def sparse_cat_aligned(
     lhs: SparseTensor, rhs: SparseTensor, *, join: str = "inner"
 ) -> SparseTensor:
-    """`cat` for two tensors."""
+    """Concatenate the channels of two tensors, as `cat` does.
+
+    Args:
+        lhs, rhs: A tensor. Both have the same stride.
+        join: "inner", "left", "right" or "outer", as in `align_sparse`.
+
+    Returns:
+        A tensor with the channels of `lhs` and then of `rhs`, on the rows of the join.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.sparse_cat_aligned(a, b).feats.tolist()
+        [[2.0, 10.0]]
+    """
     return cat([lhs, rhs], join=join)
 
 
 def reindex_sparse(input: SparseTensor, target: SparseTensor, *, fill: float = 0.0) -> SparseTensor:
-    """Move the input's features to the target's rows and key, with `fill` where it has none."""
+    """Move a tensor's features onto the rows of another.
+
+    Args:
+        input: A tensor with C channels.
+        target: A tensor with the same stride. Its features are not read.
+        fill: The value for a row that `input` lacks.
+
+    Returns:
+        A tensor with C channels, and the coordinate key of `target`.
+
+    Example:
+        >>> a = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [2.0]])
+        >>> b = ml.SparseTensor([[0, 1, 0, 0], [0, 2, 0, 0]], [[10.0], [20.0]])
+        >>> ml.ops.reindex_sparse(a, b, fill=-1).feats.tolist()
+        [[2.0], [-1.0]]
+    """
     operation = "reindex_sparse"
     source, layout = layout_of(input, operation), layout_of(target, operation)
     require_equal_strides(operation, source, layout)
@@ -113,7 +251,21 @@ def reindex_sparse(input: SparseTensor, target: SparseTensor, *, fill: float = 0
 
 
 def gather_aligned_features(x: SparseTensor, rows: Any, *, fill: float = 0.0) -> mx.array:
-    """Gather x.feats[rows], with `fill` for a row of -1, as `align_sparse` gives."""
+    """Gather rows of a tensor's features, with a constant for absent ones.
+
+    Args:
+        x: A tensor with C channels.
+        rows: ``(M,)`` row indices, or -1 for an absent row, as `align_sparse` gives.
+        fill: The value for an absent row.
+
+    Returns:
+        An array of shape ``(M, C)``.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.gather_aligned_features(x, [1, -1, 1]).tolist()
+        [[3.0], [0.0], [3.0]]
+    """
     operation = "gather_aligned_features"
     rows, map = as_integers(rows, ("N",), operation, "rows"), layout_of(x, operation).map
     feats = map.zero_padding(features_of(x, operation))

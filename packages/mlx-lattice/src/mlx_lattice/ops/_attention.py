@@ -104,17 +104,18 @@ def patch_attention(
     are built once for a coordinate key.
 
     Args:
-        qkv: A tensor whose channels are laid out as (3, num_heads, dim), as a fused projection
-            gives them; or the queries, keys and values as three tensors on one key.
+        qkv: A tensor whose channels are laid out as ``(3, num_heads, dim)``; or the queries, keys
+            and values as three tensors with one coordinate key.
         num_heads: The number of heads.
         patch_size: The number of rows that each row attends to.
-        order: The curve, as in `serialization_codes`, like `depth`. TRELLIS has a depth of 10.
+        order: The curve, as in `serialization_codes`. It needs coordinates that are not negative.
+        depth: The bits for each axis, as in `serialization_codes`. TRELLIS uses 10.
         convention: "pointcept" cuts whole patches from the start, and the rows left over attend to
             the last `patch_size` rows. "trellis" spreads the patches evenly, so all overlap a
             little, and wraps around the ends.
         shift: Is added to the coordinates before they are sorted.
         sequence_shift: Moves the patches by this many rows. It needs "trellis".
-        scale: Multiplies the scores; by default 1 / sqrt(dim).
+        scale: Multiplies the scores; by default ``1 / sqrt(dim)``.
 
     Returns:
         A tensor on the same key, with the channels of the values.
@@ -160,9 +161,12 @@ def window_attention(
     Nothing wraps around or is padded. The windows are built once for a coordinate key.
 
     Args:
-        qkv: As in `patch_attention`, like `num_heads` and `scale`.
+        qkv: A tensor whose channels are laid out as ``(3, num_heads, dim)``; or the queries, keys
+            and values as three tensors with one coordinate key.
+        num_heads: The number of heads.
         window_size: The cells of a window along each axis.
         shift: Swin transformers pass half a window in every second block.
+        scale: Multiplies the scores; by default ``1 / sqrt(dim)``.
 
     Returns:
         A tensor on the same key, with the channels of the values.
@@ -187,7 +191,10 @@ def global_attention(qkv: QKV, num_heads: int, *, scale: float | None = None) ->
     Time grows with the square of a batch's rows, and memory in proportion to them.
 
     Args:
-        qkv: As in `patch_attention`, like `num_heads` and `scale`.
+        qkv: A tensor whose channels are laid out as ``(3, num_heads, dim)``; or the queries, keys
+            and values as three tensors with one coordinate key.
+        num_heads: The number of heads.
+        scale: Multiplies the scores; by default ``1 / sqrt(dim)``.
 
     Returns:
         A tensor on the same key, with the channels of the values.

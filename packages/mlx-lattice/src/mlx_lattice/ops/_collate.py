@@ -48,12 +48,24 @@ def sparse_from_coordinates(
     duplicate_reduction: str = "none",
     ndim: int = 3,
 ) -> SparseTensor:
-    """Build a tensor from (N, 1 + ndim) coordinates that may hold duplicates.
+    """Build a tensor from integer coordinates that may hold duplicates.
 
     Args:
-        batch_counts: The rows of each batch, before any are merged.
-        duplicate_reduction: "mean", "sum" or "max" merges duplicates, by first appearance. With
-            "none" they are an error.
+        coords: ``(N, 1 + ndim)`` integers, with the batch index first.
+        feats: ``(N, C)`` features.
+        stride: The size of a cell on the finest grid.
+        batch_counts: The rows of each batch element, before any are merged.
+        duplicate_reduction: "mean", "sum" or "max" merges duplicates. With "none" they are an
+            error.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Returns:
+        A tensor with the distinct coordinates, in order of first appearance.
+
+    Example:
+        >>> coords, feats = [[0, 5, 5, 5], [0, 1, 1, 1], [0, 5, 5, 5]], [[1.0], [2.0], [4.0]]
+        >>> ml.ops.sparse_from_coordinates(coords, feats, duplicate_reduction="sum").feats.tolist()
+        [[5.0], [2.0]]
     """
     operation = "sparse_from_coordinates"
     require_choice(duplicate_reduction, ["none", *REDUCTIONS], operation, "duplicate_reduction")
@@ -80,7 +92,24 @@ def sparse_collate(
     duplicate_reduction: str = "none",
     ndim: int = 3,
 ) -> SparseTensor:
-    """Batch lists of (n, ndim) coordinates and (n, C) features into one tensor."""
+    """Put several voxelized clouds into one batch.
+
+    Args:
+        coords: For each cloud, ``(n, ndim)`` integers without a batch index. A cloud may be empty.
+        feats: For each cloud, ``(n, C)`` features.
+        stride: The size of a cell on the finest grid.
+        duplicate_reduction: "mean", "sum" or "max" merges duplicates within a cloud. With "none"
+            they are an error.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Returns:
+        A tensor with one batch element for each cloud, in order.
+
+    Example:
+        >>> coords = [[[1, 2, 3]], [[1, 2, 3], [4, 5, 6]]]
+        >>> ml.ops.sparse_collate(coords, [mx.ones((1, 8)), mx.ones((2, 8))]).coords.tolist()
+        [[0, 1, 2, 3], [1, 1, 2, 3], [1, 4, 5, 6]]
+    """
     operation = "sparse_collate"
     if len(coords) != len(feats) or len(coords) == 0:
         raise ValueError(

@@ -46,11 +46,21 @@ def _join(operation: str, lhs: Any, rhs: Any, join: str, ndim: int | None) -> Co
 def downsample_coords(
     coords: Any, stride: IntOrSizes = 2, *, ndim: int | None = None
 ) -> CoordinateSet:
-    """The distinct floor(coords / stride), by first appearance.
+    """Find the coarse cells that hold a set of coordinates.
 
-    Here and in the other set operations, coordinates are an (N, 1 + ndim) array, in which rows may
-    repeat, or a `CoordinateSet` or a tensor, whose padding is left out. By default `ndim` is that
-    of such an operand, or else 3.
+    Args:
+        coords: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        stride: One integer, or one for each axis.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+
+    Returns:
+        A `CoordinateSet` of the distinct ``floor(coords / stride)``, in order of first appearance.
+        The batch index is not divided.
+
+    Example:
+        >>> ml.ops.downsample_coords([[0, 2, 0, 0], [0, 3, 1, 1], [0, -1, 0, 0]]).coords.tolist()
+        [[0, 1, 0, 0], [0, -1, 0, 0]]
     """
     operation = "downsample_coords"
     table = _hashed(coords, ndim_of_sets(operation, ndim, coords), operation, stride)
@@ -58,12 +68,38 @@ def downsample_coords(
 
 
 def union_coords(lhs: Any, rhs: Any, *, ndim: int | None = None) -> CoordinateSet:
-    """The distinct rows of lhs, and then those that only rhs has."""
+    """Find the coordinates that are in either of two sets.
+
+    Args:
+        lhs, rhs: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+
+    Returns:
+        A `CoordinateSet` with the distinct rows of `lhs`, and then those that only `rhs` has.
+
+    Example:
+        >>> ml.ops.union_coords([[0, 5], [0, 1]], [[0, 1], [0, 2]], ndim=1).coords.tolist()
+        [[0, 5], [0, 1], [0, 2]]
+    """
     return _join("union_coords", lhs, rhs, "outer", ndim)
 
 
 def intersection_coords(lhs: Any, rhs: Any, *, ndim: int | None = None) -> CoordinateSet:
-    """The distinct rows of lhs that rhs has too."""
+    """Find the coordinates that are in both of two sets.
+
+    Args:
+        lhs, rhs: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+
+    Returns:
+        A `CoordinateSet` with those rows, in the order of `lhs`.
+
+    Example:
+        >>> ml.ops.intersection_coords([[0, 5], [0, 1]], [[0, 1], [0, 2]], ndim=1).coords.tolist()
+        [[0, 1]]
+    """
     return _join("intersection_coords", lhs, rhs, "inner", ndim)
 
 
@@ -75,7 +111,21 @@ def _lookup(table: kernels.CoordinateTable, queries: Any, operation: str) -> mx.
 
 
 def lookup_coords(coords: Any, queries: Any, *, ndim: int | None = None) -> mx.array:
-    """For each query, the first row of `coords` that equals it, or -1."""
+    """Find the row of each query among coordinates.
+
+    Args:
+        coords: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        queries: Likewise, with M rows.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+
+    Returns:
+        An int32 array of shape ``(M,)``, with the first row that equals each query, or -1.
+
+    Example:
+        >>> ml.ops.lookup_coords([[0, 5], [0, 1]], [[0, 1], [0, 2]], ndim=1).tolist()
+        [1, -1]
+    """
     operation = "lookup_coords"
     table = _hashed(coords, ndim_of_sets(operation, ndim, coords, queries), operation)
     found = _lookup(table, queries, operation)
@@ -99,8 +149,12 @@ def inverse_map(
     """Find each row of the target in the source: `lookup_coords` by another name.
 
     Args:
-        source: (N, 1 + ndim) integers, a `CoordinateSet` or a tensor. Also called ``coords``.
-        target: Likewise, with M rows. Also called ``queries``.
+        source: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        target: Likewise, with M rows.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+        coords: Another name for `source`.
+        queries: Another name for `target`.
 
     Returns:
         int32 (M,): the first equal row of the source, or -1.
@@ -116,7 +170,21 @@ def inverse_map(
 
 
 def contains_coords(coords: Any, queries: Any, *, ndim: int | None = None) -> mx.array:
-    """For each query, whether `coords` holds it."""
+    """Tell whether each query is among coordinates.
+
+    Args:
+        coords: ``(N, 1 + ndim)`` integers, which may repeat; or a `CoordinateSet` or a tensor,
+            whose padding is left out.
+        queries: Likewise, with M rows.
+        ndim: The number of spatial axes; by default that of a set or a tensor, or else 3.
+
+    Returns:
+        A boolean array of shape ``(M,)``.
+
+    Example:
+        >>> ml.ops.contains_coords([[0, 5], [0, 1]], [[0, 1], [0, 2]], ndim=1).tolist()
+        [True, False]
+    """
     operation = "contains_coords"
     table = _hashed(coords, ndim_of_sets(operation, ndim, coords, queries), operation)
     return _lookup(table, queries, operation) >= 0

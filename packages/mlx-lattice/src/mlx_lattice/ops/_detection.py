@@ -41,6 +41,11 @@ class HardVoxels(NamedTuple):
         voxels: A tensor on the grid, with the mean of each voxel's kept points.
         points: (capacity, max_points, F): the kept points of each voxel, and then zeros.
         counts: int32 (capacity,): the number of kept points.
+
+    Example:
+        >>> found = ml.ops.hard_voxelize([[0.5, 0.5, 0.5]], 1, (0, 0, 0, 4, 4, 4), max_points=2)
+        >>> found.points.tolist(), found.counts.tolist()
+        ([[[0.5, 0.5, 0.5], [0.0, 0.0, 0.0]]], [1])
     """
 
     voxels: SparseTensor

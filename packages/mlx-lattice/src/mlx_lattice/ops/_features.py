@@ -23,9 +23,20 @@ _GELUS = {
 
 
 def map_features(x: SparseTensor, function: Callable[[mx.array], mx.array]) -> SparseTensor:
-    """Apply a function that treats each row of an (N, C) array alone, such as a stock layer.
+    """Apply a function to the features, such as a layer of `mlx.nn`.
 
-    It sees copies of an active row in padding rows, so they add nothing to any gradient.
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        function: Maps an ``(N, C)`` array to an ``(N, D)`` one, and treats each row alone. In
+            padding rows it sees copies of an active row, which add nothing to any gradient.
+
+    Returns:
+        A tensor with D channels, on the coordinates of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.map_features(x, mx.square).feats.tolist()
+        [[1.0], [9.0]]
     """
     return map_rows("map_features", x, function)
 
@@ -38,7 +49,20 @@ def map_rows(operation: str, x: SparseTensor, function: Callable[[mx.array], Any
 
 
 def replace_feature(x: SparseTensor, feats: mx.array) -> SparseTensor:
-    """`x.replace(feats=feats)`, under spconv's name."""
+    """Replace the features of a tensor, as spconv's method of this name does.
+
+    Args:
+        x: A tensor with N rows.
+        feats: ``(N, C)`` features, with any number of channels.
+
+    Returns:
+        The same as `x.replace(feats=feats)`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.replace_feature(x, mx.zeros((2, 16))).shape
+        (2, 16)
+    """
     return x.replace(feats=feats)
 
 
@@ -57,11 +81,21 @@ def activation(
     beta: float = 1.0,
     threshold: float = 20.0,
 ) -> mx.array:
-    """Apply an activation to a plain array.
+    """Apply an activation function to a plain array.
 
     Args:
-        kind: "relu", "sigmoid", "silu", "tanh", "gelu" (with `approximate`), "leaky_relu" (with
-            the slope `alpha`) or "softplus" (with `beta` and `threshold`).
+        x: An array of any shape.
+        kind: "relu", "sigmoid", "silu", "tanh", "gelu", "leaky_relu" or "softplus".
+        approximate: As in `gelu`.
+        alpha: The negative slope of "leaky_relu".
+        beta, threshold: As in `softplus`.
+
+    Returns:
+        An array with the shape of `x`.
+
+    Example:
+        >>> ml.ops.activation(mx.array([-2.0, 2.0]), kind="leaky_relu", alpha=0.25).tolist()
+        [-0.5, 2.0]
     """
     require_choice(approximate, _GELUS, "gelu", "approximate")
     require_positive(beta, "softplus", "beta")
@@ -90,7 +124,21 @@ def _activate(x: SparseTensor, kind: str, **options: Any) -> SparseTensor:
 
 
 def relu(x: SparseTensor) -> SparseTensor:
-    """max(x, 0). NaN stays NaN, and the derivative at zero is zero."""
+    """Apply the rectified linear unit, ``max(x, 0)``.
+
+    NaN stays NaN, and the derivative at zero is zero.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> ml.ops.relu(x).feats.tolist()
+        [[0.0, 0.0, 2.0]]
+    """
     layout = layout_of(x, "relu")
     if not mx.issubdtype(x.dtype, mx.floating):
         return _activate(x, "relu")
@@ -98,22 +146,72 @@ def relu(x: SparseTensor) -> SparseTensor:
 
 
 def sigmoid(x: SparseTensor) -> SparseTensor:
-    """1 / (1 + exp(-x))."""
+    """Apply the logistic sigmoid, ``1 / (1 + exp(-x))``.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> [round(value, 2) for value in ml.ops.sigmoid(x).feats[0].tolist()]
+        [0.12, 0.5, 0.88]
+    """
     return _activate(x, "sigmoid")
 
 
 def silu(x: SparseTensor) -> SparseTensor:
-    """x * sigmoid(x)."""
+    """Apply the sigmoid linear unit, ``x * sigmoid(x)``.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> [round(value, 2) for value in ml.ops.silu(x).feats[0].tolist()]
+        [-0.24, 0.0, 1.76]
+    """
     return _activate(x, "silu")
 
 
 def tanh(x: SparseTensor) -> SparseTensor:
-    """The hyperbolic tangent."""
+    """Apply the hyperbolic tangent.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> [round(value, 2) for value in ml.ops.tanh(x).feats[0].tolist()]
+        [-0.96, 0.0, 0.96]
+    """
     return _activate(x, "tanh")
 
 
 def gelu(x: SparseTensor, *, approximate: str = "none") -> SparseTensor:
-    """x times the normal distribution function: exact, or "precise" (also "tanh") or "fast"."""
+    """Apply the Gaussian error linear unit, x times the normal distribution function of x.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        approximate: "none" is exact, "precise" or "tanh" is the approximation by tanh, and "fast"
+            is that by a sigmoid.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> [round(value, 2) for value in ml.ops.gelu(x).feats[0].tolist()]
+        [-0.05, 0.0, 1.95]
+    """
     return _activate(x, "gelu", approximate=approximate)
 
 
@@ -135,17 +233,60 @@ def softmax(x: SparseTensor) -> SparseTensor:
 
 
 def leaky_relu(x: SparseTensor, *, negative_slope: float = 0.01) -> SparseTensor:
-    """x where it is positive, and otherwise negative_slope * x."""
+    """Apply the leaky rectified linear unit.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        negative_slope: Multiplies the features that are not positive.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> ml.ops.leaky_relu(x, negative_slope=0.25).feats.tolist()
+        [[-0.5, 0.0, 2.0]]
+    """
     return _activate(x, "leaky_relu", alpha=negative_slope)
 
 
 def softplus(x: SparseTensor, *, beta: float = 1.0, threshold: float = 20.0) -> SparseTensor:
-    """log(1 + exp(beta * x)) / beta, or x where beta * x is above the threshold."""
+    """Apply the softplus function, ``log(1 + exp(beta * x)) / beta``.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        beta: A positive number. The larger it is, the closer the result is to `relu`.
+        threshold: Where ``beta * x`` is above this, the result is x itself.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[-2.0, 0.0, 2.0]])
+        >>> [round(value, 2) for value in ml.ops.softplus(x).feats[0].tolist()]
+        [0.13, 0.69, 2.13]
+    """
     return _activate(x, "softplus", beta=beta, threshold=threshold)
 
 
 def dropout(x: SparseTensor, *, p: float = 0.5, training: bool = True) -> SparseTensor:
-    """Zero each feature with probability p, and scale the rest by 1 / (1 - p)."""
+    """Zero features at random, and scale the rest by ``1 / (1 - p)``.
+
+    It draws from MLX's random state. No row is removed.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        p: The probability of a zero, at least 0 and below 1.
+        training: If false, the features are unchanged.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], mx.ones((1, 100)))
+        >>> sorted(set(ml.ops.dropout(x, p=0.5).feats[0].tolist()))
+        [0.0, 2.0]
+    """
     if not 0 <= p < 1:
         raise ValueError(f"[dropout] p must be at least 0 and below 1 but is {p}.")
     if p == 0 or not training:

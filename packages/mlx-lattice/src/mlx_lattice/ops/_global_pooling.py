@@ -15,12 +15,23 @@ from ._pooling import MODES
 
 
 def global_pool(x: SparseTensor, *, mode: str = "sum", batch_size: int | None = None) -> mx.array:
-    """Reduce the rows of each batch by "sum", "avg" or "max", to a dense (batches, C) array.
-
-    An empty batch gives 0 for the first two. For "max" it is an error, or NaN if traced.
+    """Reduce all rows of each batch element to one.
 
     Args:
-        batch_size: By default the tensor's own, or else its largest batch index plus one.
+        x: A tensor with features of shape ``(N, C)``.
+        mode: "sum", "avg" or "max". An empty batch element gives 0 for the first two. For "max" it
+            is an error, or NaN if the coordinates are traced.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
+
+    Returns:
+        A dense array of shape ``(batch_size, C)``.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.ops.global_pool(x, mode="avg").tolist()
+        [[2.0], [5.0]]
     """
     require_choice(mode, MODES, "global_pool", "mode")
     layout = layout_of(x, "global_pool")
@@ -37,17 +48,64 @@ def global_pool(x: SparseTensor, *, mode: str = "sum", batch_size: int | None = 
 
 
 def global_sum_pool(x: SparseTensor, *, batch_size: int | None = None) -> mx.array:
-    """The sum of each batch; see `global_pool`."""
+    """Sum the rows of each batch element.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
+
+    Returns:
+        A dense array of shape ``(batch_size, C)``, with zeros for an empty batch element.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.ops.global_sum_pool(x, batch_size=3).tolist()
+        [[4.0], [5.0], [0.0]]
+    """
     return global_pool(x, mode="sum", batch_size=batch_size)
 
 
 def global_avg_pool(x: SparseTensor, *, batch_size: int | None = None) -> mx.array:
-    """The mean of each batch; see `global_pool`."""
+    """Average the rows of each batch element.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
+
+    Returns:
+        A dense array of shape ``(batch_size, C)``, with zeros for an empty batch element.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.ops.global_avg_pool(x).tolist()
+        [[2.0], [5.0]]
+    """
     return global_pool(x, mode="avg", batch_size=batch_size)
 
 
 def global_max_pool(x: SparseTensor, *, batch_size: int | None = None) -> mx.array:
-    """The maximum of each batch; see `global_pool`."""
+    """Take the maximum of each channel over the rows of each batch element.
+
+    An empty batch element is an error, or gives NaN if the coordinates are traced.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
+
+    Returns:
+        A dense array of shape ``(batch_size, C)``.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.ops.global_max_pool(x).tolist()
+        [[3.0], [5.0]]
+    """
     return global_pool(x, mode="max", batch_size=batch_size)
 
 
@@ -55,10 +113,21 @@ BROADCAST_MODES = ("copy", "add", "mul", "cat")
 
 
 def broadcast(x: SparseTensor, values: Any, *, mode: str = "copy") -> SparseTensor:
-    """Broadcast (batches, C) values, such as a global pool's, to the rows of each batch.
+    """Give each row the values of its batch element, such as those of a global pool.
 
     Args:
+        x: A tensor with features of shape ``(N, C)``.
+        values: An array of shape ``(batch_size, D)``. For "add" and "mul", D is C.
         mode: "copy" replaces the features; "add", "mul" and "cat" combine them with the values.
+
+    Returns:
+        A tensor on the coordinates of `x`, with D channels, or C + D for "cat".
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [5.0]])
+        >>> ml.ops.broadcast(x, ml.ops.global_max_pool(x), mode="cat").feats.tolist()
+        [[1.0, 3.0], [3.0, 3.0], [5.0, 5.0]]
     """
     require_choice(mode, BROADCAST_MODES, "broadcast", "mode")
     layout = layout_of(x, "broadcast")

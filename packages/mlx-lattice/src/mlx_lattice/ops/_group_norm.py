@@ -28,17 +28,19 @@ def group_norm(
     eps: float = 1e-5,
     batch_size: int | None = None,
 ) -> SparseTensor:
-    """Normalize each run of adjacent channels over all rows of each batch, as PyTorch does a grid.
+    """Apply group normalization over the rows of each batch element, as PyTorch does over a grid.
 
     Args:
-        x: A tensor with C channels.
-        num_groups: The number of runs, which divides C.
-        weight: (C,), like `bias`.
-        eps: Is added to the biased variance. The statistics are at least float32.
-        batch_size: Needed only if the coordinates are traced and the tensor declares none.
+        x: A tensor with features of shape ``(N, C)``.
+        num_groups: The number of groups of adjacent channels, which divides C.
+        weight, bias: An array of shape ``(C,)``, or None for none.
+        eps: A positive number that is added to the biased variance. The statistics are at least
+            float32.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
 
     Returns:
-        A tensor like `x`.
+        A tensor with the coordinates and the shape of `x`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0, 2.0], [5.0, 6.0]])

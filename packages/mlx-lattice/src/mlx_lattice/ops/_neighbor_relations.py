@@ -140,7 +140,8 @@ def radius_relation(
     """Find the rows of a tensor within a distance of each query row, within its batch.
 
     Args:
-        source: As in `knn_relation`, like ``query``.
+        source: The tensor whose rows are found.
+        query: A tensor of the same stride; by default the source.
         radius: In cells, at least 0. A row at exactly this distance is included.
         max_neighbors: Keep only this many of the nearest.
 
@@ -203,10 +204,14 @@ def build_radius_relation(
     """Compute `radius_relation` for plain coordinates.
 
     Args:
-        source_coords: As in `build_knn_relation`, like the queries, the active rows and ``ndim``.
+        source_coords: ``(N, 1 + ndim)`` integers, with the batch index first.
+        query_coords: ``(Q, 1 + ndim)`` integers; by default the source.
+        source_active_rows, query_active_rows: An array of one integer. The rows from this one on
+            are padding.
         radius: In cells, at least 0.
         max_neighbors: Keep only this many of the nearest. For traced coordinates it defaults to the
             cells in the ball, so pass it if they may repeat.
+        ndim: The number of spatial axes.
 
     Returns:
         The edges, by query and then nearest first.

@@ -58,9 +58,11 @@ def radius_search(
     """Find the points within a distance of each query, within its batch.
 
     Args:
-        points: As in `knn`, like ``queries`` and the batch indices.
+        points: ``(N, axes)`` real numbers.
+        queries: ``(Q, axes)``; by default the points.
         radius: At least 0. A point at exactly this distance is included.
         max_neighbors: Keep only this many of the nearest. Traced points need it.
+        batch_indices, query_batch_indices: As in `knn`.
 
     Returns:
         The pairs, by query and then nearest first, with differentiable squared ``distances``.
@@ -89,9 +91,10 @@ def farthest_point_sample(
     No row is chosen twice, and a tie goes to the lower row.
 
     Args:
-        points: As in `knn`, like ``batch_indices``.
-        count: The rows to choose from each batch.
-        batch_size: The number of batches, which cannot be counted under a trace.
+        points: ``(N, axes)`` real numbers.
+        count: The rows to choose from each batch element.
+        batch_indices: ``(N,)`` integers, as in `knn`.
+        batch_size: The number of batch elements, which cannot be counted under a trace.
 
     Returns:
         int32 rows in the order of choice: (count,), or with ``batch_indices`` (batches, count).

@@ -113,9 +113,24 @@ def batch_norm(
     var: mx.array | None = None,
     eps: float = 1e-5,
 ) -> SparseTensor:
-    """Apply batch normalization: (x - mean) / sqrt(var + eps) * weight + bias.
+    """Apply batch normalization over the active rows.
 
-    A statistic that is not given comes from the active rows. The variance is the biased one.
+    The result is ``(x - mean) / sqrt(var + eps) * weight + bias``.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        weight, bias: An array of shape ``(C,)``, or None for none.
+        mean: ``(C,)``; by default the mean of the active rows.
+        var: ``(C,)``; by default their biased variance.
+        eps: A positive number that is added to the variance.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.batch_norm(x).feats.round(3).tolist()
+        [[-1.0], [1.0]]
     """
     if mean is not None and var is not None:
         return normalize(x, Statistics(mean, None, var), weight, bias, eps)
@@ -135,7 +150,24 @@ def instance_norm(
     eps: float = 1e-5,
     batch_size: int | None = None,
 ) -> SparseTensor:
-    """Apply `batch_norm` with the statistics of each batch's own rows."""
+    """Normalize each channel over the rows of each batch element.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        weight, bias: An array of shape ``(C,)``, or None for none.
+        eps: A positive number that is added to the biased variance.
+        batch_size: The number of batch elements; by default the tensor's own. Traced coordinates
+            need it, here or where the tensor is built.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> coords = [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0]]
+        >>> x = ml.SparseTensor(coords, [[1.0], [3.0], [10.0], [50.0]])
+        >>> ml.ops.instance_norm(x).feats.round(3).tolist()
+        [[-1.0], [1.0], [-1.0], [1.0]]
+    """
     feats, layout = as_floating(features_of(x, "instance_norm")), layout_of(x)
     weight, bias = _as_vectors("instance_norm", x.channels, eps, weight=weight, bias=bias)
     batches = layout.batches("instance_norm", batch_size)
@@ -157,12 +189,40 @@ def layer_norm(
     bias: mx.array | None = None,
     eps: float = 1e-5,
 ) -> SparseTensor:
-    """Normalize the channels of each row to mean 0 and variance 1."""
+    """Normalize the channels of each row to mean 0 and variance 1.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        weight, bias: An array of shape ``(C,)``, or None for none.
+        eps: A positive number that is added to the variance.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[10.0, 30.0]])
+        >>> ml.ops.layer_norm(x).feats.round(3).tolist()
+        [[-1.0, 1.0]]
+    """
     return normalize_rows("layer_norm", x, weight, bias, eps)
 
 
 def rms_norm(x: SparseTensor, *, weight: mx.array | None = None, eps: float = 1e-5) -> SparseTensor:
-    """Divide each row by the root mean square of its channels."""
+    """Divide each row by the root mean square of its channels.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        weight: An array of shape ``(C,)`` that scales the result.
+        eps: A positive number that is added to the mean square.
+
+    Returns:
+        A tensor with the coordinates and the shape of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[6.0, 0.0, 0.0, 0.0]])
+        >>> ml.ops.rms_norm(x).feats.round(3).tolist()
+        [[2.0, 0.0, 0.0, 0.0]]
+    """
     return normalize_rows("rms_norm", x, weight, None, eps)
 
 
@@ -175,7 +235,22 @@ def batch_norm_features(
     *,
     eps: float = 1e-5,
 ) -> mx.array:
-    """`batch_norm` with given statistics, on a plain (N, C) array."""
+    """Apply batch normalization with given statistics to a plain array.
+
+    Args:
+        x: An array of shape ``(N, C)``.
+        scale, bias: An array of shape ``(C,)``, or None for none.
+        mean, var: An array of shape ``(C,)``.
+        eps: A positive number that is added to the variance.
+
+    Returns:
+        ``(x - mean) / sqrt(var + eps) * scale + bias``, of shape ``(N, C)``.
+
+    Example:
+        >>> mean, var = mx.array([1.0]), mx.array([4.0])
+        >>> ml.ops.batch_norm_features(mx.array([[5.0]]), None, None, mean, var).round(3).tolist()
+        [[2.0]]
+    """
     if mean is None or var is None:
         raise ValueError("[batch_norm_features] needs both mean and var.")
     x = as_values(x, "batch_norm_features", "x")
@@ -185,12 +260,38 @@ def batch_norm_features(
 def layer_norm_features(
     x: mx.array, scale: mx.array | None, bias: mx.array | None, *, eps: float = 1e-5
 ) -> mx.array:
-    """`layer_norm` on a plain (N, C) array."""
+    """Normalize each row of a plain array to mean 0 and variance 1.
+
+    Args:
+        x: An array of shape ``(N, C)``.
+        scale, bias: An array of shape ``(C,)``, or None for none.
+        eps: A positive number that is added to the variance.
+
+    Returns:
+        An array of shape ``(N, C)``.
+
+    Example:
+        >>> ml.ops.layer_norm_features(mx.array([[10.0, 30.0]]), None, None).round(3).tolist()
+        [[-1.0, 1.0]]
+    """
     return _normalize_channels("layer_norm", x, scale, bias, eps)
 
 
 def rms_norm_features(x: mx.array, scale: mx.array | None, *, eps: float = 1e-5) -> mx.array:
-    """`rms_norm` on a plain (N, C) array."""
+    """Divide each row of a plain array by its root mean square.
+
+    Args:
+        x: An array of shape ``(N, C)``.
+        scale: An array of shape ``(C,)``, or None for none.
+        eps: A positive number that is added to the mean square.
+
+    Returns:
+        An array of shape ``(N, C)``.
+
+    Example:
+        >>> ml.ops.rms_norm_features(mx.array([[6.0, 0.0, 0.0, 0.0]]), None).round(3).tolist()
+        [[2.0, 0.0, 0.0, 0.0]]
+    """
     return _normalize_channels("rms_norm", x, scale, None, eps)
 
 

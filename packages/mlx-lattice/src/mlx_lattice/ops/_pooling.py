@@ -68,16 +68,20 @@ def pool(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Pool each window, with the geometry of `conv`. An empty window gives 0.
+    """Reduce the rows in each window, with the geometry of `conv`.
+
+    An empty window gives 0. An odd kernel is centered, so with a size and stride such as 3 an input
+    may reach no output, and there is a warning. `convention="dense"` tiles space.
 
     Args:
         x: A tensor with from one to four axes.
         mode: "sum"; "avg", which divides by the number of inputs present; or "max", which
-            propagates NaN and credits a tie to the lowest input row.
-        kernel_size: As in `conv`, like the other arguments.
+            propagates NaN, and whose derivatives credit a tie to the lowest input row.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
 
     Returns:
-        A tensor with the channels of `x`, at x.stride * stride.
+        A tensor with the channels of `x`, at its stride times `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -100,7 +104,22 @@ def pool3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `pool` to a tensor that must be 3D."""
+    """Reduce the rows in each 3D window.
+
+    Args:
+        x: A 3D tensor.
+        mode: "sum", "avg" or "max", as in `pool`.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride times `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.pool3d(x, mode="max").feats.tolist()
+        [[2.0], [4.0]]
+    """
     require_choice(mode, MODES, "pool3d", "mode")
     spec = kernel_spec("pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, mode, forward_plan("pool3d", x, spec, None, convention, spatial_shape))
@@ -119,10 +138,12 @@ def sum_pool(
     """Sum each window.
 
     Args:
-        x: As in `pool`, like the other arguments.
+        x: A tensor with from one to four axes.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
 
     Returns:
-        A tensor with the channels of `x`, at x.stride * stride.
+        A tensor with the channels of `x`, at its stride times `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -145,7 +166,21 @@ def sum_pool3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `sum_pool` to a tensor that must be 3D."""
+    """Sum each 3D window.
+
+    Args:
+        x: A 3D tensor.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride times `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.sum_pool3d(x).feats.tolist()
+        [[3.0], [4.0]]
+    """
     spec = kernel_spec("sum_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "sum", forward_plan("sum_pool3d", x, spec, None, convention, spatial_shape))
 
@@ -163,10 +198,12 @@ def avg_pool(
     """Average the inputs present in each window.
 
     Args:
-        x: As in `pool`, like the other arguments.
+        x: A tensor with from one to four axes.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
 
     Returns:
-        A tensor with the channels of `x`, at x.stride * stride.
+        A tensor with the channels of `x`, at its stride times `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -189,7 +226,21 @@ def avg_pool3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `avg_pool` to a tensor that must be 3D."""
+    """Average the inputs present in each 3D window.
+
+    Args:
+        x: A 3D tensor.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride times `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.avg_pool3d(x).feats.tolist()
+        [[1.5], [4.0]]
+    """
     spec = kernel_spec("avg_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "avg", forward_plan("avg_pool3d", x, spec, None, convention, spatial_shape))
 
@@ -207,10 +258,12 @@ def max_pool(
     """Take the maximum of each window.
 
     Args:
-        x: As in `pool`, like the other arguments.
+        x: A tensor with from one to four axes.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
 
     Returns:
-        A tensor with the channels of `x`, at x.stride * stride.
+        A tensor with the channels of `x`, at its stride times `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -233,7 +286,21 @@ def max_pool3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `max_pool` to a tensor that must be 3D."""
+    """Take the maximum of the inputs present in each 3D window.
+
+    Args:
+        x: A 3D tensor.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv`.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride times `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.max_pool3d(-x).feats.tolist()
+        [[-1.0], [-4.0]]
+    """
     spec = kernel_spec("max_pool3d", kernel_size, stride, padding, dilation)
     return _pool(x, "max", forward_plan("max_pool3d", x, spec, None, convention, spatial_shape))
 
@@ -253,11 +320,13 @@ def pool_transpose(
 
     Args:
         x: A tensor with from one to four axes.
-        target: The output rows, at x.stride / stride. A row without inputs gets 0.
-        kernel_size: As in `conv_transpose`, like the other arguments.
+        target: The output rows: a tensor or key at the output's stride, or ``(M, 1 + ndim)``
+            integers. A row without inputs gets 0. By default they are every cell reached.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv_transpose`.
 
     Returns:
-        A tensor with the channels of `x`, at x.stride / stride.
+        A tensor with the channels of `x`, at its stride divided by `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
@@ -282,7 +351,22 @@ def pool_transpose3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `pool_transpose` to a tensor that must be 3D."""
+    """Unpool in 3D, giving each fine row the mean of the coarse rows that reach it.
+
+    Args:
+        x: A 3D tensor.
+        target: The output rows, as in `pool_transpose`.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        convention, spatial_shape: As in `conv_transpose`.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.pool_transpose3d(ml.ops.avg_pool3d(x), x).feats.tolist()
+        [[1.5], [1.5], [4.0]]
+    """
     spec = kernel_spec("pool_transpose3d", kernel_size, stride, padding, dilation)
     plan = transposed_plan("pool_transpose3d", x, spec, target, convention, spatial_shape)
     return _pool(x, "avg", plan)
@@ -337,5 +421,19 @@ def linear_upsample(
 def trilinear_upsample3d(
     x: SparseTensor, target: Coordinates | None = None, *, stride: IntOrSizes = 2
 ) -> SparseTensor:
-    """Apply `linear_upsample` to a tensor that must be 3D."""
+    """Upsample by trilinear interpolation between the rows that are present.
+
+    Args:
+        x: A 3D tensor.
+        target: The output rows, as in `linear_upsample`, which also gives the weights.
+        stride: One integer, or one for each axis.
+
+    Returns:
+        A tensor with the channels of `x`, at its stride divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[0.0], [6.0]], stride=(3, 1, 1))
+        >>> ml.ops.trilinear_upsample3d(x, stride=(3, 1, 1)).feats[:, 0].tolist()
+        [0.0, 0.0, 0.0, 2.0, 4.0, 6.0, 6.0, 6.0]
+    """
     return _interpolate("trilinear_upsample3d", x, target, stride, 3)

@@ -33,7 +33,20 @@ def _select_mask(x: SparseTensor, mask: mx.array) -> SparseTensor:
 
 
 def prune(x: SparseTensor, rows: Any) -> SparseTensor:
-    """Keep the given distinct, active rows, in the given order."""
+    """Keep the rows with the given indices.
+
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        rows: ``(M,)`` distinct indices of active rows. Any others are an error.
+
+    Returns:
+        A tensor with those M rows, in the given order.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.prune(x, [2, 0]).coords.tolist()
+        [[0, 2, 0, 0], [0, 0, 0, 0]]
+    """
     source = layout_of(x, "prune").map
     rows = mx.stop_gradient(as_integers(rows, ("N",), "prune", "rows"))
     in_range = within(rows, 0, source.active_rows - 1)
@@ -56,9 +69,20 @@ def prune(x: SparseTensor, rows: Any) -> SparseTensor:
 
 
 def prune_mask(x: SparseTensor, mask: Any) -> SparseTensor:
-    """Keep the rows where the (capacity,) mask is true.
+    """Keep the rows where a mask is true.
 
-    Selecting a padding row is an error, or is ignored if the mask or the coordinates are traced.
+    Args:
+        x: A tensor with features of shape ``(N, C)``.
+        mask: ``(N,)`` booleans. Selecting a padding row is an error, or is ignored if the mask or
+            the coordinates are traced.
+
+    Returns:
+        A tensor with those rows, in their own order.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.prune_mask(x, x.feats[:, 0] > 1).feats.tolist()
+        [[2.0], [4.0]]
     """
     map, mask = layout_of(x, "prune_mask").map, as_mask(mask, (x.capacity,), "prune_mask")
     if not (map.traced or is_traced(mask)) and to_numpy(mask)[map.count :].any():
@@ -67,7 +91,21 @@ def prune_mask(x: SparseTensor, mask: Any) -> SparseTensor:
 
 
 def crop(x: SparseTensor, *, min_coord: IntOrSizes, max_coord: IntOrSizes) -> SparseTensor:
-    """Keep the rows inside a box, both corners included, in units of x's stride."""
+    """Keep the rows inside a box, both corners included.
+
+    Args:
+        x: A tensor.
+        min_coord, max_coord: A corner, in units of the tensor's stride: one integer, or one for
+            each axis.
+
+    Returns:
+        A tensor with those rows, in their own order. Their coordinates are not shifted.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.crop(x, min_coord=(1, 0, 0), max_coord=2).coords.tolist()
+        [[0, 1, 0, 0], [0, 2, 0, 0]]
+    """
     map = layout_of(x, "crop").map
     low = as_sizes(min_coord, map.axes, "crop", "min_coord", least=-INT32_MAX - 1)
     high = as_sizes(max_coord, map.axes, "crop", "max_coord", least=-INT32_MAX - 1)
@@ -78,9 +116,21 @@ def crop(x: SparseTensor, *, min_coord: IntOrSizes, max_coord: IntOrSizes) -> Sp
 
 
 def topk_rows(x: SparseTensor, counts: Sequence[int], *, rho: float = 1.0) -> mx.array:
-    """Find the rows of the int(count * rho) largest values in channel 0 of each batch.
+    """Find the rows with the highest scores in each batch element.
 
-    They are sorted by batch, then by ascending value. A batch with fewer rows gives them all.
+    Args:
+        x: A tensor whose channel 0 holds the scores. Its coordinates must not be traced.
+        counts: The number of rows to find in each batch element. One with fewer gives them all.
+        rho: Scales each count, to ``int(count * rho)``.
+
+    Returns:
+        An int32 array of row indices for `prune`, sorted by batch element and then by ascending
+        score.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.topk_rows(x, [2]).tolist()
+        [1, 2]
     """
     layout, wanted = layout_of(x, "topk_rows"), as_counts(counts, "topk_rows", "counts")
     if not 0 <= rho < math.inf:

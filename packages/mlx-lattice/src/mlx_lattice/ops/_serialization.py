@@ -78,8 +78,8 @@ def serialization_order(
     """Sort the rows by batch, and then along a z-order or Hilbert curve.
 
     Args:
-        coords: (N, 1 + ndim) integers that are not negative, a `CoordinateSet` or a tensor.
-        order: As in `serialization_codes`, like `depth` and `ndim`.
+        coords: ``(N, 1 + ndim)`` integers that are not negative, a `CoordinateSet` or a tensor.
+        order, depth, ndim: As in `serialization_codes`.
 
     Returns:
         int32 (N,): the rows in order of their codes, with padding rows last. Its `mx.argsort` is

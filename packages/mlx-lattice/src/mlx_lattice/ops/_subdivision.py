@@ -160,7 +160,7 @@ def channel_to_spatial(
 
     Args:
         x: A tensor with children * C channels, at any stride.
-        target: As in `subdivide`, like `factor` and `mask`.
+        target, factor, mask: As in `subdivide`.
 
     Returns:
         A tensor with C channels, on the key that `subdivide` gives.

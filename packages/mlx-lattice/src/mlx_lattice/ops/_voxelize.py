@@ -134,20 +134,33 @@ def voxelize(
     batch_size: int | None = None,
     ndim: int = 3,
 ) -> SparseTensor:
-    """Merge points into the cells floor((point - origin) / voxel_size), by first appearance.
+    """Merge points into voxels.
 
-    The result is differentiable in `feats`.
+    A point lies in the cell ``floor((point - origin) / voxel_size)``. That is computed in float32
+    for float32 or half points, and otherwise in float64, so NumPy's survey coordinates in the
+    millions keep their cells. A point that is not finite, or whose cell does not fit in int32, is
+    an error. The result is differentiable in `feats`.
 
     Args:
-        points: (N, ndim). The cell is computed in float32 for float32 or half points, and
-            otherwise in float64, so NumPy's survey coordinates lose nothing.
-        feats: (N, C).
-        batch_indices: (N,) integers; by default all 0.
+        points: ``(N, ndim)`` positions.
+        feats: ``(N, C)`` features.
+        voxel_size: One positive number, or one for each axis.
+        batch_indices: ``(N,)`` integers, the cloud of each point; by default all 0.
+        origin: The low corner of cell 0: one number, or one for each axis.
         active_rows: An array of one integer. The points from this one on are ignored.
-        reduction: "mean", "sum" or "max".
-        stride: A label for the result. It does not change the cells.
-        batch_size: Declares the number of batches, which cannot be counted under a trace.
-        ndim: The number of axes, from 1 to 4.
+        reduction: How a voxel combines its points' features: "mean", "sum" or "max".
+        stride: The stride of the result. It does not change the cells.
+        batch_size: Declares the number of batch elements, which cannot be counted under a trace.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Returns:
+        A tensor with a row for each occupied voxel, in order of first appearance.
+
+    Example:
+        >>> points = [[0.1, 0.1, 0.1], [1.2, 0.0, 0.0], [0.4, 0.3, 0.2]]
+        >>> x = ml.ops.voxelize(points, [[1.0], [5.0], [3.0]], voxel_size=0.5)
+        >>> x.coords.tolist(), x.feats.tolist()
+        ([[0, 0, 0, 0], [0, 2, 0, 0]], [[2.0], [5.0]])
     """
     located = _locate("voxelize", points, voxel_size, origin, batch_indices, active_rows, ndim)
     map = merged_map("voxelize", located.coords, stride, active_rows, located.valid)
@@ -164,7 +177,22 @@ def sparse_quantize(
     active_rows: Any = None,
     ndim: int = 3,
 ) -> SparseQuantization:
-    """Find the voxels of `voxelize` once, to reuse for several sets of features or labels."""
+    """Find the voxel of each point, to reuse for several sets of features or labels.
+
+    Args:
+        points: ``(N, ndim)`` positions.
+        voxel_size, batch_indices, origin, active_rows, ndim: As in `voxelize`.
+
+    Returns:
+        A `SparseQuantization`, with the occupied voxels in order of first appearance. Its
+        `inverse_rows` take one value for each voxel back to the points.
+
+    Example:
+        >>> points = [[0.1, 0.1, 0.1], [1.2, 0.0, 0.0], [0.4, 0.3, 0.2]]
+        >>> cells = ml.ops.sparse_quantize(points, 0.5)
+        >>> cells.inverse_rows.tolist(), cells.counts.tolist()
+        ([0, 1, 0], [2, 1])
+    """
     located = _locate(
         "sparse_quantize", points, voxel_size, origin, batch_indices, active_rows, ndim
     )
@@ -183,11 +211,26 @@ def voxelize_with_quantization(
     stride: IntOrSizes = 1,
     template: SparseTensor | None = None,
 ) -> SparseTensor:
-    """Apply `voxelize` on the voxels of a quantization. Its results share a key.
+    """Merge the features of points into the voxels that `sparse_quantize` found.
 
     Args:
-        active_rows: The points from this one on are ignored. Their voxels stay.
-        template: A tensor on the same voxels, whose key, stride and batches the result takes.
+        quantization: The result of `sparse_quantize` for N points.
+        feats: ``(N, C)`` features.
+        active_rows: An array of one integer. The points from this one on are ignored, but their
+            voxels stay.
+        reduction: "mean", "sum" or "max".
+        stride: The stride of the result. It does not change the cells.
+        template: A tensor on the same voxels, whose key, stride and batch size the result takes.
+
+    Returns:
+        A tensor with C channels. All results for one quantization and stride share their coordinate
+        key.
+
+    Example:
+        >>> points = [[0.1, 0.1, 0.1], [1.2, 0.0, 0.0], [0.4, 0.3, 0.2]]
+        >>> cells = ml.ops.sparse_quantize(points, 0.5)
+        >>> ml.ops.voxelize_with_quantization(cells, [[1.0], [5.0], [3.0]]).feats.tolist()
+        [[2.0], [5.0]]
     """
     operation = "voxelize_with_quantization"
     coords, ndim = quantization.coords, np.shape(quantization.coords)[-1] - 1
@@ -211,11 +254,22 @@ def voxelize_with_quantization(
 def majority_labels(
     quantization: SparseQuantization, labels: Any, *, ignore_label: int | None = None
 ) -> mx.array:
-    """Find each voxel's most frequent label among the (points,) labels; the lowest in a tie.
+    """Find the most frequent label among the points of each voxel.
 
     Args:
-        ignore_label: Is not counted, so a voxel gets it only if it holds no other. Padding rows
-            get it too, or -1 without one, and so does every voxel if traced points are invalid.
+        quantization: The result of `sparse_quantize` for N points.
+        labels: ``(N,)`` integers. The lowest wins a tie.
+        ignore_label: A label that is not counted, so a voxel gets it only if it holds no other.
+            Padding rows get it too, or -1 without one, and so does every voxel if traced points are
+            invalid.
+
+    Returns:
+        An integer array with one label for each voxel.
+
+    Example:
+        >>> cells = ml.ops.sparse_quantize([[0.1, 0, 0], [0.2, 0, 0], [0.3, 0, 0], [5, 0, 0]])
+        >>> ml.ops.majority_labels(cells, [-1, -1, 7, 2], ignore_label=-1).tolist()
+        [7, 2]
     """
     voxels = quantization.inverse_rows
     labels = as_integers(labels, voxels.shape, "majority_labels", "labels")
@@ -277,7 +331,23 @@ def build_point_voxel_map(
     interpolation: str = "linear",
     ndim: int = 3,
 ) -> PointVoxelMap:
-    """Find the voxels and weights of `devoxelize` once, to reuse for several sets of features."""
+    """Find the voxels and weights of `devoxelize`, to reuse for several sets of features.
+
+    Args:
+        points: ``(N, ndim)`` positions.
+        voxel_coords: ``(M, 1 + ndim)`` distinct integers.
+        voxel_active_rows: An array of one integer. The voxels from this one on are padding.
+        voxel_size, batch_indices, point_active_rows, origin, interpolation: As in `devoxelize`.
+        ndim: The number of spatial axes, from 1 to 4.
+
+    Returns:
+        A `PointVoxelMap`, for `interpolate_point_features`.
+
+    Example:
+        >>> found = ml.ops.build_point_voxel_map([[0.25]], [[0, 0], [0, 1]], ndim=1)
+        >>> found.rows.tolist(), found.weights.tolist()
+        ([[0, 1]], [[0.75, 0.25]])
+    """
     operation = "build_point_voxel_map"
     located = _locate(operation, points, voxel_size, origin, batch_indices, point_active_rows, ndim)
     map = find_or_insert(operation, None, voxel_coords, 1, voxel_active_rows, ndim=ndim)
@@ -287,10 +357,20 @@ def build_point_voxel_map(
 def interpolate_point_features(
     voxel_feats: Any, point_voxel_map: PointVoxelMap, *, normalize: bool = False
 ) -> mx.array:
-    """Interpolate voxel features at the points of a `PointVoxelMap`, giving (points, C).
+    """Interpolate voxel features at points, with the weights of `build_point_voxel_map`.
 
     Args:
+        voxel_feats: ``(M, C)`` features.
+        point_voxel_map: The voxels and weights of N points.
         normalize: Divide by the sum of the weights present, as in `devoxelize`.
+
+    Returns:
+        An array of shape ``(N, C)``.
+
+    Example:
+        >>> found = ml.ops.build_point_voxel_map([[0.25]], [[0, 0], [0, 1]], ndim=1)
+        >>> ml.ops.interpolate_point_features([[0.0], [8.0]], found).tolist()
+        [[2.0]]
     """
     operation = "interpolate_point_features"
     feats = as_floating(as_array(voxel_feats, ("N", "C"), operation, "voxel_feats"))
@@ -320,17 +400,28 @@ def devoxelize(
     point_voxel_map: PointVoxelMap | None = None,
     normalize: bool = False,
 ) -> mx.array:
-    """Interpolate the voxels' features at points, giving (points, C). Absent voxels count as 0.
+    """Interpolate the features of voxels at points.
 
-    With u = (point - origin) / voxel_size, whatever the tensor's stride, voxel c sits at u = c.
+    With ``u = (point - origin) / voxel_size``, voxel c sits at ``u = c``, and an absent voxel
+    counts as zero. To interpolate between the centers of the cells instead, add half a voxel to
+    `origin`. The tensor's stride plays no part, so scale `voxel_size` to read a coarser level.
 
     Args:
-        interpolation: "linear" blends the corners floor(u) + {0, 1}, and is differentiable in the
-            points, `voxel_size` and `origin` too. "nearest" reads floor(u), where `voxelize` put
-            the point.
-        point_voxel_map: From `build_point_voxel_map`; it replaces the arguments before it.
+        points: ``(N, ndim)`` positions.
+        voxels: A tensor with C channels.
+        voxel_size, origin: One number, or one for each axis, as given to `voxelize`.
+        batch_indices: ``(N,)`` integers, the cloud of each point; by default all 0.
+        point_active_rows: An array of one integer. The points from this one on get zeros.
+        interpolation: "linear" blends the corners ``floor(u) + {0, 1}``, and is differentiable in
+            the points, `voxel_size` and `origin` too. "nearest" reads ``floor(u)``, where
+            `voxelize` put the point.
+        point_voxel_map: The result of `build_point_voxel_map`, to use in place of the points.
         normalize: Divide by the sum of the weights of the voxels present, or by 1e-12 if that is
-            less, so that absent ones do not shrink the result. A point with none still gets 0.
+            less, so that a constant stays constant up to the edge of a surface. A point with no
+            voxel still gets zeros.
+
+    Returns:
+        An array of shape ``(N, C)``.
 
     Example:
         >>> voxels = ml.SparseTensor([[0, 0, 0]], [[8.0]], ndim=2)
