@@ -203,8 +203,8 @@ def convolution_options(
 
     Args:
         library: As in `convert_weight`.
-        kernel_size: As given to that library's layer, like `stride`, `padding` and `dilation`, but
-            in the order x, y, z.
+        kernel_size, stride, padding, dilation: As given to that library's layer, but in the order
+            x, y, z.
         transposed: Whether the keywords are for `conv_transpose` rather than for `conv`.
         ndim: The number of axes, if no size shows it; by default 3.
 
@@ -283,9 +283,9 @@ def convert_coordinates(
     """Convert another library's coordinates, for `SparseTensor(coords, feats, stride)`.
 
     Args:
-        coords: (N, 1 + ndim) integers. Negative ones of "torchsparse-2.0" give a warning, as its
-            strided layers round them otherwise.
-        library: As in `convert_weight`, like `axes`.
+        coords: ``(N, 1 + ndim)`` integers. Negative ones of "torchsparse-2.0" give a warning, as
+            its strided layers round them otherwise.
+        library, axes: As in `convert_weight`.
         stride: The tensor's stride along x, y and so on.
         ndim: The number of axes; by default that of `axes`.
 
@@ -317,7 +317,7 @@ def export_coordinates(x: SparseTensor, library: str, *, axes: str = "xyz") -> m
 
     Args:
         x: A tensor with any number of axes.
-        library: As in `convert_weight`, like `axes`.
+        library, axes: As in `convert_weight`.
 
     Returns:
         int32 (active rows, 1 + x.ndim).
