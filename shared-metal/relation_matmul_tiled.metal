@@ -13,8 +13,10 @@ const int first_channel = group * breadth + skipped, channels = min(COLUMNS, bre
 const long input_width = long(groups) * depth;
 const GLOBAL int* sources = plan + sources_at;
 const GLOBAL int* places = plan + places_at;
+#ifndef PACKED
 // Weights are read along whichever of their axes is contiguous.
 const bool along_inputs = input_stride == 1 && output_stride != 1;
+#endif
 
 FRAGMENT upper[COLUMNS / 8], lower[COLUMNS / 8];
 UNROLLED
@@ -43,6 +45,27 @@ for (int step = plan[first_steps_at + block]; step < last_step; ++step) {
 
   for (int done = 0; done < depth; done += TILE_DEPTH) {
     const int terms = min(TILE_DEPTH, depth - done), first_input = group * depth + done;
+#ifdef PACKED
+    // Each thread unpacks four weights of one word. Its neighbors take those of the next outputs.
+    const sparse::Packed<T> weights = PACKED_TAP(tap);
+    UNROLLED
+    for (int i = 0; i < TILE_DEPTH * COLUMNS / 4 / THREADS; ++i) {
+      const int at = i * THREADS + thread_id;
+      if (adjoint != 0) {
+        const int k = at % TILE_DEPTH, c = at / TILE_DEPTH * 4;
+        sparse::stage_four(
+            right + k * PADDED(T, COLUMNS) + c,
+            sparse::unpack_four(
+                weights, skipped + c, first_input + k, k < terms ? channels - c : 0));
+      } else {
+        const int k = at / COLUMNS * 4, c = at % COLUMNS;
+        const sparse::Four<T> four =
+            sparse::unpack_four(weights, done + k, first_channel + c, c < channels ? terms - k : 0);
+        UNROLLED
+        for (int j = 0; j < 4; ++j) right[(k + j) * PADDED(T, COLUMNS) + c] = four.values[j];
+      }
+    }
+#else
     const long corner =
         long(tap) * tap_stride + long(done) * input_stride + long(first_channel) * output_stride;
     UNROLLED
@@ -62,6 +85,7 @@ for (int step = plan[first_steps_at + block]; step < last_step; ++step) {
             to, sparse::read_four(weights, from, output_stride, k < terms ? channels - c : 0));
       }
     }
+#endif
 
     if (!repeats) {
       UNROLLED

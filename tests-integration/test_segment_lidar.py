@@ -20,12 +20,13 @@ def segment(*arguments):
 
 
 def test_it_learns_the_generated_town(tmp_path):
-    run = segment("--out", tmp_path)
+    run = segment("--out", tmp_path, "--quantize", "4")
     assert run.returncode == 0, run.stderr
     assert "40/40" in run.stderr
     ious = dict(re.findall(r"IoU (\w+): ([\d.]+)", run.stdout))
     assert list(ious) == ["ground", "vegetation", "building"]
     assert min(map(float, ious.values())) > 0.85
+    assert float(re.search(r"At 4 bits.* mean ([\d.]+)", run.stdout)[1]) > 0.85
     copy = ml.io.read_points(tmp_path / "town_3_labelled.ply").fields
     truth, predicted = copy["classification"] == 6, copy["label"] == 6
     assert (truth & predicted).sum() / (truth | predicted).sum() == pytest.approx(

@@ -13,6 +13,7 @@ import json
 import re
 import sys
 import time
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -179,8 +180,8 @@ class Segmenter(mlx.nn.Module):
                 depths=1,
                 norm=ml.nn.SyncBatchNorm,
             )
-        self.own = mlx.nn.Linear(features, widths[0])
-        self.head = mlx.nn.Linear(widths[0], classes)
+        self.own = ml.nn.Linear(features, widths[0])
+        self.head = ml.nn.Linear(widths[0], classes)
 
     def __call__(
         self, points: np.ndarray, feats: np.ndarray, batch: np.ndarray | None = None
@@ -350,6 +351,17 @@ def scan_scores(confusion: np.ndarray, classes: Classes) -> str:
     return f"{', '.join(found)}; mean {np.nanmean(ious):.3f}"
 
 
+def quantized_scores(model: Segmenter, scans: list[Scan], classes: Classes, bits: int) -> str:
+    small = deepcopy(model)
+    mlx.nn.quantize(small, bits=bits)
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    for scan in scans:
+        scored = scan.labels >= 0
+        np.add.at(confusion, (scan.labels[scored], predict(small, scan)[scored]), 1)
+    size = sum(array.nbytes for _, array in tree_flatten(small.parameters()))
+    return f"in {size / 1e6:.2f} MB: {scan_scores(confusion, classes)}"
+
+
 def report(model: Segmenter, scans: list[Scan], classes: Classes, args: argparse.Namespace) -> None:
     model.eval()
     confusions = np.zeros((len(scans), len(classes), len(classes)), np.int64)
@@ -367,6 +379,8 @@ def report(model: Segmenter, scans: list[Scan], classes: Classes, args: argparse
         print(f"IoU {name}: {iou:.3f} ({points:,} points)" if points else f"IoU {name}: no points")
     if pooled.any():
         print(f"Mean IoU: {np.nanmean(class_ious(pooled)):.3f}")
+    for bits in args.quantize:
+        print(f"At {bits} bits, {quantized_scores(model, scans, classes, bits)}")
 
 
 def read_scans(args: argparse.Namespace) -> tuple[list[Scan], list[Scan], Classes, list[str]]:
@@ -423,6 +437,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--model", choices=["minkunet", "ptv3"], default="minkunet", help="network (%(default)s)")
     add("--widths", nargs="+", type=int, default=[16, 32, 48, 64], help="channels of each level")
     add("--rate", type=float, default=0.01, help="highest learning rate (%(default)s)")
+    add("--quantize", nargs="+", type=int, choices=[4, 8], default=[], metavar="BITS", help=(
+        "also score the network with its weights in 4 or 8 bits"
+    ))  # fmt: skip
     add("--seed", type=int, default=0)
     return parser
 

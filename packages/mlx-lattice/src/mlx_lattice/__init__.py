@@ -16,8 +16,12 @@ from .core import (
     CoordinateMapKey,
     KernelRelation,
     KernelSpec,
+    QuantizedWeight,
+    QuantizedWeightLayout,
     SparseTensor,
     SparseTensorComponents,
+    dequantize_weight,
+    quantize_weight,
 )
 
 __version__ = _version("mlx-lattice")
@@ -27,11 +31,14 @@ __all__ = [
     "CoordinateMapKey",
     "KernelRelation",
     "KernelSpec",
+    "QuantizedWeight",
+    "QuantizedWeightLayout",
     "SparseTensor",
     "SparseTensorComponents",
     "backend_info",
     "compile",
     "core",
+    "dequantize_weight",
     "interop",
     "io",
     "jvp",
@@ -39,6 +46,7 @@ __all__ = [
     "nn",
     "ops",
     "plot",
+    "quantize_weight",
     "vjp",
 ]
 

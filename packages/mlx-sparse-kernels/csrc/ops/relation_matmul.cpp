@@ -23,14 +23,14 @@ array transpose_groups(const array& weights, int groups, mx::Stream stream) {
   return mx::flatten(mx::swapaxes(blocks, -1, -3, stream), -2, -1, stream);
 }
 
+}  // namespace
+
 array sum_of_rows(const array& g, mx::Stream stream) {
   if (g.ndim() == 2 && g.dtype() != mx::complex64) {
     return mx::astype(row_of_sums(channel_sums({g}, stream), 0, stream), g.dtype(), stream);
   }
   return mx::squeeze(precise_sum(g, {static_cast<int>(g.ndim()) - 2}, stream), -2, stream);
 }
-
-}  // namespace
 
 Outputs RelationMatmul::outputs(const Call& call) const {
   const int channels = call[kWeights].shape(-1);

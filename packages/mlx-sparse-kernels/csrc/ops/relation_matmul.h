@@ -42,6 +42,9 @@ struct RelationOuter {
   Operands cotangents(const Call&, const Backward&) const;
 };
 
+// The cotangent of a bias that is added to each row.
+array sum_of_rows(const array& g, mx::Stream);
+
 inline array relation_matmul(
     const RelationView& relation, const array& x, const array& weights,
     const std::optional<array>& bias, int groups, mx::StreamOrDevice stream) {

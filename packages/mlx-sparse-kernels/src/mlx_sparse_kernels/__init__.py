@@ -36,6 +36,7 @@ from ._ops.products import (
     segment_max,
     spmm,
 )
+from ._ops.quantized import quantized_relation_matmul
 from ._ops.rows import gelu, layer_norm, sigmoid, silu, softmax
 from ._ops.suitesparse import get_suitesparse, set_suitesparse
 from ._ops.threshold_lu import threshold_lu
@@ -105,6 +106,7 @@ __all__ = [
     "neighbors",
     "pack",
     "product_pattern",
+    "quantized_relation_matmul",
     "recurrences",
     "relation_matmul",
     "relation_outer",

@@ -127,6 +127,20 @@ def relation_matmul(
     groups: int,
     stream: StreamOrDevice,
 ) -> array: ...
+def quantized_relation_matmul(
+    relation: RelationView,
+    x: array,
+    codes: array,
+    scales: array,
+    biases: array,
+    bias: array | None,
+    groups: int,
+    group_size: int,
+    bits: int,
+    adjoint: bool,
+    depth: int,
+    stream: StreamOrDevice,
+) -> array: ...
 def relation_outer(
     relation: RelationView, a: array, b: array, groups: int, stream: StreamOrDevice
 ) -> array: ...

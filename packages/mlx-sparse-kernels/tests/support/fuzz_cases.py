@@ -254,6 +254,40 @@ def _(rng):
     return arguments, kernels.relation_matmul, reference
 
 
+@case("quantized_relation_matmul")
+def _(rng):
+    def reference(relation, x, codes, scales, biases, bias, group_size, bits, groups):
+        pairs, groups, bits, run = _by_tap(relation), size(groups, 1), size(bits), size(group_size)
+        assert (bits in (4, 8), run in (32, 64, 128), codes.dtype) == (True, True, mx.uint32)
+        gathered = np.split(pairs @ operand(x, pairs.shape[2], None)[..., None, :, :], groups, -1)
+        depth = gathered[0].shape[-1]
+        runs, width = -(-depth // run), codes.shape[-1]
+        words = operand(codes, len(pairs), runs * run * bits // 32, width)
+        i = np.arange(depth)
+        q = words[..., i * bits // 32, :] // 2.0 ** (i * bits % 32)[:, None] % 2**bits
+        s, z = (operand(a, len(pairs), runs, width)[..., i // run, :] for a in (scales, biases))
+        blocks = zip(gathered, np.split(s * q + z, groups, -1), strict=True)
+        y = np.concatenate([a @ w for a, w in blocks], -1).sum(-3)
+        return y if bias is None else y + operand(bias, width)[..., None, :]
+
+    relation, (groups, depth, width) = some_relation(rng), _channels(rng)
+    bits, runs, taps = pick(rng, [4, 8]), -(-depth // 32), relation.tap_count
+    # Small codes, whose weights every type holds.
+    codes = rng.integers(0, 2**32, (taps, runs * bits, width), np.uint32) & 0x03030303
+    arguments = {
+        "relation": relation,
+        "x": real(rng, *pick(rng, [(), (2,)]), relation.shape[1], groups * depth),
+        "codes": mx.array(codes),
+        "scales": real(rng, *pick(rng, [(), (3, 1)]), taps, runs, width),
+        "biases": real(rng, taps, runs, width),
+        "bias": maybe(rng, real(rng, width)),
+        "group_size": 32,
+        "bits": bits,
+        "groups": groups,
+    }
+    return arguments, kernels.quantized_relation_matmul, reference
+
+
 @case("relation_outer")
 def _(rng):
     def reference(relation, a, b, groups):

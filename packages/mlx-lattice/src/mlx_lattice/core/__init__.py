@@ -16,6 +16,12 @@ from ._octree import (
     occupancy_downsample,
     occupancy_expand,
 )
+from ._quantized_weight import (
+    QuantizedWeight,
+    QuantizedWeightLayout,
+    dequantize_weight,
+    quantize_weight,
+)
 from ._records import CoordinateSet, PointVoxelMap, SparseAlignment, SparseQuantization
 from ._relation import KernelRelation, RelationContract, RelationEdges
 from ._tensor import SparseTensor, SparseTensorComponents
@@ -36,6 +42,8 @@ __all__ = [
     "Neighbors",
     "OccupancyExpansion",
     "PointVoxelMap",
+    "QuantizedWeight",
+    "QuantizedWeightLayout",
     "RelationContract",
     "RelationEdges",
     "SparseAlignment",
@@ -47,11 +55,13 @@ __all__ = [
     "build_point_voxel_map",
     "build_sparse_alignment",
     "child_coords_from_indices",
+    "dequantize_weight",
     "interpolate_point_features",
     "kernel_offsets",
     "morton_sort_coords",
     "occupancy_downsample",
     "occupancy_expand",
+    "quantize_weight",
     "tensor",
     "triple",
 ]

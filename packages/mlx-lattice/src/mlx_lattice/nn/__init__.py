@@ -79,6 +79,13 @@ from ._pooling_nd import (
     SumPool2d,
     SumPool4d,
 )
+from ._quantized import (
+    QuantizedConv3d,
+    QuantizedConvTranspose3d,
+    QuantizedGenerativeConvTranspose3d,
+    QuantizedSubmConv3d,
+)
+from ._quantized_base import QuantizedConv, QuantizedLinear
 from ._structure import Add, Concatenate, Crop, Devoxelize, Prune, Reindex, TopK, Voxelize
 from ._subdivision import ChannelToSpatial, SpatialToChannel, Subdivide
 from ._sync_batch_norm import SyncBatchNorm
@@ -145,6 +152,12 @@ __all__ = [
     "PoolTranspose3d",
     "PoolTranspose4d",
     "Prune",
+    "QuantizedConv",
+    "QuantizedConv3d",
+    "QuantizedConvTranspose3d",
+    "QuantizedGenerativeConvTranspose3d",
+    "QuantizedLinear",
+    "QuantizedSubmConv3d",
     "RMSNorm",
     "ReLU",
     "Reindex",

@@ -17,6 +17,7 @@ from ..core._tensor import SparseTensor
 from ..ops._attention import head_width
 from ._base import Configured, Layer
 from ._features import Linear
+from ._quantized_base import QuantizedLinear
 
 
 class _HeadNorm(Layer):
@@ -202,9 +203,15 @@ class CrossAttention(_Attention):
         self.kv = Linear(context_channels or channels, 2 * channels, qkv_bias)
 
     def __call__(self, x: SparseTensor, context: mx.array) -> SparseTensor:
-        shape = "batches", "length", self.kv.weight.shape[1]
+        packed = isinstance(self.kv, QuantizedLinear)
+        shape = "batches", "length", self.kv.input_dims if packed else self.kv.weight.shape[1]
         tokens = as_array(context, shape, "CrossAttention", "context")
-        kv = ops.linear_features(tokens.flatten(0, 1), self.kv.weight, self.kv.get("bias"))
+        rows = tokens.flatten(0, 1)
+        kv = (
+            self.kv(rows)
+            if packed
+            else ops.linear_features(rows, self.kv.weight, self.kv.get("bias"))
+        )
         k, v = mx.split(kv.reshape(*tokens.shape[:2], kv.shape[1]), 2, axis=2)
         result: SparseTensor = self.proj(
             ops.cross_attention(*self._normalized(self.q(x), k), v, **self._options)

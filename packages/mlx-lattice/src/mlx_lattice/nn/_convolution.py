@@ -13,6 +13,7 @@ from ..core._geometry import IntOrSizes, KernelSpec, kernel_spec, submanifold_sp
 from ..core._tensor import SparseTensor
 from ..ops._output_rows import Coordinates
 from ._base import Spatial, window_options
+from ._quantized_base import QuantizedConv, check_mode, quantize_convolution
 
 
 class _Convolution(Spatial):
@@ -46,6 +47,27 @@ class _Convolution(Spatial):
     def _convolve(self, op: Callable[..., SparseTensor], x: Any, **call: Any) -> SparseTensor:
         self._require_axes(x)
         return op(x, self.weight, self.get("bias"), **call, **self._options)
+
+    def to_quantized(
+        self,
+        group_size: int | None = None,
+        bits: int | None = None,
+        mode: str = "affine",
+        quantize_input: bool = False,
+    ) -> QuantizedConv:
+        """Return this layer with a packed weight, of 4 bits by default, for `mlx.nn.quantize`.
+
+        Args:
+            group_size: As in `quantize_weight`.
+            bits: 4 or 8.
+            mode: Only "affine".
+            quantize_input: Only False.
+
+        Returns:
+            A new, frozen layer.
+        """
+        check_mode(type(self).__name__, mode, quantize_input)
+        return quantize_convolution(self, group_size, 4 if bits is None else bits)
 
     def _extra_repr(self) -> str:
         options = super()._extra_repr()

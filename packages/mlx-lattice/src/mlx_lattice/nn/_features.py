@@ -4,7 +4,7 @@ They take plain arrays too, so that one `Sequential` can go on after a global po
 """
 
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers import activations, dropout, linear, normalization
@@ -21,6 +21,7 @@ from ..ops._normalization import (
     normalize_batch,
     normalize_rows,
 )
+from ._quantized_base import QuantizedLinear, check_mode, refuse_subclass
 
 
 class _OnRows:
@@ -54,9 +55,28 @@ class Linear(linear.Linear):
             return ops.linear(x, self.weight, self.get("bias"))
         return super().__call__(x)
 
-    def to_quantized(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Raise, so that `mlx.nn.quantize` cannot substitute a layer that takes no tensors."""
-        raise NotImplementedError("[Linear] the layers of mlx_lattice cannot be quantized.")
+    def to_quantized(
+        self,
+        group_size: int | None = None,
+        bits: int | None = None,
+        mode: str = "affine",
+        quantize_input: bool = False,
+    ) -> QuantizedLinear:
+        """Return this layer with a packed weight, of 4 bits by default, for `mlx.nn.quantize`.
+
+        Args:
+            group_size: As in `quantize_weight`.
+            bits: 4 or 8.
+            mode: Only "affine".
+            quantize_input: Only False.
+
+        Returns:
+            A new, frozen layer.
+        """
+        check_mode("Linear", mode, quantize_input)
+        if type(self).__call__ is not Linear.__call__:
+            raise refuse_subclass(self, "its __call__")
+        return QuantizedLinear.from_linear(self, group_size, 4 if bits is None else bits)
 
 
 class ReLU(activations.ReLU):

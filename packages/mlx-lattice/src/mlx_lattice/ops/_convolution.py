@@ -10,13 +10,15 @@ from mlx_sparse_kernels.arguments import as_size, as_values, widen
 from ..core._arguments import as_array, as_floating, on_gpu, require_positive
 from ..core._gather import scale_and_shift
 from ..core._geometry import IntOrSizes, KernelSpec, kernel_spec, submanifold_spec
+from ..core._quantized_weight import QuantizedWeight, dequantize_weight, parts_by_tap
 from ..core._tensor import SparseTensor, features_of, ndim_of
 from ._output_rows import Coordinates, LayerPlan, forward_plan, transposed_plan
+from ._quantized import multiply_packed_rows, packed_product, require_fit, suits_quantized_matmul
 
 
 def conv(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -38,6 +40,7 @@ def conv(
         x: A tensor with c_in channels and from one to four axes.
         weight: (c_out, *kernel_size, c_in / groups), or (c_out, c_in / groups) for a single tap.
             Except in 1D, it may also be (taps, c_in / groups, c_out), with the last axis fastest.
+            A `QuantizedWeight` of any of these will do.
         bias: (c_out,).
         kernel_size: One integer or one for each axis, like `stride`, `padding` and `dilation`.
         coordinates: The output rows instead: a tensor or key at the output's stride, or
@@ -64,7 +67,7 @@ def conv(
 
 def conv3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -84,7 +87,7 @@ def conv3d(
 
 def subm_conv(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -110,7 +113,7 @@ def subm_conv(
 
 def subm_conv3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -124,7 +127,7 @@ def subm_conv3d(
 
 def conv_transpose(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -164,7 +167,7 @@ def conv_transpose(
 
 def conv_transpose3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -185,7 +188,7 @@ def conv_transpose3d(
 
 def generative_conv_transpose(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -214,7 +217,7 @@ def generative_conv_transpose(
 
 def generative_conv_transpose3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -231,7 +234,7 @@ def generative_conv_transpose3d(
 
 def normalized_subm_conv(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -264,7 +267,7 @@ def normalized_subm_conv(
 
 def normalized_subm_conv3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 3,
@@ -281,7 +284,7 @@ def normalized_subm_conv3d(
 
 def normalized_conv_transpose(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -318,7 +321,7 @@ def normalized_conv_transpose(
 
 def normalized_conv_transpose3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -340,7 +343,7 @@ def normalized_conv_transpose3d(
 
 def normalized_generative_conv_transpose(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -371,7 +374,7 @@ def normalized_generative_conv_transpose(
 
 def normalized_generative_conv_transpose3d(
     x: SparseTensor,
-    weight: mx.array,
+    weight: mx.array | QuantizedWeight,
     bias: mx.array | None = None,
     *,
     kernel_size: IntOrSizes = 2,
@@ -442,10 +445,27 @@ def multiply_rows(
     return kernels.channel_affine(product, None, bias, active_rows=active_rows)
 
 
+def _convolve_packed(
+    plan: LayerPlan, feats: mx.array, weight: QuantizedWeight, bias: Any, groups: int
+) -> SparseTensor:
+    bias = as_bias(plan.operation, bias, feats, parts_by_tap(weight)[1])
+    if groups == 1 and suits_quantized_matmul(feats, weight, bias) and plan.is_identity:
+        map = plan.source.map
+        rows = map.zero_padding(feats)
+        return plan.result(multiply_packed_rows(rows, weight, bias, map.padding_start))
+    out = packed_product(plan.relation, feats, weight, bias, groups)
+    return plan.result(out if bias is None else plan.target.map.zero_padding(out))
+
+
 def convolve(
     plan: LayerPlan, x: SparseTensor, weight: Any, bias: Any, groups: int, eps: float | None = None
 ) -> SparseTensor:
     operation, feats = plan.operation, features_of(x, plan.operation)
+    if isinstance(weight, QuantizedWeight):
+        require_fit(operation, weight, plan.spec, feats.shape[1], groups)
+        if eps is None:
+            return _convolve_packed(plan, feats, weight, bias, groups)
+        weight = dequantize_weight(weight)  # the normalization needs its squares
     weights = as_tap_weights(operation, weight, plan.spec, feats.shape[1], groups)
     bias = as_bias(operation, bias, feats, weights)
     if eps is None and groups == 1 and suits_matmul(feats, weights, bias) and plan.is_identity:

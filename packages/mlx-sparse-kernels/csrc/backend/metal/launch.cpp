@@ -44,7 +44,8 @@ std::string header() {
     text += std::string("#define ") + name + " " + std::to_string(value) + "\n";
   }
   return text + text_of("platform.h") + text_of("common.h") + text_of("table.h") +
-         text_of("tiles.h") + text_of("attention.h") + text_of("recurrence.h");
+         text_of("tiles.h") + text_of("packed.h") + text_of("attention.h") +
+         text_of("recurrence.h");
 }
 
 // Metal does not retain the buffers of a command, and MLX does so only for those of the graph.
@@ -140,6 +141,11 @@ Launch& Launch::constant(const char* name, mx::fast::TemplateArg value) {
   return *this;
 }
 
+Launch& Launch::variant(const char* macro) {
+  variant_ = macro;
+  return *this;
+}
+
 Launch& Launch::output(const char* name, const array& a) {
   output_names_.push_back(name);
   outputs_.push_back(a);
@@ -225,10 +231,12 @@ void Launch::run(int64_t tiles, int64_t blocks) try {
   static auto& functions = *new std::map<std::string, mx::fast::CustomKernelFunction>;
   std::unique_lock lock(mutex);
   // A kernel is launched from one place, so its arguments always have the same names.
-  mx::fast::CustomKernelFunction& function = functions[kernel_];
+  const std::string name = kernel_ + (variant_.empty() ? "" : "_" + variant_);
+  mx::fast::CustomKernelFunction& function = functions[name];
   if (!function) {
-    const std::string name = kernel_;
-    const std::string body = text_of("prologue.h") + declarations() + text_of(name + ".metal");
+    const std::string body = (variant_.empty() ? "" : "\n#define " + variant_ + "\n") +
+                             text_of("prologue.h") + declarations() +
+                             text_of(std::string(kernel_) + ".metal");
     function = mx::fast::metal_kernel(
         "sparse_" + name, names, output_names_, body, header(), true, atomic_);
   }

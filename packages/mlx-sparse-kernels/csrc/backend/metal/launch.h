@@ -45,6 +45,8 @@ class Launch {
   Launch& size(const char* name, int64_t value);
   // Each value is compiled on its own.
   Launch& constant(const char* name, mx::fast::TemplateArg value);
+  // Compiles the kernel with this macro defined, as another one that may have other arguments.
+  Launch& variant(const char* macro);
   // A result of the primitive, which the launch allocates.
   Launch& output(const char* name, const array&);
   // An output for later launches of the same evaluation. It lives until the GPU has run them.
@@ -72,6 +74,7 @@ class Launch {
   array parameters() const;
 
   const char* kernel_;
+  std::string variant_;
   mx::Stream stream_;
   mx::Shape batch_;
   std::vector<Input> inputs_;

@@ -4,6 +4,7 @@
 #include "backend/metal/launch.h"
 #include "backend/metal/relation_tiling.h"
 #include "core/batching.h"
+#include "ops/quantized_matmul.h"
 #include "ops/relation_plans.h"
 
 namespace sparse::metal {
@@ -50,18 +51,24 @@ struct Channels {
   }
 };
 
-bool suits_tiles(const Call& call) {
-  const auto& op = call.arguments<RelationMatmul>();
+bool suits_tiles(const RelationMatmul& op, const Call& call) {
   return Channels(call[op.kX], call[op.kWeights], op.groups).tiled;
 }
 
-Layout matmul_layout(const Call& call, int) {
-  return suits_tiles(call) ? Layout::stored : Layout::by_row;
+bool suits_tiles(const QuantizedMatmul& op, const Call& call) {
+  const int c_out = op.adjoint ? op.groups * op.depth : call[op.kCodes].shape(-1);
+  return Channels(call[op.kX].shape(-1), c_out, op.groups, call[op.kX].dtype()).tiled;
 }
 
+template <class Op>
+Layout matmul_layout(const Call& call, int) {
+  return suits_tiles(call.arguments<Op>(), call) ? Layout::stored : Layout::by_row;
+}
+
+template <class Op>
 Optional matmul_plan(const Call& call) {
-  if (!suits_tiles(call)) return std::nullopt;
-  const auto& op = call.arguments<RelationMatmul>();
+  const auto& op = call.arguments<Op>();
+  if (!suits_tiles(op, call)) return std::nullopt;
   return cpu::row_tiles(call.patterns[0], call[op.kTaps], op.tap_count);
 }
 
@@ -76,7 +83,22 @@ Launch on_row_tiles(const TileRows::Sections& at, const Evaluation& in) {
       .size("rows", in.patterns[0].rows());
 }
 
-void launch_matmul(const RelationMatmul& op, const Evaluation& in) {
+void bind_weights(const RelationMatmul& op, const Evaluation& in, Launch& launch) {
+  launch.strided("weights", in[op.kWeights], {"tap_stride", "input_stride", "output_stride"});
+}
+
+void bind_weights(const QuantizedMatmul& op, const Evaluation& in, Launch& launch) {
+  launch.variant("PACKED")
+      .strided("codes", in[op.kCodes], {"codes_tap", "codes_row", "codes_column"})
+      .strided("scales", in[op.kScales], {"scales_tap", "scales_row", "scales_column"})
+      .strided("biases", in[op.kBiases], {"biases_tap", "biases_row", "biases_column"})
+      .size("bits_log2", std::countr_zero<unsigned>(op.bits))
+      .size("group_log2", std::countr_zero<unsigned>(op.group_size))
+      .size("adjoint", op.adjoint);
+}
+
+template <class Op>
+void launch_matmul(const Op& op, const Evaluation& in) {
   const array& out = in.outputs[0];
   Channels channels(in[op.kX], out, op.groups);
   // Under shapeless compilation the channels may have changed since the plan was chosen.
@@ -85,10 +107,8 @@ void launch_matmul(const RelationMatmul& op, const Evaluation& in) {
   Launch launch = channels.tiled
                       ? on_row_tiles(sections, in)
                       : on_rows("relation_matmul", in, out.dtype()).input("taps", in[op.kTaps]);
-  launch.operand("x", in[op.kX], 2)
-      .strided("weights", in[op.kWeights], {"tap_stride", "input_stride", "output_stride"})
-      .operand("bias", in.operands[op.kBias], out.dtype(), 1)
-      .output("out", out);
+  bind_weights(op, in, launch.operand("x", in[op.kX], 2));
+  launch.operand("bias", in.operands[op.kBias], out.dtype(), 1).output("out", out);
   channels.describe_to(launch);
   if (channels.tiled) return launch.run(channels.tiles_across(), sections.tiles);
   launch.run_rows(out.shape(-2), out.shape(-1), bits_for(out.shape(-1), kLaneBits));
@@ -127,8 +147,13 @@ void launch_outer(const RelationOuter& op, const Evaluation& in) {
       .run(ceil_div(channels.weights(), kThreads), op.tap_count);
 }
 
-const KernelFor<RelationMatmul> matmul_kernel(
-    launch_matmul, matmul_layout, RelationMatmul::kSignature.name, matmul_plan);
+template <class Op>
+KernelFor<Op> add_matmul_kernel() {
+  return {launch_matmul<Op>, matmul_layout<Op>, Op::kSignature.name, matmul_plan<Op>};
+}
+
+const auto matmul_kernel = add_matmul_kernel<RelationMatmul>();
+const auto quantized_kernel = add_matmul_kernel<QuantizedMatmul>();
 const KernelFor<RelationOuter> outer_kernel(
     launch_outer, always<Layout::stored>, RelationOuter::kSignature.name, outer_plan);
 

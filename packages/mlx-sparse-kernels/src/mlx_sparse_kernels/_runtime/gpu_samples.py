@@ -128,6 +128,28 @@ def _relation_matmul(g: Graph, width: int) -> Problem:
     )
 
 
+def _quantized_matmul(g: Graph, width: int) -> Problem:
+    """Forward at 4 bits; on the transposed graph, as in a gradient, the adjoint at 8 bits."""
+    bits, runs = 8 if g.transposed else 4, -(-width // 32)
+    (xs, x), (bias, b) = g.operand(g.size, width), g.operand(width)
+    # These keep the weights within 256, up to which bfloat16 holds every integer.
+    s, z = g.rng.integers(-1, 2, (2, _TAPS, runs, width)).astype(np.float32)
+    scales, biases = (mx.array(a).astype(g.dtype, stream=mx.cpu) for a in (s, z))
+    q = g.rng.integers(0, 2**bits, (_TAPS, runs * bits, 32 // bits, width))
+    codes = mx.array((q << np.arange(0, 32, bits)[:, None]).sum(2).astype(np.uint32))
+    arguments = xs, codes, scales, biases, bias, 1, 32, bits, g.transposed, width
+
+    def answer() -> list[NDArray[Any]]:
+        w = q.reshape(_TAPS, runs, 32, width) * s[:, :, None] + z[:, :, None]
+        w = w.reshape(_TAPS, -1, width)[:, :width]
+        terms = (x @ (w.swapaxes(1, 2) if g.transposed else w))[g.taps, g.col]
+        return [_sum_by(g.row, g.size, terms) + b]
+
+    return Problem(
+        lambda stream: [_ext.quantized_relation_matmul(g.relation, *arguments, stream)], answer
+    )
+
+
 def _relation_outer(g: Graph, width: int) -> Problem:
     (left, a), (right, b) = g.operand(g.size, width), g.operand(g.size, width)
     return Problem(
@@ -333,6 +355,7 @@ OPERATIONS = {
     "masked_spgemm": Operation(_masked_spgemm, _VALUES, (1,)),
     "segment_argmax": Operation(_segment_argmax, _VALUES, (5,)),
     "relation_matmul": Operation(_relation_matmul, _VALUES, (3, 20, 37)),
+    "quantized_relation_matmul": Operation(_quantized_matmul, _REALS, (3, 20, 37)),
     "relation_outer": Operation(_relation_outer, _VALUES, (3, 20, 37)),
     "channel_affine": Operation(_channel_affine, _REALS, (37,)),
     "channel_sums": Operation(_channel_sums, _REALS, (5, 37)),

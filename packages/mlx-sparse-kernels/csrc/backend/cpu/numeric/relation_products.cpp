@@ -3,7 +3,7 @@
 // size pairs x channels is ever stored.
 #include <cstring>
 
-#include "backend/cpu/numeric/products.h"
+#include "backend/cpu/numeric/computed_weights.h"
 #include "backend/cpu/numeric/relation_blas.h"
 #include "backend/cpu/runtime/partition.h"
 #include "backend/cpu/runtime/thread_pool.h"
@@ -120,6 +120,12 @@ int threads_of(const Relation& relation, const Groups& groups) {
 Task relation_matmul(
     const Relation& relation, const Operand& x, const Operand& weights, const Operand& bias,
     int32_t group_count, const Result& result, Scratch& scratch) {
+  return relation_matmul(relation, x, weights, bias, group_count, result, scratch, {});
+}
+
+Task relation_matmul(
+    const Relation& relation, const Operand& x, const Operand& weights, const Operand& bias,
+    int32_t group_count, const Result& result, Scratch& scratch, const ComputedWeights& computed) {
   const Kernels& kernels = result.kernels;
   const Groups groups(kernels, weights.extent(-2), weights.extent(-1), group_count);
   const Channels channels = groups.channels;
@@ -137,18 +143,17 @@ Task relation_matmul(
           blas.scratch_bytes(),
       threads);
 
-  const auto pack = [=, &kernels](const char* taps, int64_t i, int64_t end) {
-    for (; i < end; ++i) {
-      const int64_t group = i / relation.tap_count, tap = i % relation.tap_count;
-      const int64_t in_stride = weights.stride(-2), out_stride = weights.stride(-1);
-      const char* from = taps + tap * weights.stride(-3) * kernels.value_size +
-                         group * groups.out_bytes * out_stride;
-      if (blas.gemm) {
-        blas.pack_weights(from, in_stride, out_stride, panels + i * tap_bytes);
-      } else {
-        kernels.pack_weights(from, in_stride, out_stride, channels, panels + i * tap_bytes);
-      }
-    }
+  const int writers = std::min<int64_t>(
+      relation.tap_count, threads_for(groups.count * relation.tap_count * (tap_bytes / 4.0)));
+  const Pieces written = scratch.take_pieces(
+      computed.write_tap ? 1.0 * count_of(weights.shape) * kernels.value_size : 0, writers);
+
+  const auto pack = [=, &kernels](const char* matrix, int64_t group, int64_t tap) {
+    const int64_t in_stride = weights.stride(-2), out_stride = weights.stride(-1);
+    const char* const from = matrix + group * groups.out_bytes * out_stride;
+    char* const to = panels + (group * relation.tap_count + tap) * tap_bytes;
+    if (blas.gemm) return blas.pack_weights(from, in_stride, out_stride, to);
+    kernels.pack_weights(from, in_stride, out_stride, channels, to);
   };
   const auto multiply = [=, &kernels](int64_t member, int worker, const Block& block) {
     const char* biases = block.is_first ? bias.member(result.batch, member) : nullptr;
@@ -184,11 +189,18 @@ Task relation_matmul(
     const RowRuns runs(relation.pattern, ceil_div(RowRuns::units(relation.pattern), wanted));
     const char* packed = nullptr;
     for (int64_t member = 0; member < count_of(result.batch); ++member) {
-      if (const char* taps = weights.member(result.batch, member); taps != packed) {
+      if (computed.write_tap) {
+        const int64_t taps = member == 0 || computed.batched ? relation.tap_count : 0;
+        parallel_for(taps, writers, [&](int64_t tap, int worker) {
+          computed.write_tap(member, tap, written[worker]);
+          for (int64_t group = 0; group < groups.count; ++group) pack(written[worker], group, tap);
+        });
+      } else if (const char* taps = weights.member(result.batch, member); taps != packed) {
         packed = taps;
-        parallel_ranges(
-            groups.count * relation.tap_count, tap_bytes / 4.0,
-            [&](int64_t begin, int64_t end) { pack(taps, begin, end); });
+        const int64_t count = relation.tap_count, step = weights.stride(-3) * weights.value_size;
+        parallel_ranges(groups.count * count, tap_bytes / 4.0, [&](int64_t i, int64_t end) {
+          for (; i < end; ++i) pack(taps + i % count * step, i / count, i % count);
+        });
       }
       parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
         for_blocks(relation, runs[run], most_rows, sorted[worker], [&](const Block& block) {
