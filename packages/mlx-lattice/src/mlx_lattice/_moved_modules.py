@@ -2,7 +2,7 @@
 
 import sys
 
-from . import core, io, ops
+from . import _interop, core, interop, io, ops
 
 for name, package in [("_manager", core), ("_map", core), ("_points", io)]:
     sys.modules[f"{package.__name__}.{name}"] = package
@@ -10,3 +10,4 @@ sys.modules[f"{ops.__name__}._global"] = sys.modules[f"{ops.__name__}._points"] 
 vars(ops._convolution).update(linear=ops.linear, linear_features=ops.linear_features)
 for name in "sparse_collate", "sparse_from_coordinates":
     vars(ops._coordinates)[name] = getattr(ops, name)
+vars(_interop)["load_weights"] = interop.load_weights
