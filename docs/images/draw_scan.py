@@ -14,12 +14,12 @@ CLASSES = {"ground": "#d8c39a", "tree": "#3a9a68", "building": "#b2452f"}
 page = (Path(__file__).parents[1] / "start-scans.md").read_text()
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-scan = names["test"]
+scan, class_of = names["test"], names["class_of_code"]
 by_class = {"cmap": ListedColormap(list(CLASSES.values())), "vmin": 0, "vmax": 2}
 views = {
     "Height": (scan.points[:, 2], {"cmap": "cividis"}),
-    "True classes": (scan.fields["label"], by_class),
-    f"Predicted: {names['accuracy']:.1%} right": (names["predicted"], by_class),
+    "True classes": (class_of[scan.fields["label"]], by_class),
+    f"Predicted: {names['accuracy']:.1%} right": (class_of[names["predicted"]], by_class),
 }
 
 figure, panels = plt.subplots(1, 3, figsize=(9.6, 3.8), layout="constrained")

@@ -12,7 +12,7 @@ _ARGUMENTS = {
     "padding": f"Shifts each window towards lower coordinates: {_PER_AXIS}",
     "dilation": f"The step between taps: {_PER_AXIS}",
     "bias": "Whether there is a bias.",
-    "groups": "Splits the channels into blocks that do not mix. `in_channels` is depthwise.",
+    "groups": "The blocks of channels that do not mix. With `in_channels` it is depthwise.",
     "convention": '"lattice", or "dense" for the geometry of spconv and PyTorch.',
     "spatial_shape": 'For "dense", the grid of the input, by default its own.',
     "eps": "A positive number that is added under the root of the normalization.",
