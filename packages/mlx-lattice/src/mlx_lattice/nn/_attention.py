@@ -69,18 +69,22 @@ class _SelfAttention(_Attention):
 
 
 class PatchAttention(_SelfAttention):
-    """`ops.patch_attention` between a projection to queries, keys and values and one of its result.
+    """Apply multi-head self-attention within patches along a curve, as Point Transformer V3 does.
+
+    It is `ops.patch_attention` with projections before and after.
 
     Args:
-        channels: Of the input and the output.
-        num_heads: Divides the channels.
+        channels: The channels of the input and the output.
+        num_heads: The number of heads, which divides the channels.
+        patch_size: The number of rows that each row attends to.
+        order, depth, convention, shift, sequence_shift, scale: As in `ops.patch_attention`.
         qkv_bias: Whether the first projection has a bias.
-        qk_norm: Scale each head of the queries and keys to length sqrt(dim), times the learned
-            (num_heads, dim) `q_norm.weight` and `k_norm.weight`.
+        qk_norm: Scale each head of the queries and keys to length ``sqrt(dim)``, times the learned
+            ``(num_heads, dim)`` arrays `q_norm.weight` and `k_norm.weight`.
         rotary: Then apply `ops.rotary_embedding` to them.
 
     Attributes:
-        qkv: The `Linear` to 3 * channels, laid out as (3, num_heads, dim).
+        qkv: The `Linear` to 3 * channels, laid out as ``(3, num_heads, dim)``.
         proj: The `Linear` of the result.
 
     Example:
@@ -114,11 +118,29 @@ class PatchAttention(_SelfAttention):
         )  # fmt: skip
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Project the rows, attend, and project the result.
+
+        Args:
+            x: A tensor with the layer's number of channels.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`.
+        """
         return self._attend(ops.patch_attention, x)
 
 
 class WindowAttention(_SelfAttention):
-    """`ops.window_attention` with the projections and their keywords as in `PatchAttention`.
+    """Apply multi-head self-attention within windows of the grid, as a Swin transformer does.
+
+    It is `ops.window_attention` with the projections of `PatchAttention`.
+
+    Args:
+        channels: The channels of the input and the output.
+        num_heads: The number of heads, which divides the channels.
+        window_size: The cells of a window along each axis.
+        shift: Is added to the coordinates first. Pass half a window in every second block.
+        scale: Multiplies the scores; by default ``1 / sqrt(dim)``.
+        qkv_bias, qk_norm, rotary: As in `PatchAttention`.
 
     Example:
         >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(9)], mx.ones((9, 8)))
@@ -142,11 +164,27 @@ class WindowAttention(_SelfAttention):
         super().__init__(channels, num_heads, qkv_bias, qk_norm, rotary, **options)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Project the rows, attend, and project the result.
+
+        Args:
+            x: A tensor with the layer's number of channels.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`.
+        """
         return self._attend(ops.window_attention, x)
 
 
 class GlobalAttention(_SelfAttention):
-    """`ops.global_attention` with the projections and their keywords as in `PatchAttention`.
+    """Apply multi-head self-attention among all rows of each batch element.
+
+    It is `ops.global_attention` with the projections of `PatchAttention`.
+
+    Args:
+        channels: The channels of the input and the output.
+        num_heads: The number of heads, which divides the channels.
+        scale: Multiplies the scores; by default ``1 / sqrt(dim)``.
+        qkv_bias, qk_norm, rotary: As in `PatchAttention`.
 
     Example:
         >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(9)], mx.ones((9, 12)))
@@ -167,6 +205,14 @@ class GlobalAttention(_SelfAttention):
         super().__init__(channels, num_heads, qkv_bias, qk_norm, rotary, scale=scale)
 
     def __call__(self, x: SparseTensor) -> SparseTensor:
+        """Project the rows, attend, and project the result.
+
+        Args:
+            x: A tensor with the layer's number of channels.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`.
+        """
         return self._attend(ops.global_attention, x)
 
 
@@ -174,8 +220,10 @@ class CrossAttention(_Attention):
     """`ops.cross_attention` from a tensor to a dense (batches, length, context_channels) context.
 
     Args:
-        channels: As in `PatchAttention`, like `num_heads`, `qkv_bias` and `qk_norm`.
-        context_channels: By default `channels`.
+        channels: The channels of the input and the output.
+        num_heads: The number of heads, which divides the channels.
+        context_channels: The channels of the context; by default `channels`.
+        scale, qkv_bias, qk_norm: As in `PatchAttention`.
 
     Attributes:
         q: The `Linear` of the tensor.
@@ -203,6 +251,15 @@ class CrossAttention(_Attention):
         self.kv = Linear(context_channels or channels, 2 * channels, qkv_bias)
 
     def __call__(self, x: SparseTensor, context: mx.array) -> SparseTensor:
+        """Let each row attend to the context of its batch element.
+
+        Args:
+            x: A tensor with the layer's number of channels.
+            context: An array of shape ``(batch_size, length, context_channels)``.
+
+        Returns:
+            A tensor with the coordinates and the shape of `x`.
+        """
         packed = isinstance(self.kv, QuantizedLinear)
         shape = "batches", "length", self.kv.input_dims if packed else self.kv.weight.shape[1]
         tokens = as_array(context, shape, "CrossAttention", "context")

@@ -55,16 +55,17 @@ class _Convolution(Spatial):
         mode: str = "affine",
         quantize_input: bool = False,
     ) -> QuantizedConv:
-        """Return this layer with a packed weight, of 4 bits by default, for `mlx.nn.quantize`.
+        """Make a copy of this layer with a quantized weight, as `mlx.nn.quantize` asks for.
 
         Args:
-            group_size: As in `quantize_weight`.
-            bits: 4 or 8.
-            mode: Only "affine".
-            quantize_input: Only False.
+            group_size: The input channels that share a scale and an offset, as in
+                `quantize_weight`.
+            bits: The bits of a weight, 4 or 8; by default 4.
+            mode: Only "affine" is supported.
+            quantize_input: Only False is supported.
 
         Returns:
-            A new, frozen layer.
+            The quantized layer of this kind, which is called in the same way.
         """
         check_mode(type(self).__name__, mode, quantize_input)
         return quantize_convolution(self, group_size, 4 if bits is None else bits)

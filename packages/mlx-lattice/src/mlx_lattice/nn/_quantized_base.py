@@ -76,15 +76,15 @@ class QuantizedConv(_Quantized):
 
     @classmethod
     def from_conv(cls, source: Any, group_size: int | None = None, bits: int = 4) -> Self:
-        """Quantize a convolution layer of the matching kind.
+        """Quantize a convolution layer.
 
         Args:
-            source: The layer, which is left unchanged.
+            source: A layer of the matching kind, which is left unchanged.
             group_size: As in `quantize_weight`.
             bits: 4 or 8.
 
         Returns:
-            A new, frozen layer.
+            A layer of this class, with frozen parameters.
         """
         layer = cls.__new__(cls)
         QuantizedConv.__init__(layer, source, group_size, bits)
@@ -105,14 +105,14 @@ class QuantizedConv(_Quantized):
         return layer
 
     def __call__(self, x: SparseTensor, *args: Any, **kwargs: Any) -> SparseTensor:
-        """Apply the convolution.
+        """Apply the convolution with the packed weight.
 
         Args:
-            x: With `in_channels` channels.
-            args, kwargs: Whatever else the float layer takes, such as `coordinates`.
+            x: A tensor with `in_channels` channels.
+            *args, **kwargs: Whatever else the original layer's call takes, such as `coordinates`.
 
         Returns:
-            A tensor with `out_channels` channels, on the rows that the float layer gives.
+            A tensor with `out_channels` channels, on the rows that the original layer gives.
         """
         result: SparseTensor = self._float_layer()(x, *args, **kwargs)
         return result
@@ -134,10 +134,12 @@ class QuantizedLinear(_Quantized):
     is padded to a multiple of `group_size`.
 
     Args:
-        input_dims, output_dims, bias: As in `Linear`.
+        input_dims: The channels of the input.
+        output_dims: The channels of the output.
+        bias: Whether there is a bias.
         group_size: As in `quantize_weight`.
         bits: 4 or 8.
-        mode: Only "affine".
+        mode: Only "affine" is supported.
 
     Example:
         >>> layer = ml.nn.QuantizedLinear(40, 3)
@@ -161,16 +163,16 @@ class QuantizedLinear(_Quantized):
     def from_linear(
         cls, linear: Any, group_size: int | None = None, bits: int = 4, mode: str = "affine"
     ) -> Self:
-        """Quantize a `Linear`, ours or MLX's.
+        """Quantize a linear layer.
 
         Args:
-            linear: The layer, which is left unchanged.
+            linear: A `Linear` of this package or of `mlx.nn`, which is left unchanged.
             group_size: As in `quantize_weight`.
             bits: 4 or 8.
-            mode: Only "affine".
+            mode: Only "affine" is supported.
 
         Returns:
-            A new, frozen layer.
+            A layer of this class, with frozen parameters.
         """
         layer = cls.__new__(cls)
         Layer.__init__(layer)
@@ -186,13 +188,13 @@ class QuantizedLinear(_Quantized):
         self.output_dims, self.input_dims = source.weight.shape
 
     def __call__(self, x: Any) -> Any:
-        """Apply the layer.
+        """Apply the linear layer with the packed weight.
 
         Args:
-            x: A tensor, or an array of shape (..., input_dims).
+            x: A tensor with `input_dims` channels, or an array of shape ``(..., input_dims)``.
 
         Returns:
-            The same kind, with `output_dims` channels.
+            A tensor on the coordinates of `x`, or an array, with `output_dims` channels.
         """
         weight = unchecked_weight(
             self.weight[None], self.scales[None], self.biases[None], self.group_size, self.bits,

@@ -32,27 +32,32 @@ def conv(
 ) -> SparseTensor:
     """Apply a sparse convolution, in as many dimensions as the tensor has.
 
-    The output rows are the distinct floor(coords / stride), in order of first appearance. Output o
-    reads the input at o * stride + offset - padding. An odd kernel is already centered, so a dense
-    layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at offset 0.
+    The output rows are the distinct ``floor(coords / stride)``, in order of first appearance.
+    Output o reads the input at ``o * stride + offset - padding``. An odd kernel is already
+    centered, so a dense layer's "kernel 3, padding 1" is padding 0 here. An even kernel starts at
+    offset 0. The kernel is not flipped.
+
+    Those output rows do not depend on the kernel. With size and stride 3, an input at 2 makes
+    output 0 without lying in its window. To tile space, use an even kernel or "dense".
 
     Args:
         x: A tensor with c_in channels and from one to four axes.
-        weight: (c_out, *kernel_size, c_in / groups), or (c_out, c_in / groups) for a single tap.
-            Except in 1D, it may also be (taps, c_in / groups, c_out), with the last axis fastest.
-            A `QuantizedWeight` of any of these will do.
-        bias: (c_out,).
-        kernel_size: One integer or one for each axis, like `stride`, `padding` and `dilation`.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or ``(c_out, c_in / groups)`` for a single
+            tap. Except in 1D, it may also be ``(taps, c_in / groups, c_out)``, with the last axis
+            fastest. A `QuantizedWeight` of any of these will do.
+        bias: ``(c_out,)``.
+        kernel_size: One integer, or one for each axis. It is never inferred from the weight.
+        stride, padding, dilation: One integer, or one for each axis.
         coordinates: The output rows instead: a tensor or key at the output's stride, or
-            (M, 1 + ndim) integers.
+            ``(M, 1 + ndim)`` integers. A row that no input reaches gets the bias alone.
         groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
-        convention: "dense" gives the geometry of spconv and PyTorch instead: every kernel starts
-            at -padding, and the output is every window that holds an input.
-        spatial_shape: For "dense", the input's grid, by default x's own. The output is clipped to
-            the grid that a dense layer would give.
+        convention: "dense" gives the geometry of spconv and PyTorch instead of "lattice": every
+            kernel starts at ``-padding``, and the output is every window that holds an input.
+        spatial_shape: For "dense", the input's grid, by default that of `x`. The output is clipped
+            to the grid that a dense layer would give. Without a grid, nothing is clipped.
 
     Returns:
-        A tensor with c_out channels, at x.stride * stride.
+        A tensor with c_out channels, at the stride of `x` times `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -79,7 +84,26 @@ def conv3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `conv` to a tensor that must be 3D."""
+    """Apply a sparse 3D convolution.
+
+    An odd kernel is already centered, so it needs no padding. `conv` describes the geometry.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        coordinates, groups, convention, spatial_shape: As in `conv`.
+
+    Returns:
+        A tensor with c_out channels, at the stride of `x` times `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> y = ml.ops.conv3d(x, mx.ones((1, 2, 2, 2, 1)), kernel_size=2, stride=2)
+        >>> y.coords.tolist(), y.feats.tolist()
+        ([[0, 0, 0, 0], [0, 1, 0, 0]], [[3.0], [4.0]])
+    """
     spec = kernel_spec("conv3d", kernel_size, stride, padding, dilation)
     plan = forward_plan("conv3d", x, spec, coordinates, convention, spatial_shape)
     return convolve(plan, x, weight, bias, groups)
@@ -94,13 +118,18 @@ def subm_conv(
     dilation: IntOrSizes = 1,
     groups: int = 1,
 ) -> SparseTensor:
-    """Apply a submanifold convolution: `conv` with an odd kernel, on x's own coordinates.
+    """Apply a submanifold convolution, whose output has the input's coordinates.
 
     Args:
-        x: As in `conv`, like the other arguments.
+        x: A tensor with c_in channels.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size: One odd integer, or one for each axis.
+        dilation: One integer, or one for each axis.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
 
     Returns:
-        A tensor with c_out channels, on the key of `x`.
+        A tensor with c_out channels, on the coordinates of `x`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0], [0, 1, 0]], [[1.0], [2.0]], ndim=2)
@@ -120,7 +149,24 @@ def subm_conv3d(
     dilation: IntOrSizes = 1,
     groups: int = 1,
 ) -> SparseTensor:
-    """Apply `subm_conv` to a tensor that must be 3D."""
+    """Apply a 3D submanifold convolution, whose output has the input's coordinates.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size: One odd integer, or one for each axis.
+        dilation: One integer, or one for each axis.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+
+    Returns:
+        A tensor with c_out channels, on the coordinates of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> ml.ops.subm_conv3d(x, mx.ones((1, 3, 3, 3, 1))).feats.tolist()
+        [[3.0], [7.0], [6.0]]
+    """
     spec = submanifold_spec("subm_conv3d", kernel_size, dilation)
     return convolve(forward_plan("subm_conv3d", x, spec), x, weight, bias, groups)
 
@@ -141,16 +187,23 @@ def conv_transpose(
 ) -> SparseTensor:
     """Apply a sparse transposed convolution, in as many dimensions as the tensor has.
 
-    Tap j sends input i to i * stride + j * dilation - padding; taps are never centered. The output
-    is every such cell.
+    Tap j sends input i to ``i * stride + j * dilation - padding``, and the output is every such
+    cell, in order of first appearance. Taps are never centered, so the adjoint of `conv` with
+    kernel 3 and padding 0 has padding 1.
 
     Args:
-        x: As in `conv`, like the arguments that are not listed.
-        coordinates: The output rows instead. To return to an earlier layer's rows, pass that layer.
-        convention: "dense" only adds the clipping to a grid.
+        x: A tensor with c_in channels, whose stride is a multiple of `stride`.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        coordinates: The output rows instead, as in `conv`. No earlier layer is remembered: to
+            return to its rows, pass its tensor.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+        convention: "dense" clips the output to the grid that a dense layer would give.
+        spatial_shape: For "dense", the input's grid, by default that of `x`.
 
     Returns:
-        A tensor with c_out channels, at x.stride / stride.
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
@@ -179,7 +232,24 @@ def conv_transpose3d(
     convention: str = "lattice",
     spatial_shape: IntOrSizes | None = None,
 ) -> SparseTensor:
-    """Apply `conv_transpose` to a tensor that must be 3D."""
+    """Apply a sparse 3D transposed convolution.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        coordinates, groups, convention, spatial_shape: As in `conv_transpose`.
+
+    Returns:
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, i, 0, 0] for i in range(3)], [[1.0], [2.0], [4.0]])
+        >>> coarse = ml.ops.sum_pool3d(x)
+        >>> ml.ops.conv_transpose3d(coarse, mx.ones((1, 2, 2, 2, 1)), coordinates=x).feats.tolist()
+        [[3.0], [3.0], [4.0]]
+    """
     operation = "conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
     plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
@@ -196,13 +266,19 @@ def generative_conv_transpose(
     coordinates: Coordinates | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    """Upsample by `conv_transpose` without padding or dilation. Duplicate outputs are summed.
+    """Upsample by a transposed convolution that generates every cell that it reaches.
+
+    It is `conv_transpose` without padding or dilation. Duplicate outputs are summed.
 
     Args:
-        x: As in `conv_transpose`, like the other arguments.
+        x: A tensor with c_in channels.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride: One integer, or one for each axis.
+        coordinates, groups: As in `conv_transpose`.
 
     Returns:
-        A tensor with c_out channels, at x.stride / stride.
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
@@ -225,7 +301,23 @@ def generative_conv_transpose3d(
     coordinates: Coordinates | None = None,
     groups: int = 1,
 ) -> SparseTensor:
-    """Apply `generative_conv_transpose` to a tensor that must be 3D."""
+    """Upsample by a 3D transposed convolution that generates every cell that it reaches.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride: One integer, or one for each axis.
+        coordinates, groups: As in `conv_transpose`.
+
+    Returns:
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[3.0]], stride=2)
+        >>> ml.ops.generative_conv_transpose3d(x, mx.ones((5, 2, 2, 2, 1))).shape
+        (8, 5)
+    """
     operation = "generative_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride)
     plan = transposed_plan(operation, x, spec, coordinates)
@@ -242,20 +334,25 @@ def normalized_subm_conv(
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `subm_conv`, normalized: conv(x, W) / sqrt(conv(1, W²) + eps) + bias.
+    """Apply a submanifold convolution whose scale does not depend on the number of neighbors.
 
-    The scale of a row then does not depend on how many neighbors it has. A kernel with a
-    single tap is not normalized.
+    The result is ``conv(x, W) / sqrt(conv(1, W²) + eps) + bias``. A kernel with a single tap is not
+    normalized.
 
     Args:
-        x: As in `conv`, like the other arguments.
-        eps: A positive number.
+        x: A tensor with c_in channels.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size: One odd integer, or one for each axis.
+        dilation: One integer, or one for each axis.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+        eps: A positive number that is added under the root.
 
     Returns:
-        A tensor with c_out channels, on the key of `x`.
+        A tensor with c_out channels, on the coordinates of `x`.
 
     Example:
-        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
+        >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], ndim=2)
         >>> ml.ops.normalized_subm_conv(x, mx.full((1, 3, 3, 1), 4.0)).feats.tolist()
         [[3.0]]
     """
@@ -275,7 +372,25 @@ def normalized_subm_conv3d(
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `normalized_subm_conv` to a tensor that must be 3D."""
+    """Apply a 3D submanifold convolution, normalized as in `normalized_subm_conv`.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size: One odd integer, or one for each axis.
+        dilation: One integer, or one for each axis.
+        groups: Splits the channels into blocks that do not mix. With c_in it is depthwise.
+        eps: A positive number that is added under the root.
+
+    Returns:
+        A tensor with c_out channels, on the coordinates of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[3.0]])
+        >>> ml.ops.normalized_subm_conv3d(x, mx.full((1, 3, 3, 3, 1), 4.0)).feats.tolist()
+        [[3.0]]
+    """
     operation = "normalized_subm_conv3d"
     spec = submanifold_spec(operation, kernel_size, dilation)
     plan = forward_plan(operation, x, spec)
@@ -297,14 +412,18 @@ def normalized_conv_transpose(
     spatial_shape: IntOrSizes | None = None,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `conv_transpose`, normalized as in `normalized_subm_conv`.
+    """Apply a transposed convolution, normalized as in `normalized_subm_conv`.
 
     Args:
-        x: As in `conv_transpose`, like the other arguments.
-        eps: A positive number.
+        x: A tensor with c_in channels.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        coordinates, groups, convention, spatial_shape: As in `conv_transpose`.
+        eps: A positive number that is added under the root.
 
     Returns:
-        A tensor with c_out channels, at x.stride / stride.
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
@@ -334,7 +453,24 @@ def normalized_conv_transpose3d(
     spatial_shape: IntOrSizes | None = None,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `normalized_conv_transpose` to a tensor that must be 3D."""
+    """Apply a 3D transposed convolution, normalized as in `normalized_subm_conv`.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride, padding, dilation: One integer, or one for each axis.
+        coordinates, groups, convention, spatial_shape: As in `conv_transpose`.
+        eps: A positive number that is added under the root.
+
+    Returns:
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[3.0]], stride=2)
+        >>> ml.ops.normalized_conv_transpose3d(x, mx.full((1, 2, 2, 2, 1), 4.0)).feats[0].tolist()
+        [3.0]
+    """
     operation = "normalized_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride, padding, dilation)
     plan = transposed_plan(operation, x, spec, coordinates, convention, spatial_shape)
@@ -352,14 +488,18 @@ def normalized_generative_conv_transpose(
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `generative_conv_transpose`, normalized as in `normalized_subm_conv`.
+    """Apply a generative transposed convolution, normalized as in `normalized_subm_conv`.
 
     Args:
-        x: As in `conv_transpose`, like the other arguments.
-        eps: A positive number.
+        x: A tensor with c_in channels.
+        weight: ``(c_out, *kernel_size, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride: One integer, or one for each axis.
+        coordinates, groups: As in `conv_transpose`.
+        eps: A positive number that is added under the root.
 
     Returns:
-        A tensor with c_out channels, at x.stride / stride.
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
 
     Example:
         >>> x = ml.SparseTensor([[0, 0, 0]], [[3.0]], stride=2, ndim=2)
@@ -383,7 +523,24 @@ def normalized_generative_conv_transpose3d(
     groups: int = 1,
     eps: float = 1e-8,
 ) -> SparseTensor:
-    """Apply `normalized_generative_conv_transpose` to a tensor that must be 3D."""
+    """Apply a 3D generative transposed convolution, normalized as in `normalized_subm_conv`.
+
+    Args:
+        x: A 3D tensor with c_in channels.
+        weight: ``(c_out, kx, ky, kz, c_in / groups)``, or another layout of `conv`.
+        bias: ``(c_out,)``.
+        kernel_size, stride: One integer, or one for each axis.
+        coordinates, groups: As in `conv_transpose`.
+        eps: A positive number that is added under the root.
+
+    Returns:
+        A tensor with c_out channels, at the stride of `x` divided by `stride`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0]], [[3.0]], stride=2)
+        >>> ml.ops.normalized_generative_conv_transpose3d(x, mx.ones((5, 2, 2, 2, 1))).shape
+        (8, 5)
+    """
     operation = "normalized_generative_conv_transpose3d"
     spec = kernel_spec(operation, kernel_size, stride)
     plan = transposed_plan(operation, x, spec, coordinates)

@@ -18,7 +18,21 @@ _ONE_TAP = KernelSpec(1)
 def linear(
     x: SparseTensor, weight: mx.array | QuantizedWeight, bias: mx.array | None = None
 ) -> SparseTensor:
-    """Compute `feats @ weight.T + bias`, with a weight of shape (c_out, c_in), on x's key."""
+    """Apply a linear layer to each row, ``feats @ weight.T + bias``.
+
+    Args:
+        x: A tensor with c_in channels.
+        weight: ``(c_out, c_in)``, or a `QuantizedWeight` of that.
+        bias: ``(c_out,)``.
+
+    Returns:
+        A tensor with c_out channels, on the coordinates of `x`.
+
+    Example:
+        >>> x = ml.SparseTensor([[0, 0, 0, 0], [0, 1, 0, 0]], [[1.0], [3.0]])
+        >>> ml.ops.linear(x, mx.array([[1.0], [10.0]])).feats.tolist()
+        [[1.0, 10.0], [3.0, 30.0]]
+    """
     spec = KernelSpec(1, ndim=ndim_of(x, "linear"))
     return convolve(forward_plan("linear", x, spec), x, weight, bias, 1)
 
@@ -30,7 +44,20 @@ def _identity(rows: int) -> kernels.Relation:
 def linear_features(
     x: mx.array, weight: mx.array | QuantizedWeight, bias: mx.array | None = None
 ) -> mx.array:
-    """Apply `linear` to a plain (N, c_in) array."""
+    """Apply a linear layer to a plain array, ``x @ weight.T + bias``.
+
+    Args:
+        x: An array of shape ``(N, c_in)``.
+        weight: ``(c_out, c_in)``, or a `QuantizedWeight` of that.
+        bias: ``(c_out,)``.
+
+    Returns:
+        An array of shape ``(N, c_out)``.
+
+    Example:
+        >>> ml.ops.linear_features(mx.array([[1.0, 2.0]]), mx.array([[10.0, 1.0]])).tolist()
+        [[12.0]]
+    """
     operation = "linear_features"
     x = as_array(x, ("N", "C"), operation, "x")
     if isinstance(weight, QuantizedWeight):
