@@ -22,6 +22,12 @@ _default_dtype = mx.float32
 class PrecisionWarning(UserWarning):
     """Single precision may have changed a value or a solution.
 
+    It is given when:
+
+    - Rounding a float32 or complex64 system may have changed a direct solve's result by over 1%.
+    - complex128 is asked for, or a complex value is narrowed while the default type is float64.
+    - An integer that float32 cannot hold becomes a stored value.
+
     Example:
         >>> import warnings
         >>> warnings.simplefilter("error", ms.PrecisionWarning)  # or "ignore"
