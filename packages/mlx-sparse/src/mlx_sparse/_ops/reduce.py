@@ -73,8 +73,9 @@ def _count_true(mask: SparseArray, axis: Any) -> mx.array:
 def sum(a: SparseArray, axis: Any = None, dtype: Any = None, out: None = None) -> mx.array:
     """Sum the elements.
 
-    Long float32 sums stay within 0.1% in every format and direction, and have the same bits for any
-    number of threads. MLX's own `A.data.sum()` makes no such promise.
+    Long float32 sums stay within 0.1% in every format and direction, as do those in products and
+    gradients. They have the same bits for any number of threads. MLX's own `A.data.sum()` makes no
+    such promise.
 
     Args:
         axis: 0 for each column, 1 for each row, or None for the whole matrix.
