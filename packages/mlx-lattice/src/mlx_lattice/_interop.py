@@ -119,10 +119,11 @@ def convert_weight(
     axes: str = "xyz",
     ndim: int | None = None,
 ) -> mx.array:
-    """Convert another library's sparse convolution weight to (C_out, *kernel, C_in).
+    """Convert another library's sparse convolution weight to ``(C_out, *kernel, C_in)``.
 
-    MinkowskiEngine's channelwise weight, (taps, C), becomes the depthwise (C, *kernel, 1). Without
-    `kernel_size`, its matrices are read as pointwise unless they have the rows of an odd cube.
+    MinkowskiEngine's channelwise weight, (taps, C), becomes the depthwise ``(C, *kernel, 1)``.
+    Without `kernel_size`, its matrices are read as pointwise unless they have the rows of an odd
+    cube.
 
     Args:
         weight: An MLX, NumPy or PyTorch array, of a plain or a transposed convolution.

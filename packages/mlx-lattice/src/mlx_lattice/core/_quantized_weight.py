@@ -118,8 +118,8 @@ def quantize_weight(
     and go through `mx.quantize`.
 
     Args:
-        weight: (c_out, c_in), (taps, c_in, c_out) or (c_out, *kernel, c_in), of a real floating
-            type. float64 is narrowed to float32.
+        weight: (c_out, c_in), (taps, c_in, c_out) or ``(c_out, *kernel, c_in)``, of a real
+            floating type. float64 is narrowed to float32.
         group_size: The inputs that share a scale and a bias: 32, 64 or 128. By default 64, or 32
             if c_in is less than 64.
         bits: 4 or 8.

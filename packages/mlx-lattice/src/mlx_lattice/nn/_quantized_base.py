@@ -109,7 +109,8 @@ class QuantizedConv(_Quantized):
 
         Args:
             x: A tensor with `in_channels` channels.
-            *args, **kwargs: Whatever else the original layer's call takes, such as `coordinates`.
+            *args: The other arguments of the original layer's call, such as `coordinates`.
+            **kwargs: The same, by name.
 
         Returns:
             A tensor with `out_channels` channels, on the rows that the original layer gives.
