@@ -15,7 +15,7 @@ from sphinx.application import Sphinx
 DOCS = Path(__file__).parent
 PACKAGES = ["mlx_sparse", "mlx_lattice", "mlx_sparse_kernels"]
 # Members come from private bases too, up to the first of these.
-BASES = "SparseArray, Container, Structure, Module, BaseException, tuple, object"
+BASES = "SparseArray, Container, Structure, Module, BaseException, dict, tuple, object"
 CLASS_OPTIONS = f"""\
    :members:
    :inherited-members: {BASES}

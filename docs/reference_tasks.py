@@ -37,10 +37,11 @@ TASKS = {
         "Attention": "_attention",
         "Linear layers, activations and normalization": "_features _group_norm _sync_batch_norm",
         "Joining and selecting": "_structure",
+        "Quantized weights": "_quantized _quantized_base",
     },
     "mlx_sparse_kernels": {
         "Patterns, relations and coordinates": "_structure",
-        "Sparse products": "_ops.products _ops.multihead",
+        "Sparse products": "_ops.products _ops.multihead _ops.quantized",
         "Attention and other layers": "_ops.attention _ops.rows _ops.channels _ops.log1p",
         "Solving": "_ops.factor _ops.suitesparse _ops.threshold_lu _ops.krylov_vectors",
         "Transforms": "_transforms",
@@ -54,8 +55,13 @@ def names_by_task(module: ModuleType) -> dict[str, list[str]]:
     names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
     if (tasks := TASKS.get(module.__name__)) is None:
         return {"": names}
-    imports = [n for n in ast.parse(inspect.getsource(module)).body if type(n) is ast.ImportFrom]
-    sources = {alias.name: f"{node.module}." for node in imports for alias in node.names}
+    sources = {}
+    for node in ast.parse(inspect.getsource(module)).body:
+        match node:
+            case ast.ImportFrom():
+                sources |= {alias.name: f"{node.module}." for alias in node.names}
+            case ast.Assign(value=ast.Name(id=original)):
+                sources |= {ast.unparse(alias): sources[original] for alias in node.targets}
     groups = {}
     for task, files in tasks.items():
         starts = tuple(f"{file}." for file in files.split())

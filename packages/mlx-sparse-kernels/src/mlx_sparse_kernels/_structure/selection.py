@@ -93,7 +93,7 @@ def _require_untraced(array: mx.array, operation: str, name: str) -> None:
 
 def _read(array: mx.array, operation: str, name: str) -> mx.array:
     """The same values, evaluated and contiguous."""
-    if _ext.is_available(array) and memoryview(array).c_contiguous:
+    if _ext.is_available(array) and memoryview(array).c_contiguous:  # type: ignore[arg-type]
         return array
     _require_untraced(array, operation, name)
     copy = mx.contiguous(mx.stop_gradient(array, stream=mx.cpu), stream=mx.cpu)
