@@ -67,8 +67,8 @@ def cg(
 
     Args:
         A: A sparse array of shape ``(n, n)``, whose values may be a batch, or a `LinearOperator`.
-        b: Of shape ``(n,)`` or ``(..., n, k)``. Each column converges on its own. A sparse b gives a
-            dense x.
+        b: Of shape ``(n,)`` or ``(..., n, k)``. Each column converges on its own. A sparse b gives
+            a dense x.
         x0: The initial guess; zero by default.
         rtol, atol: The target is `|b - A x| <= max(atol, rtol |b|)`, for the true residual.
         maxiter: 10 n by default. It must be given under `mx.compile` or `mx.vmap`.
