@@ -18,6 +18,7 @@ SIMULATOR = ROOT / "shared-metal" / "simulator"
 SUITES = [f"packages/{package}/tests" for package in PACKAGES]
 PEERS = [
     "klujax==0.5.3",
+    "pyamg==5.4.1",
     "pypardiso==0.4.7; sys_platform == 'linux' and platform_machine == 'x86_64'",
     "spconv==2.3.8",
     "torch==2.13.0",

@@ -18,3 +18,9 @@ def test_the_rings_become_a_filter(plot):
     run = run_example("ring_resonator.py", "--output", plot)
     assert percentages(run, "in the passband")[0] > 80
     assert percentages(run, "in the stopband")[0] < 5
+
+
+def test_the_cantilever_stiffens_at_a_fixed_volume(plot):
+    run = run_example("topology.py", "--bricks", "16", "2", "8", "--steps", "12", "--output", plot)
+    assert percentages(run, "Compliance")[0] < 30
+    assert percentages(run, "Volume") == [20]

@@ -17,6 +17,7 @@ NOT_FUZZED_HERE = {
     # They only hold what they are given.
     *("FactorizationError", "NotPositiveDefiniteError", "SingularMatrixError", "Parts"),
     "tracing",  # asks about arrays, and reads none
+    "multigrid",  # fuzzed in ops/test_multigrid.py
     "builders",  # fuzzed in structure/test_builders.py
     "recurrences",  # given bad operands in recurrence/test_recurrences.py
     "files",  # fuzzed through the readers, in tests-integration

@@ -1,4 +1,4 @@
-"""Matrices of partial differential equations, for the direct solvers."""
+"""Matrices of partial differential equations, for the direct solvers and multigrid."""
 
 import functools
 import itertools
@@ -12,15 +12,32 @@ def _along(axis: int, line: sp.sparray, sides: tuple[int, ...]) -> sp.sparray:
     return functools.reduce(sp.kron, parts)
 
 
+def _gradient(sides: tuple[int, ...]) -> sp.csr_array:
+    """The difference across each face of a grid of cells. Those at the rim lead to ground."""
+    lines = [sp.eye_array(n + 1, n) - sp.eye_array(n + 1, n, k=-1) for n in sides]
+    gradient = sp.csr_array(sp.vstack([_along(i, line, sides) for i, line in enumerate(lines)]))
+    gradient.eliminate_zeros()
+    return gradient
+
+
+def _finite_volumes(gradient: sp.csr_array, conductivity: np.ndarray) -> sp.csr_array:
+    matrix = sp.csr_array(gradient.T @ sp.diags_array(conductivity) @ gradient)
+    matrix.sum_duplicates()
+    return matrix
+
+
 def diffusion(*sides: int) -> sp.csr_array:
     """Finite volumes, with a conductivity between 1 and 100 on each face."""
-    rng = np.random.default_rng(0)
-    lines = [sp.eye_array(n + 1, n) - sp.eye_array(n + 1, n, k=-1) for n in sides]
-    gradient = sp.vstack([_along(axis, line, sides) for axis, line in enumerate(lines)])
-    conductivity = sp.diags_array(100 ** rng.random(gradient.shape[0]))
-    matrix = sp.csr_array(gradient.T @ conductivity @ gradient)
-    matrix.eliminate_zeros()
-    return matrix
+    gradient = _gradient(sides)
+    return _finite_volumes(gradient, 100 ** np.random.default_rng(0).random(gradient.shape[0]))
+
+
+def jumps(*sides: int, block: int = 8) -> sp.csr_array:
+    """Finite volumes, with a conductivity between 1 and 10,000 in each block of cells."""
+    blocks = 1e4 ** np.random.default_rng(0).random([-(-n // block) for n in sides])
+    cells = blocks[np.ix_(*(np.arange(n) // block for n in sides))].ravel()
+    gradient = _gradient(sides)
+    return _finite_volumes(gradient, abs(gradient).sum(1) / (abs(gradient) @ (1 / cells)))
 
 
 def convection(*sides: int) -> sp.csr_array:
@@ -56,3 +73,11 @@ def elasticity(*bricks: int) -> sp.csr_array:
     matrix = sp.csr_array((values.ravel(), (rows.ravel(), columns.ravel())))
     clamped = 3 * nodes[0].size
     return matrix[clamped:, clamped:]
+
+
+def rigid_body_modes(*bricks: int) -> np.ndarray:
+    """The three translations and three rotations of that beam, one in each column."""
+    points = np.indices(np.add(bricks, 1), float)[:, 1:].reshape(3, -1).T
+    moves = [np.broadcast_to(axis, points.shape) for axis in np.eye(3)]
+    turns = [np.cross(axis, points) for axis in np.eye(3)]
+    return np.stack(moves + turns, axis=-1).reshape(-1, 6)

@@ -10,6 +10,7 @@ from . import (
     builders,
     files,
     host,
+    multigrid,
     neighbors,
     recurrences,
     tracing,
@@ -102,6 +103,7 @@ __all__ = [
     "map_kernels",
     "map_neighbors",
     "masked_spgemm",
+    "multigrid",
     "multihead_spmm",
     "neighbors",
     "pack",
@@ -130,4 +132,4 @@ __all__ = [
 
 _pickling.stabilize_names(__name__)
 
-arguments.run_float64_on_cpu(_sys.modules[__name__])
+arguments.run_float64_on_cpu(_sys.modules[__name__], multigrid)

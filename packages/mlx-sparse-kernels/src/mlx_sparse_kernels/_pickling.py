@@ -13,7 +13,7 @@ _MOVED = {
 
 def stabilize_names(package: str) -> None:
     """Make new pickles name public modules, and let old ones find the modules that moved."""
-    for suffix in ("", ".arguments", ".builders", ".files", ".host", ".tracing"):
+    for suffix in ("", ".arguments", ".builders", ".files", ".host", ".multigrid", ".tracing"):
         module = sys.modules[package + suffix]
         for value in (getattr(module, name) for name in module.__all__):
             if getattr(value, "__module__", "").startswith(f"{package}._"):

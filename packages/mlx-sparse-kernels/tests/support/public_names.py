@@ -20,6 +20,7 @@ import mlx.core as mx
 
 # Users get these from functions, so their constructors are not part of the promise.
 BUILT_FOR_USERS = {
+    "AMGPreconditioner",
     "CoordinateTable",
     "Factorization",
     "FactorizedSolve",

@@ -1,5 +1,6 @@
 #include "ops/masked_spgemm.h"
 #include "backend/cpu/launch.h"
+#include "backend/cpu/numeric/block_products.h"
 
 namespace sparse::cpu {
 namespace {
@@ -16,6 +17,12 @@ Layout spgemm_layout(const Call& call, int pattern) {
 Task plan_masked_spgemm(const MaskedSpgemm& op, Launch& in) {
   SparseFactor left{in.rows(op.kLeft), in.operand(op.kA)};
   SparseFactor right{in.rows(op.kRight), in.operand(op.kB)};
+  const mx::Dtype dtype = in.call[op.kA].dtype();
+  if (op.pivot == Pivot::inner && (dtype == mx::float32 || dtype == mx::float64)) {
+    left.pattern = in.rows_with_reuse(op.kLeft);
+    if (left.pattern.reuse) right.pattern = in.rows_with_reuse(op.kRight);
+    if (Task task = block_spgemm(in.rows(op.kMask), left, right, in.result(op.kA), in)) return task;
+  }
   if (op.pivot == Pivot::row) std::swap(left, right);
   return masked_spgemm(
       in.rows(op.kMask), left, right, op.pivot != Pivot::inner, in.result(op.kA), in);

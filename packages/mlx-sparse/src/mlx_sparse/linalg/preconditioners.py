@@ -1,5 +1,6 @@
 """Approximate inverses, for the `M` of an iterative solver."""
 
+from ._preconditioning.amg import AMGPreconditioner, amg
 from ._preconditioning.base import Preconditioner
 from ._preconditioning.chebyshev import ChebyshevPreconditioner, chebyshev
 from ._preconditioning.convert import CallablePreconditioner, aspreconditioner
@@ -15,6 +16,7 @@ from ._preconditioning.exact import ExactFactorPreconditioner, exact, from_facto
 from ._preconditioning.incomplete import IC0Preconditioner, ILU0Preconditioner, ichol0, ilu0
 
 __all__ = [
+    "AMGPreconditioner",
     "CallablePreconditioner",
     "ChebyshevPreconditioner",
     "DiagonalPreconditioner",
@@ -24,6 +26,7 @@ __all__ = [
     "IdentityPreconditioner",
     "JacobiPreconditioner",
     "Preconditioner",
+    "amg",
     "aspreconditioner",
     "chebyshev",
     "diagonal",

@@ -18,6 +18,52 @@ void gather_values(
   }
 }
 
+#if defined(__AVX512VL__)
+// A row of a product whose mask fits N vectors. Each term is added in the lane that has its column,
+// so nothing is stored until the end. `factor(p)` is a value of the left row.
+template <int N, class T, class Factor>
+ALWAYS_INLINE void product_row_in_registers(
+    const Compressed& mask, const Compressed& left, const Compressed& right, int32_t row,
+    Factor factor, const T* right_values, T* out) {
+  constexpr int W = kLanes<T>;
+  const int64_t first = mask.indptr[row];
+  const uint64_t used = (uint64_t{1} << (mask.indptr[row + 1] - first)) - 1;
+  __m512i columns[N];
+  Vec<T, W> sums[N] = {};
+  UNROLLED
+  for (int i = 0; i < N; ++i) {
+    columns[i] = _mm512_maskz_loadu_epi32(used >> i * W, mask.indices + first + i * W);
+  }
+  for (int64_t p = left.indptr[row], end = left.indptr[row + 1]; p < end; ++p) {
+    const Vec<T, W> a = factor(p) - Vec<T, W>{};
+    const int32_t k = left.indices[p];
+    for (int64_t q = right.indptr[k], stop = right.indptr[k + 1]; q < stop; ++q) {
+      const Vec<T, W> b = right_values[q] - Vec<T, W>{};
+      UNROLLED
+      for (int i = 0; i < N; ++i) {
+        if constexpr (W == 16) {
+          const auto lane =
+              _mm512_cmpeq_epi32_mask(columns[i], _mm512_set1_epi32(right.indices[q]));
+          sums[i] = _mm512_mask3_fmadd_ps(a, b, sums[i], lane);
+        } else {
+          const auto lane = _mm256_cmpeq_epi32_mask(
+              bits_as<__m256i>(columns[i]), _mm256_set1_epi32(right.indices[q]));
+          sums[i] = _mm512_mask3_fmadd_pd(a, b, sums[i], lane);
+        }
+      }
+    }
+  }
+  UNROLLED
+  for (int i = 0; i < N; ++i) {
+    if constexpr (W == 16) {
+      _mm512_mask_storeu_ps(out + first + i * W, used >> i * W, sums[i]);
+    } else {
+      _mm512_mask_storeu_pd(out + first + i * W, used >> i * W, sums[i]);
+    }
+  }
+}
+#endif
+
 // `Sum` is the scalar that the line and the sums are kept in.
 template <class T, class Sum>
 void spgemm_rows(const SpgemmPiece& piece) {
@@ -51,6 +97,17 @@ void spgemm_rows(const SpgemmPiece& piece) {
     const int64_t first = mask.indptr[row], last = mask.indptr[row + 1];
     const int64_t begin = left.indptr[row], end = left.indptr[row + 1];
     if (first == last) continue;
+#if defined(__AVX512VL__)
+    if constexpr (std::is_same_v<T, Sum>) {
+      const int64_t vectors = (last - first + kLanes<T> - 1) / kLanes<T>;
+      if (!piece.by_dots && !mask.order && vectors <= 3) {
+        with_count<3>(vectors, [&]<int N>(Count<N>) {
+          product_row_in_registers<N>(mask, left, right, row, left_at, right_values, out);
+        });
+        continue;
+      }
+    }
+#endif
     if (piece.by_dots) {
       // The line holds the left row, and is all zeros again afterwards.
       for (int64_t p = begin; p < end; ++p) {
@@ -73,10 +130,19 @@ void spgemm_rows(const SpgemmPiece& piece) {
       for (int64_t p = begin; p < end; ++p) {
         const Number factor = left_at(p);
         const int64_t stop = right.indptr[left.indices[p] + 1];
-        _Pragma("GCC unroll 4") for (int64_t q = right.indptr[left.indices[p]]; q < stop; ++q) {
-          Sum* slot = at(right.indices[q]);
+        const auto add = [&](Sum* slot, int64_t q) {
           store<P>(slot, load<P>(slot) + times_right(factor, q));
+        };
+        int64_t q = right.indptr[left.indices[p]];
+        // Four indices at once, as some processors hold a load until earlier stores have addresses.
+        for (; q + 4 <= stop; q += 4) {
+          Sum* slots[4];
+          UNROLLED
+          for (int i = 0; i < 4; ++i) slots[i] = at(right.indices[q + i]);
+          UNROLLED
+          for (int i = 0; i < 4; ++i) add(slots[i], q + i);
         }
+        for (; q < stop; ++q) add(at(right.indices[q]), q);
       }
       for (int64_t p = first; p < last; ++p) put(p, load<P>(at(mask.indices[p])));
     }

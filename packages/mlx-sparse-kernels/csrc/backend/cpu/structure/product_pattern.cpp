@@ -28,6 +28,13 @@ void rank_keys(const int32_t* keys, int size, int32_t* ranks) {
   }
 }
 
+// On x86-64's baseline, std::popcount is a call into a library.
+int32_t count_bits(uint64_t word) {
+  word -= word >> 1 & 0x5555555555555555u;
+  word = (word & 0x3333333333333333u) + (word >> 2 & 0x3333333333333333u);
+  return ((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0fu) * 0x0101010101010101u >> 56;
+}
+
 int64_t words_for(int32_t columns) {
   return ceil_div(columns, 64);
 }
@@ -81,6 +88,62 @@ RowReuse product_reuse(const Compressed& left, const Compressed& right, int32_t 
   return shifted ? RowReuse::shifted : RowReuse::none;
 }
 
+// Whether a row has the columns of an earlier one, each larger by `step`.
+bool is_moved(const Compressed& pattern, int32_t row, int32_t earlier, int32_t step) {
+  if (earlier < 0) return false;
+  const int32_t first = pattern.indptr[row], length = pattern.indptr[row + 1] - first;
+  const int32_t from = pattern.indptr[earlier];
+  if (pattern.indptr[earlier + 1] - from != length) return false;
+  int32_t differences = 0;
+  for (int32_t i = 0; i < length; ++i) {
+    differences |= (pattern.indices[first + i] - pattern.indices[from + i]) ^ step;
+  }
+  return differences == 0;
+}
+
+// Between a grid and one of half its resolution, the columns of the right factor advance by one in
+// every two rows. A left row that is an earlier one moved by two then gives that one's result,
+// moved by one.
+class HalvedRows {
+ public:
+  // `flags` has room for the rows of the right factor.
+  HalvedRows(const Compressed& left, const Compressed& right, bool* flags) : left_(left) {
+    constexpr int kSamples = 61;
+    const auto is_halved = [&](int32_t row) { return is_moved(right, row, row - 2, 1); };
+    if (right.rows < 64 * kSamples || left.size < right.rows) return;
+    int found = 0;
+    for (int64_t i = 0; i < kSamples; ++i) found += is_halved(i * right.rows / kSamples + i);
+    if (found < 0.7 * kSamples) return;
+    parallel_ranges(
+        right.rows, 1.0 * RowRuns::units(right) / right.rows, [&](int64_t k, int64_t end) {
+          for (; k < end; ++k) flags[k] = is_halved(k);
+        });
+    flags_ = flags;
+  }
+
+  bool apply() const { return flags_ != nullptr; }
+
+  // How many rows earlier that result is, or zero.
+  int32_t distance(int32_t row) const {
+    if (flags_ == nullptr) return 0;
+    bool halved = true;
+    for (int32_t p = left_.indptr[row]; p < left_.indptr[row + 1]; ++p) {
+      halved &= flags_[left_.indices[p]];
+    }
+    if (!halved) return 0;
+    return is_moved(left_, row, row - 2, 2) ? 2 : is_moved(left_, row, row - 1, 2);
+  }
+
+ private:
+  const Compressed left_;
+  const bool* flags_ = nullptr;
+};
+
+// An earlier row of a product that gives this one, if `distance` is positive.
+struct Repeat {
+  int32_t distance, step;
+};
+
 // The columns of one row of a product, as a bitmap with a list of the words in use. Listing them in
 // order then takes a sort of those words alone.
 class ColumnSet {
@@ -121,16 +184,22 @@ class ColumnSet {
   // Both of these leave the set empty.
   int32_t take_count() {
     int32_t count = 0;
-    for (int64_t i = 0; i < size_; ++i) count += std::popcount(std::exchange(bits_[used_[i]], 0));
+    for (int64_t i = 0; i < size_; ++i) count += count_bits(std::exchange(bits_[used_[i]], 0));
     return count;
   }
 
   void take_sorted(int32_t* out) {
     int32_t ranks[kMostRanked], sorted[kMostRanked];
-    const bool ranked = size_ <= kMostRanked;
-    ranked ? rank_keys(used_, size_, ranks) : std::sort(used_, used_ + size_);
-    for (int64_t i = 0; ranked && i < size_; ++i) sorted[ranks[i]] = used_[i];
-    const int32_t* words = ranked ? sorted : used_;
+    const int32_t* words = used_;
+    if (std::is_sorted(used_, used_ + size_)) {
+      // As is usual on a mesh.
+    } else if (size_ <= kMostRanked) {
+      rank_keys(used_, size_, ranks);
+      for (int64_t i = 0; i < size_; ++i) sorted[ranks[i]] = used_[i];
+      words = sorted;
+    } else {
+      std::sort(used_, used_ + size_);
+    }
     for (int64_t i = 0; i < size_; ++i) {
       const int32_t first = words[i] * 64;
       for (uint64_t word = std::exchange(bits_[words[i]], 0); word != 0; word &= word - 1) {
@@ -154,13 +223,16 @@ bool repays_packing(const Compressed& left, const Compressed& right) {
   return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows;
 }
 
-// Calls body(begin, end, packed right factor or null, set) on runs of the left factor's rows.
+// Calls body(begin, end, packed right factor or null, set, repeat) on runs of the left factor's
+// rows.
 template <class Body>
 void for_product_rows(
     const Compressed& left, const Compressed& right, int threads, char* scratch, Body body) {
   const int64_t bytes = set_bytes(right.columns), units = RowRuns::units(left);
   std::optional<PackedRows> packed;
-  if (repays_packing(left, right)) packed.emplace(right, scratch + threads * bytes);
+  char* const rest = scratch + threads * bytes;
+  const HalvedRows halved(left, right, reinterpret_cast<bool*>(rest));
+  if (!halved.apply() && repays_packing(left, right)) packed.emplace(right, rest);
   threads =
       std::min(threads, threads_for(1.0 * units * RowRuns::units(right) / (right.rows + 1.0)));
   for (int i = 0; i < threads; ++i)
@@ -169,7 +241,12 @@ void for_product_rows(
   parallel_for(runs.size(), threads, [&](int64_t run, int worker) {
     ColumnSet set(scratch + worker * bytes, right.columns);
     const auto [begin, end] = runs[run];
-    body(begin, end, packed ? &*packed : nullptr, set);
+    const auto repeat = [&, first = begin](int32_t row) -> Repeat {
+      const RowReuse reuse = row > first ? product_reuse(left, right, row) : RowReuse::none;
+      if (reuse != RowReuse::none) return {1, reuse == RowReuse::shifted};
+      return {row - first >= 2 ? halved.distance(row) : 0, 1};
+    };
+    body(begin, end, packed ? &*packed : nullptr, set, repeat);
   });
 }
 
@@ -217,11 +294,11 @@ void count_product(
   std::atomic<int64_t> total{0};
   for_product_rows(
       left, right, threads, scratch,
-      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set, auto repeat) {
         int64_t found = 0;
         for (int32_t row = begin; row < end && total + found <= INT32_MAX; ++row) {
-          if (row > begin && product_reuse(left, right, row) != RowReuse::none) {
-            found += indptr[row + 1] = indptr[row];
+          if (const int32_t distance = repeat(row).distance) {
+            found += indptr[row + 1] = indptr[row + 1 - distance];
             continue;
           }
           set.fill(left, right, packed, row);
@@ -242,13 +319,13 @@ void list_product(
     char* scratch, int32_t* indices) {
   for_product_rows(
       left, right, threads, scratch,
-      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set) {
+      [&](int32_t begin, int32_t end, const PackedRows* packed, ColumnSet& set, auto repeat) {
         for (int32_t row = begin; row < end; ++row) {
           int32_t* out = indices + indptr[row];
-          if (const RowReuse reuse = row > begin ? product_reuse(left, right, row) : RowReuse::none;
-              reuse != RowReuse::none) {
-            const int32_t length = indptr[row + 1] - indptr[row], step = reuse == RowReuse::shifted;
-            for (int32_t i = 0; i < length; ++i) out[i] = out[i - length] + step;
+          if (const auto [distance, step] = repeat(row); distance > 0) {
+            const int32_t length = indptr[row + 1] - indptr[row];
+            const int32_t* const earlier = indices + indptr[row - distance];
+            for (int32_t i = 0; i < length; ++i) out[i] = earlier[i] + step;
             continue;
           }
           set.fill(left, right, packed, row);
