@@ -109,7 +109,7 @@ def draw(density: np.ndarray, history: list[float], path: Path) -> None:
     figure = plt.figure(figsize=(11, 4.2), layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=(2, 1))
     shape = figure.add_subplot(grid[0], projection="3d")
-    shape.voxels(density > 0.5, facecolors="#8fb8de")
+    shape.voxels(density > 0.5, facecolors="#8fb8de", clip_on=False)
     shape.set_box_aspect(density.shape, zoom=1.45)
     shape.view_init(elev=18, azim=-62)
     shape.set_axis_off()
