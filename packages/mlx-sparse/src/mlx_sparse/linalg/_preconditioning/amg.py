@@ -102,7 +102,7 @@ class AMGPreconditioner(Preconditioner):
             >>> A = ms.diags([-1.0, 2.5, -1.0], [-1, 0, 1], shape=(1000, 1000), format="csr")
             >>> M, b = ms.linalg.preconditioners.amg(A), mx.ones(1000)
             >>> def total(scale):
-            ...     scaled = scale * A
+            ...     scaled = A * scale
             ...     return ms.linalg.cg(scaled, b, M=M.update(scaled))[0].mean()
             >>> round(mx.grad(total)(mx.array(1.0)).item(), 2)
             -2.0
