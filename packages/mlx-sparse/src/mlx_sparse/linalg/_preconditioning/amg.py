@@ -45,11 +45,16 @@ class _Built(NamedTuple):
 
 
 class AMGPreconditioner(Preconditioner):
-    """The result of `amg`. Printing it lists the levels.
+    """A multigrid hierarchy, as `amg` returns it. Printing it lists the levels.
 
     Attributes:
         level_sizes: The number of unknowns on each level, from the finest.
         operator_complexity: The stored entries of all levels, over those of the finest.
+
+    Example:
+        >>> A = ms.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(800, 800))
+        >>> ms.linalg.preconditioners.amg(A).level_sizes
+        (800, 400, 200)
     """
 
     kind = "amg"
