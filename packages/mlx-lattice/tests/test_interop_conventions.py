@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from twins import assert_close
 
-from mlx_lattice import SparseTensor, interop, nn, ops
+from mlx_lattice import KernelSpec, SparseTensor, interop, nn, ops
 
 
 def scattered(rng, ndim=3, channels=2):
@@ -53,6 +53,33 @@ def test_dense_convolutions_of_pytorch(rng, outputs, ndim, transposed):
     )
     actual = layer(mx.array(np.moveaxis(grid, 0, -1)[None]))[0]
     assert_close(mx.moveaxis(actual, -1, 0).squeeze(), expected)
+
+
+def test_dense_weights_that_the_user_has_converted(rng):
+    """The first fits either layout, and must follow the second."""
+    model = mlx.nn.Sequential(*(mlx.nn.Conv2d(n, 4, 3, bias=False) for n in (3, 4)))
+    weights = [rng.standard_normal((4, 3, 3, n)) for n in (3, 4)]
+    for store in np.asarray, lambda w: np.moveaxis(w, -1, 1):
+        state = {f"{i}.weight": store(weight) for i, weight in enumerate(weights)}
+        interop.load_weights(model, state, "spconv")
+        for layer, weight in zip(model.layers, weights, strict=True):
+            assert_close(layer.weight, weight)
+
+
+@pytest.mark.parametrize("library", ["minkowski", "torchsparse", "torchsparse-2.0"])
+@pytest.mark.parametrize("outputs", [3, 4])
+def test_a_pointwise_kernel_that_the_user_has_named_weight(rng, library, outputs):
+    layer, kernel = nn.Conv3d(3, outputs, kernel_size=1), rng.standard_normal((3, outputs))
+    with pytest.warns(UserWarning, match="square") if outputs == 3 else contextlib.nullcontext():
+        interop.load_weights(layer, {"weight": kernel, "bias": np.zeros(outputs)}, library)
+    assert_close(layer.weight.reshape(outputs, 3), kernel.T)
+
+
+def test_a_sparse_layer_of_the_users_own(rng):
+    layer, kernel = mlx.nn.Module(), rng.standard_normal((27, 3, 3))
+    layer.spec, layer.kernel = KernelSpec(3), mx.zeros((3, 3, 3, 3, 3))
+    interop.load_weights(layer, {"kernel": kernel}, "minkowski")
+    assert_close(layer.kernel, kernel.reshape(3, 3, 3, 3, 3).transpose(4, 2, 1, 0, 3))
 
 
 def test_a_bilinear_layer_of_pytorch(rng):
@@ -227,7 +254,8 @@ def test_any_number_of_axes(rng, library, axes):
 
 def test_a_2d_layer_keeps_the_order_of_a_3d_models_axes(rng):
     weight = rng.standard_normal((4, 3, 1, 2))
-    assert_close(interop.convert_weight(weight, "spconv", axes="zyx"), weight.swapaxes(1, 2))
+    for axes in "zyx", ("z", "y", "x"):
+        assert_close(interop.convert_weight(weight, "spconv", axes=axes), weight.swapaxes(1, 2))
 
 
 @pytest.mark.parametrize("pool", [ops.max_pool3d, ops.sum_pool, ops.avg_pool3d])

@@ -21,10 +21,11 @@ _AXES = "xyzt"
 
 def axis_order(axes: str, ndim: int | None, operation: str) -> list[int]:
     """For each of our axes, its place among the library's columns. Unnamed axes come last."""
-    if not (isinstance(axes, str) and axes and sorted(axes) == sorted(_AXES[: len(axes)])):
+    letters = [*axes] if isinstance(axes, str | list | tuple) else []
+    if not letters or sorted(letters, key=str) != sorted(_AXES[: len(letters)]):
         raise ValueError(f'[{operation}] axes must be an order such as "zyx" but is {axes!r}.')
     ours = _AXES[: len(axes) if ndim is None else as_ndim(ndim, operation)]
-    theirs = sorted(ours, key=(axes + _AXES).index)
+    theirs = sorted(ours, key=[*letters, *_AXES].index)
     return [theirs.index(axis) for axis in ours]
 
 
@@ -123,7 +124,7 @@ def convert_weight(
 
     MinkowskiEngine's channelwise weight, (taps, C), becomes the depthwise ``(C, *kernel, 1)``.
     Without `kernel_size`, its matrices are read as pointwise unless they have the rows of an odd
-    cube.
+    cube, such as 27 or 125. Pass ``kernel_size=1`` for a pointwise layer with that many inputs.
 
     Args:
         weight: An MLX, NumPy or PyTorch array, of a plain or a transposed convolution.

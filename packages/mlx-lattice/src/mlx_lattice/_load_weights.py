@@ -1,8 +1,9 @@
 """Filling a model from the state dict of a PyTorch network."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 from mlx.nn.layers import convolution, convolution_transpose, linear, normalization
@@ -21,7 +22,7 @@ from ._interop import (
     from_torch,
     other_rows,
 )
-from .core._geometry import Window
+from .core._geometry import KernelSpec, Window
 from .nn import _convolution as sparse
 
 _DENSE = convolution.Conv1d, convolution.Conv2d, convolution.Conv3d
@@ -36,6 +37,26 @@ _SPARSE_TRANSPOSED = (
     sparse._NormalizedConvTranspose,
     sparse._NormalizedGenerativeConvTranspose,
 )
+
+
+class _Match(NamedTuple):
+    """An array of the state, and the parameter that it fills."""
+
+    array: mx.array
+    theirs: str
+    renamed: str
+    ours: str
+    like: mx.array
+    layer: Any
+
+    @property
+    def is_kernel(self) -> bool:
+        """Only sparse layers call their weight a kernel."""
+        return self.theirs.rpartition(".")[2] == "kernel" or self.renamed.endswith("kernel")
+
+    @property
+    def is_weight(self) -> bool:
+        return self.ours.rpartition(".")[2] == "weight"
 
 
 def _common_name(name: str) -> str:
@@ -71,29 +92,60 @@ def _difference(layer: Module, library: str) -> str | None:
     return None if transposed else other_rows(library, spec)
 
 
-def _convert(
-    array: mx.array, is_kernel: bool, layer: Any, name: str, like: mx.array, library: str, axes: str
-) -> mx.array:
-    """The layout of the layer's parameter `name`. Only sparse layers call theirs a kernel."""
+def _from_dense(match: _Match) -> mx.array | None:
+    """The weight of a dense layer that PyTorch lays out otherwise than MLX, if it is one."""
+    if match.is_weight and match.array.ndim == match.like.ndim and not match.is_kernel:
+        if isinstance(match.layer, _DENSE_TRANSPOSED):
+            return mx.moveaxis(match.array, 0, -1)
+        if isinstance(match.layer, (*_DENSE, linear.Bilinear)):
+            return mx.moveaxis(match.array, 1, -1)
+    return None
+
+
+def _dense_are_converted(matches: list[_Match]) -> bool:
+    """Whether the dense weights fit only in MLX's layout. One that fits both follows the rest."""
+    dense = [(m, moved) for m in matches if (moved := _from_dense(m)) is not None]
+    fit = all(m.array.shape == m.like.shape for m, _ in dense)
+    return fit and any(moved.shape != m.like.shape for m, moved in dense)
+
+
+def _is_of_linear(match: _Match, library: str) -> bool:
+    """Whether the matrix for a pointwise convolution is (C_out, C_in), not a kernel renamed."""
+    c_out, c_in = len(match.like), match.like.shape[-1]
+    if match.is_kernel or match.array.shape != (c_out, c_in):
+        return False
+    if library in SPCONV or c_in != c_out or c_in == 1:
+        return True
+    if library == "minkowski" and match.theirs.split(".")[-2:] == ["linear", "weight"]:
+        return True
+    warnings.warn(
+        f"[load_weights] {match.theirs} is square, and is read as a kernel, (C_in, C_out). If it "
+        'is one, name it "kernel"; if it is the weight of a linear layer, load it into nn.Linear.',
+        stacklevel=4,
+    )
+    return False
+
+
+def _convert(match: _Match, library: str, axes: str) -> mx.array:
+    """The array in the layout of its parameter."""
+    array, like, layer, is_kernel = match.array, match.like, match.layer, match.is_kernel
     if like.ndim == 1:
         return array[0] if array.shape == (1, like.size) else array
-    if name == "weight" and isinstance(layer, sparse._Convolution):
-        spec = layer.spec
-        if not is_kernel and spec.volume == 1 and array.shape == (len(like), like.shape[-1]):
-            return array.reshape(like.shape)  # of a linear layer
+    # Not by its class, since a layer of the user's own may hold a spec and call `ops`.
+    spec = getattr(layer, "spec", None)
+    if isinstance(spec, KernelSpec) and like.shape[1:-1] == spec.size:
+        if spec.volume == 1 and _is_of_linear(match, library):
+            return array.reshape(like.shape)
         return convert_weight(array, library, kernel_size=spec.size, stride=spec.stride, axes=axes)
-    if name == "weight" and array.ndim == like.ndim and not is_kernel:
-        if isinstance(layer, _DENSE_TRANSPOSED):
-            return mx.moveaxis(array, 0, -1)
-        if isinstance(layer, (*_DENSE, linear.Bilinear)):
-            return mx.moveaxis(array, 1, -1)
+    if (moved := _from_dense(match)) is not None:
+        return moved
     if like.ndim == 2 and (is_kernel or array.ndim > 2):  # a pointwise convolution, held as Linear
         if not is_kernel and array.shape[:2] == like.shape and array.size == like.size:
             return array.reshape(like.shape)  # a dense one
         ndim = array.ndim - 2 if library in SPCONV else None
         return convert_weight(array, library, kernel_size=1, ndim=ndim).flatten(1)
     is_dense = isinstance(layer, (*_DENSE, *_DENSE_TRANSPOSED))
-    if is_kernel or (name == "weight" and like.ndim > 3 and not is_dense):
+    if is_kernel or (match.is_weight and like.ndim > 3 and not is_dense):
         raise ValueError(
             f"its layout in a layer of type {type(layer).__name__} is unknown. Use a convolution "
             "of mlx_lattice.nn for a sparse layer, or of mlx.nn for a dense one"
@@ -112,7 +164,7 @@ def load_weights(
     """Fill a model from the `state_dict()` of the same network in another library.
 
     Parameters are matched by name. Sparse convolutions are converted from the library's layout,
-    and the dense convolutions of `mlx.nn` from PyTorch's.
+    and the dense convolutions of `mlx.nn` from PyTorch's, unless they fit only as they are.
 
     Args:
         model: Any MLX module.
@@ -136,7 +188,8 @@ def load_weights(
     axis_order(axes, None, "load_weights")
     targets = {_common_name(n): (n, p) for n, p in list[Any](tree_flatten(model.parameters()))}
     layers = dict(model.named_modules())
-    loaded: dict[str, mx.array] = {}
+    matches: dict[str, _Match] = {}
+    faults: dict[str, str] = {}
     problems = [
         f"the layer {name or type(layer).__name__}: {reason}."
         for name, layer in sorted(layers.items(), key=lambda pair: pair[0])
@@ -151,22 +204,29 @@ def load_weights(
         *path, last = name.split(".")
         if name not in targets and path[-1:] in (["bn"], ["linear"], ["module"]):
             name = ".".join([*path[:-1], last])
-        if name not in targets or targets[name][0] in loaded:
-            problems.append(f"{theirs} matches no unused parameter of the model")
+        if name not in targets or targets[name][0] in matches:
+            faults[theirs] = f"{theirs} matches no unused parameter of the model"
             continue
         ours, current = targets[name]
-        owner, _, last = ours.rpartition(".")
-        is_kernel = any(n.endswith("kernel") for n in (theirs, renamed))
         array = as_values(from_torch(value), "load_weights", theirs)
+        owner = layers.get(ours.rpartition(".")[0])
+        matches[ours] = _Match(array, theirs, renamed, ours, current, owner)
+
+    loaded: dict[str, mx.array] = {}
+    keep_dense = _dense_are_converted(list(matches.values()))
+    for ours, match in matches.items():
+        array, current = match.array, match.like
         try:
-            if current.dtype == mx.uint32 and "scales" in layers.get(owner, ()):
+            if current.dtype == mx.uint32 and "scales" in (match.layer or ()):
                 raise ValueError("the layer is quantized. Load the weights first")
-            array = _convert(array, is_kernel, layers.get(owner), last, current, library, axes)
+            if not keep_dense or _from_dense(match) is None:
+                array = _convert(match, library, axes)
             if array.shape != current.shape:
                 raise ValueError(f"it gives shape {array.shape} but {ours} has {current.shape}")
         except ValueError as error:
-            problems.append(f"{theirs}: {error}")
+            faults[match.theirs] = f"{match.theirs}: {error}"
         loaded[ours] = mx.contiguous(array.astype(current.dtype))
+    problems += [faults[theirs] for theirs in state if theirs in faults]
     for name, (ours, _) in targets.items():
         if ours not in loaded:
             problems.append(f"{name} is missing" + ("" if name == ours else f", for {ours}"))
