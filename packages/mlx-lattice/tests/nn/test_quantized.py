@@ -202,3 +202,18 @@ def test_unfrozen_scales_get_their_gradients(rng):
     _, found = mlx.nn.value_and_grad(layer, lambda: (layer(x).feats ** 2).sum())()
     for name in "scales", "biases":
         assert_close(found[name], expected[name])
+
+
+@pytest.mark.parametrize("convolve", [ops.subm_conv, ops.normalized_subm_conv])
+def test_a_1d_weight_is_not_read_by_taps(rng, convolve):
+    x, weight = cloud(rng, 3, ndim=1), mx.array(rng.standard_normal((3, 3, 3)))
+    with pytest.raises(ValueError, match='layout="dense_3d"'):
+        convolve(x, ml.quantize_weight(weight))
+    packed = ml.quantize_weight(weight, layout="dense_3d")
+    assert_close(convolve(x, packed).feats, convolve(x, ml.dequantize_weight(packed)).feats)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_weight_that_is_not_finite_stays_so(value):
+    packed = ml.quantize_weight(mx.array([[1.0, value, 2.0], [1.0, 3.0, 2.0]]))
+    assert mx.isnan(ops.linear_features(mx.ones((1, 3)), packed)).tolist() == [[True, False]]

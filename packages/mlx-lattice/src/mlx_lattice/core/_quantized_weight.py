@@ -115,7 +115,7 @@ def quantize_weight(
     """Pack the weight of a convolution or a linear layer into 4 or 8 bits for each value.
 
     The inputs of each tap and output channel are padded with zeros to a multiple of `group_size`,
-    and go through `mx.quantize`.
+    and go through `mx.quantize`. A group with a value that is not finite becomes NaN.
 
     Args:
         weight: (c_out, c_in), (taps, c_in, c_out) or ``(c_out, *kernel, c_in)``, of a real
@@ -164,7 +164,11 @@ def pack_weight(
     if group_size is None:
         group_size = 64 if c_in >= 64 else 32
     _check_packing(operation, group_size, bits)
-    parts = mx.quantize(mx.pad(rows, [(0, 0), (0, 0), (0, -c_in % group_size)]), group_size, bits)
+    rows = mx.pad(rows, [(0, 0), (0, 0), (0, -c_in % group_size)])
+    codes, scales, biases = mx.quantize(rows, group_size, bits)
+    # mx.quantize would turn a NaN into an ordinary weight.
+    is_finite = mx.isfinite(rows).reshape(*biases.shape, group_size).all(axis=-1)
+    parts = codes, scales, mx.where(is_finite, biases, mx.nan)
     codes, scales, biases = (a if taps == 1 else mx.contiguous(a.swapaxes(1, 2)) for a in parts)
     return QuantizedWeight(codes, scales, biases, group_size, bits, c_in, c_out, size, layout)
 

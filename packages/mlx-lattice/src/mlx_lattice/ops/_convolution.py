@@ -618,11 +618,12 @@ def convolve(
     plan: LayerPlan, x: SparseTensor, weight: Any, bias: Any, groups: int, eps: float | None = None
 ) -> SparseTensor:
     operation, feats = plan.operation, features_of(x, plan.operation)
-    if isinstance(weight, QuantizedWeight):
-        require_fit(operation, weight, plan.spec, feats.shape[1], groups)
+    packed = weight if isinstance(weight, QuantizedWeight) else None
+    if packed is not None:
+        require_fit(operation, packed, plan.spec, feats.shape[1], groups)
         if eps is None:
-            return _convolve_packed(plan, feats, weight, bias, groups)
-        weight = dequantize_weight(weight)  # the normalization needs its squares
+            return _convolve_packed(plan, feats, packed, bias, groups)
+        weight = dequantize_weight(packed)  # only for its squares, so that no gradient keeps it
     weights = as_tap_weights(operation, weight, plan.spec, feats.shape[1], groups)
     bias = as_bias(operation, bias, feats, weights)
     if eps is None and groups == 1 and suits_matmul(feats, weights, bias) and plan.is_identity:
@@ -637,6 +638,9 @@ def convolve(
         squares = (wide * wide).sum(axis=1, keepdims=True)
         ones = mx.ones((x.capacity, 1), wide.dtype)
         scale = mx.rsqrt(kernels.relation_matmul(plan.relation, ones, squares) + eps)
-        out = kernels.relation_matmul(plan.relation, feats, wide, groups=groups) * scale
-        out = scale_and_shift(out, None, bias).astype(mx.result_type(feats, weights))
+        if packed is None:
+            out = kernels.relation_matmul(plan.relation, feats, wide, groups=groups)
+        else:
+            out = packed_product(plan.relation, widen(feats), packed, None, groups)
+        out = scale_and_shift(out * scale, None, bias).astype(mx.result_type(feats, weights))
     return plan.result(out if bias is None else plan.target.map.zero_padding(out))

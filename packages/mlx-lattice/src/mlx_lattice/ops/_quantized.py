@@ -17,6 +17,12 @@ def require_fit(
     operation: str, weight: QuantizedWeight, spec: KernelSpec, channels: int, groups: int
 ) -> None:
     groups = as_size(groups, operation, "groups", least=1, strict=True)
+    if weight.layout == "kernel_major" and spec.ndim == 1:
+        # As for arrays: both layouts have three axes, and a shape could fit either.
+        raise ValueError(
+            f"[{operation}] a 1D weight is (c_out, kernel, c_in), but {weight.shape} was packed as "
+            '(taps, c_in, c_out). Pass layout="dense_3d" to quantize_weight.'
+        )
     by_count = weight.layout == "kernel_major" or weight.is_pointwise
     same_count = by_count and math.prod(weight.kernel_size) == spec.volume
     if (
