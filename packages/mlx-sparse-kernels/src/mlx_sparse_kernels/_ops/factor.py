@@ -507,7 +507,7 @@ def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice 
         stream: The stream or device to run on.
 
     Returns:
-        (..., nnz): L below the diagonal, whose own is ones, and U from it on.
+        (..., nnz), with L below the diagonal, whose own is ones, and U from it on.
 
     Example:
         >>> pattern = kernels.Pattern.csr([0, 1, 0, 1], [0, 2, 4], (2, 2))
