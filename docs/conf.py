@@ -78,11 +78,13 @@ def write_reference(app: Sphinx) -> None:
 
 
 def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
-    """The README's table is the one list of pages, so a page that it lacks is a warning."""
+    """The README's tables are the one list of pages, so a page that they lack is a warning."""
     if page == "index":
         readme = (DOCS.parent / "README.md").read_text()
-        pages = "\n".join(re.findall(r"^\| \[.*?\]\(docs/(.*?)\.md\)", readme, re.MULTILINE))
-        source[0] += f"\n```{{toctree}}\n:hidden:\n\n{pages}\n```\n"
+        for table in readme.partition("## Manual")[2].strip().split("\n\n"):
+            options = f":hidden:\n:caption: {table.split('|')[1].strip()}"
+            pages = "\n".join(re.findall(r"\]\(docs/(.*?)\.md\)", table))
+            source[0] += f"\n```{{toctree}}\n{options}\n\n{pages}\n```\n"
     elif page == "reference":
         source[0] += "\n```{toctree}\n:glob:\n:maxdepth: 1\n\napi/*\n```\n"
 

@@ -17,6 +17,10 @@ IMPORTED = {"mx": mx, "np": np, "ms": mlx_sparse, "ml": mlx_lattice, "kernels": 
 TEXTS = {path: inspect.getdoc(value) or "" for path, value, _ in docstrings.public_objects()}
 
 
+def test_no_public_name_lacks_a_part_of_its_docstring():
+    assert list(docstrings.report()) == []
+
+
 def test_each_missing_part_is_noticed():
     def scale(x, factor=2) -> float:
         """Scales
