@@ -21,6 +21,6 @@ def test_the_rings_become_a_filter(plot):
 
 
 def test_the_cantilever_stiffens_at_a_fixed_volume(plot):
-    run = run_example("topology.py", "--bricks", "16", "2", "8", "--steps", "12", "--output", plot)
+    run = run_example("topology.py", "--bricks", "16", "2", "8", "--steps", "20", "--output", plot)
     assert percentages(run, "Compliance")[0] < 30
     assert percentages(run, "Volume") == [20]

@@ -1,8 +1,8 @@
 #include "ops/multigrid.h"
 #include "backend/cpu/launch.h"
-#include "backend/cpu/numeric/interpolation.h"
 #include "backend/cpu/numeric/multigrid.h"
 #include "backend/cpu/spmm.h"
+#include "backend/cpu/structure/interpolation.h"
 #include "ops/relax.h"
 
 namespace sparse::cpu {

@@ -12,8 +12,6 @@ import mlx_sparse as ms
 from mlx_sparse import linalg
 from mlx_sparse.linalg.preconditioners import amg
 
-pytestmark = pytest.mark.large
-
 
 @pytest.fixture(autouse=True)
 def on_the_cpu(request):
@@ -140,6 +138,7 @@ MESHES = {
 
 
 @pytest.mark.parametrize("name", MESHES)
+@pytest.mark.large
 def test_iterations_barely_grow_with_16_times_the_unknowns(name):
     build, most = MESHES[name]
     solve = linalg.gmres if name == "convection" else linalg.cg
@@ -161,6 +160,7 @@ def test_iterations_barely_grow_with_16_times_the_unknowns(name):
         (lambda: poisson(10, 10), "direct solve", 1),
     ],
 )
+@pytest.mark.large
 def test_it_chooses_its_method(build, method, most):
     A, M = set_up(build())
     assert repr(M).splitlines()[2].endswith(method)
@@ -172,10 +172,12 @@ def test_it_chooses_its_method(build, method, most):
 @pytest.mark.parametrize(
     "build", [lambda: neumann(9, 9), lambda: neumann(50, 50), lambda: scattered(4000)]
 )
+@pytest.mark.large
 def test_singular_laplacians_reach_full_accuracy(build, dtype, rtol):
     assert iterations(*set_up(build().astype(dtype)), rtol=rtol) <= 16
 
 
+@pytest.mark.large
 def test_a_hub_causes_no_quadratic_fill():
     star = graph(np.stack([np.zeros(3599, int), np.arange(1, 3600)], axis=1), 3600, 0.01)
     for modes in (None, np.ones(3600)):
@@ -184,6 +186,7 @@ def test_a_hub_causes_no_quadratic_fill():
         assert iterations(A, M) <= 25
 
 
+@pytest.mark.large
 def test_modes_may_be_dependent_or_far_from_the_origin():
     A, modes, _ = elasticity(30, 10)
     usual = iterations(A, amg(A, modes, 2))
@@ -194,6 +197,7 @@ def test_modes_may_be_dependent_or_far_from_the_origin():
 @pytest.mark.parametrize(
     "build", [lambda: jumps(16, 16), lambda: neumann(16, 16), lambda: elasticity(14, 8)]
 )
+@pytest.mark.large
 def test_the_cycle_is_symmetric_and_definite(build):
     A, M = set_up(build())
     dense = to_numpy(M(mx.eye(A.shape[0], dtype=mx.float64)))
@@ -202,6 +206,7 @@ def test_the_cycle_is_symmetric_and_definite(build):
     assert np.linalg.eigvalsh(dense)[0] > 0
 
 
+@pytest.mark.large
 def test_the_cycle_has_its_transpose(rng):
     M = amg(convection(24))
     x, y = (random_array(rng, (576, 2), mx.float64) for _ in range(2))
@@ -226,6 +231,7 @@ def test_aggregation_and_float64_on_the_default_device():
         assert iterations(matrix, M, rtol=1e-4) <= 8
 
 
+@pytest.mark.large
 def test_other_signs_types_and_scales(rng):
     A = poisson(24, 24)
     usual = iterations(A, amg(A))
@@ -245,6 +251,7 @@ def rescaled(A, field):
 
 
 @pytest.mark.parametrize("block_size", [1, 2])
+@pytest.mark.large
 def test_update_follows_the_values(block_size):
     own, _, points = elements(40, 40)
     whole = own[own.min(1) >= 0]
@@ -259,6 +266,7 @@ def test_update_follows_the_values(block_size):
     assert mx.array_equal(M.update(B).update(A)(b), before)
 
 
+@pytest.mark.large
 def test_update_takes_equal_positions_in_any_form():
     A = poisson(20, 20).tocsr(canonical=True)
     M, b = amg(A), mx.ones(400)
@@ -271,6 +279,7 @@ def test_update_takes_equal_positions_in_any_form():
 
 
 @pytest.mark.parametrize("build", [lambda: (jumps(20, 20),), lambda: elasticity(14, 8)])
+@pytest.mark.large
 def test_batches_and_traced_updates(rng, build):
     A, *options = build()
     scales, b = double([1, 3]), random_array(rng, A.shape[:1], mx.float64)
@@ -296,6 +305,7 @@ def test_batches_and_traced_updates(rng, build):
         (lambda: (convection(20),), linalg.gmres),
     ],
 )
+@pytest.mark.large
 def test_gradients_match_finite_differences(rng, build, solve, fresh):
     A, *options = build()
     A, M = A.tocoo(), amg(A, *options)
@@ -319,12 +329,14 @@ def test_gradients_match_finite_differences(rng, build, solve, fresh):
 
 
 @pytest.mark.parametrize("side", [5, 20])
+@pytest.mark.large
 def test_the_cycle_itself_has_no_silent_derivative(side):
     A = poisson(side, side)
     with pytest.raises(ValueError, match="no derivative"):
         mx.grad(lambda v: amg(A.with_data(v))(mx.ones(side**2)).sum())(A.data)
 
 
+@pytest.mark.large
 def test_printing_shows_the_levels():
     M = amg(poisson(30, 30))
     head, _, *levels = str(M).splitlines()
@@ -354,6 +366,7 @@ def test_printing_shows_the_levels():
         (lambda A: amg(A).update(np.inf * A), ValueError, "must be finite"),
     ],
 )
+@pytest.mark.large
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=rf"\[amg.*{message}"):
         call(ms.eye(4, format="csr"))

@@ -1,7 +1,7 @@
 #include "backend/cpu/numeric/multigrid.h"
 
-#include "backend/cpu/numeric/interpolation.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/interpolation.h"
 
 namespace sparse::cpu {
 namespace {

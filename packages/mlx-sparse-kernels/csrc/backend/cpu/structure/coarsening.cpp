@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cpu/numeric/interpolation.h"
 #include "backend/cpu/runtime/thread_pool.h"
+#include "backend/cpu/structure/interpolation.h"
 
 namespace sparse::cpu {
 namespace {

@@ -2,7 +2,7 @@
 // equation, each strong neighbour that is no source is replaced by an average of the point itself
 // and of the sources that they share, weighted by that neighbour's own row. Any other neighbour is
 // replaced by the point.
-#include "backend/cpu/numeric/interpolation.h"
+#include "backend/cpu/structure/interpolation.h"
 
 #include <cstring>
 
