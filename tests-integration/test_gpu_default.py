@@ -12,6 +12,7 @@ from operation_table import CASES, example
 from twins import assert_close
 
 import mlx_sparse as ms
+import mlx_sparse_kernels as kernels
 from mlx_lattice import SparseTensor, nn
 from mlx_sparse import linalg
 from mlx_sparse.linalg import preconditioners
@@ -207,3 +208,47 @@ def test_the_gpu_waits_for_no_direct_solver(name):
     with Census() as census:
         assert_close(mx.compile(f)(half), 2 * value)
     assert "factor" in census.awaited_by_gpu()
+
+
+SQUARE = kernels.Pattern.csr([0, 1, 0, 1], [0, 2, 4], (2, 2))
+LONG_ON_THE_CPU = {
+    "nearest_points": lambda x: kernels.neighbors.knn(x[:, None], k=2)[1],
+    "farthest_points": lambda x: x[kernels.neighbors.farthest_point_sample(x[:, None], 2)],
+    "incomplete_lu": lambda x: kernels.incomplete_lu(SQUARE, x),
+}
+
+
+@simulated
+@pytest.mark.parametrize("name", LONG_ON_THE_CPU)
+def test_the_gpu_waits_for_no_search_or_incomplete_factorization(name):
+    from census import Census
+
+    def f(x):
+        return 2 * LONG_ON_THE_CPU[name](2 * x).sum()
+
+    with Census() as census:
+        mx.eval(f(x := mx.array([4.0, 1.0, 2.0, 7.0])))
+        if name != "incomplete_lu":
+            mx.eval(mx.grad(f)(x))
+    assert name in {p.name for each in census.evaluations for p in each.primitives.values()}
+    assert name not in census.awaited_by_gpu()
+
+
+@simulated
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_gradient_of_a_maximum_over_a_hub_stays_on_the_gpu(traced):
+    from census import Census
+
+    rows = 40_000
+    columns, indptr = mx.ones(rows, mx.int32), mx.arange(rows + 1)
+
+    def gradient(x, columns):
+        pattern = kernels.Pattern.csr(columns, indptr, (rows, 2))
+        return mx.grad(lambda x: 0.1 * kernels.segment_max(pattern, None, x).sum())(x)
+
+    with Census() as census:
+        found = (mx.compile(gradient) if traced else gradient)(mx.ones((2, 1)), columns)
+        mx.eval(found)
+    # One float32 sum of all the terms is further off.
+    np.testing.assert_allclose(np.array(found), [[0], [rows / 10]], rtol=2e-4)
+    assert not {name for name in census.awaited_by_gpu() if "Axis" in name}

@@ -1,4 +1,4 @@
-"""Planted faults in the convolution kernels, and the plans that those kernels read."""
+"""Planted faults in the kernels, and the plans that the convolution kernels read."""
 
 import mlx.core as mx
 import numpy as np
@@ -15,7 +15,7 @@ import virtual_gpu
 from mlx_sparse_kernels import _ext
 
 virtual_gpu.install(lambda source: source.replace({old!r}, {new!r}))
-_ext.passes_check({operation!r}, mx.float16)
+_ext.passes_check({operation!r}, mx.{dtype})
 print(virtual_gpu.take_faults())
 """
 WRONG, RACE = "are wrong", "unwritten|order of threads"
@@ -34,6 +34,19 @@ FAULTS = {
     "no barrier before reuse": ("relation_outer_tiled", "simd_id);\n  BARRIER();", "simd_id);"),
     "last pair dropped": ("relation_outer", "p < chunk.size", "p < chunk.size - 1"),
     "first chunk alone": ("relation_outer_sum", "chunk < count", "chunk < min(count, 1)"),
+    "biased running variance": ("batch_norm_statistics", "max(count - 1, 1)", "count"),
+    "shift not centered": ("batch_norm_factors", " - offsets[item] * scale", ""),
+    "intercept not centered": ("batch_norm_slopes", " - slope * offset", ""),
+    "sums not rescaled": ("attention_forward", "] * decay + values", "] + values"),
+    "first basis vector alone": ("recurrence_vectors", "row * width + i)", "i)"),
+    "not every row": ("column_inner", "row += THREADS >> across_bits", "row += THREADS"),
+}
+# The check of each kernel that is not named after it, or has no float16.
+CHECKS = {
+    "attention_forward": ("attention", "float16"),
+    "recurrence_vectors": ("recurrence_stage", "float32"),
+    "batch_norm": ("batch_norm", "float32"),
+    "column_inner": ("column_inner", "float32"),
 }
 
 
@@ -42,7 +55,9 @@ def test_the_first_use_check_catches(name, run_python):
     kernel, old, new = FAULTS[name]
     assert (HERE.parent / f"{kernel}.metal").read_text().count(old) == 1
     operation = "_".join(kernel.split("_")[:2])
-    done = run_python(PROGRAM.format(old=old, new=new, operation=operation), PYTHONPATH=str(HERE))
+    operation, dtype = CHECKS.get(operation, (operation, "float16"))
+    program = PROGRAM.format(old=old, new=new, operation=operation, dtype=dtype)
+    done = run_python(program, PYTHONPATH=str(HERE))
     assert done.returncode == 0, done.stderr
     if "barrier" in name:
         assert any(part in done.stdout for part in RACE.split("|"))

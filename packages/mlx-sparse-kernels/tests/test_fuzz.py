@@ -25,7 +25,8 @@ NOT_FUZZED_HERE = {
     "neighbors",  # fuzzed in ops/test_neighbors.py
 }
 METHODS = ["coo", "csr", "csc", "compress", "lookup", "solve"]
-OUR_MESSAGE = re.compile(rf"\[({'|'.join([*kernels.__all__, *METHODS])})\] ")
+# The cases of these transform a product.
+TRANSFORMS = {"grad", "value_and_grad", "jvp", "vjp", "vmap", "compile"}
 REFUSALS = TypeError, ValueError, OverflowError, kernels.FactorizationError
 
 
@@ -46,8 +47,9 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(np.asarray(actual).astype(np.int64), expected)
 
 
-def is_answered(rng, case):
-    arguments, call, reference = case(rng)
+def is_answered(rng, names):
+    arguments, call, reference = CASES[names](rng)
+    called = [*names, *METHODS, *(["spmm"] if TRANSFORMS & set(names) else [])]
     for name, value in arguments.items():
         if isinstance(value, mx.array) and rng.random() < 0.5:
             arguments[name] = restride(rng, value)
@@ -58,7 +60,7 @@ def is_answered(rng, case):
     try:
         actual = call(**arguments)
     except REFUSALS as error:
-        if spoiled and OUR_MESSAGE.match(str(error)):
+        if spoiled and re.match(rf"\[({'|'.join(called)})\] ", str(error)):
             return False
         raise
     assert_same(actual, reference(**arguments))
@@ -70,7 +72,7 @@ def test_the_right_answer_or_a_clear_error(names, instruction_set):
     outcomes = set()
     for number, rng in generators(names[0] + instruction_set, 50):
         try:
-            outcomes.add(is_answered(rng, CASES[names]))
+            outcomes.add(is_answered(rng, names))
         except Exception as error:
             error.add_note(f"in round {number}")
             raise

@@ -1,7 +1,9 @@
 """Checks and conversions of the arguments that users pass."""
 
 import operator
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import mlx.core as mx
@@ -225,6 +227,16 @@ def require_arrays(operation: str, optional: Collection[str] = (), **operands: o
     for name, operand in operands.items():
         if not (isinstance(operand, mx.array) or (operand is None and name in optional)):
             require_type(operand, mx.array, operation, name)
+
+
+@contextmanager
+def reported_as(operation: str) -> Iterator[None]:
+    """Put this name on the refusals of the operations that it is made of."""
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        error.args = (re.sub(r"^\[\w+\]", f"[{operation}]", str(error)),)
+        raise
 
 
 def require_vector(array: mx.array, operation: str, name: str, length: int | None = None) -> None:

@@ -90,6 +90,13 @@ def evaluate(*arrays: mx.array) -> None:
     _ext.evaluate(arrays)
 
 
+def ahead_of_gpu(result: mx.array) -> mx.array:
+    """Finish long work of the CPU, as macOS ends a GPU command that waits for a few seconds."""
+    if mx.default_device() == mx.gpu and not _ext.is_traced([result]):
+        _ext.evaluate([result])
+    return result
+
+
 def detach(*arrays: mx.array) -> None:
     """Evaluate arrays and make them constants, in place.
 

@@ -65,8 +65,9 @@ def _report(sizes: list[int], found: list[str]) -> Iterator[str]:
         f"\nChecked in every type. Best of {_REPEATS} times in float32, with about {_DEGREE} "
         f"entries in a row and {_WIDTH} channels."
     )
+    margin = max(map(len, OPERATIONS))
     for rows in sizes:
-        yield f"\n{f'{rows} rows':16}" + "".join(f"{device:>16}" for device in streams)
+        yield f"\n{f'{rows} rows':{margin}}" + "".join(f"{device:>16}" for device in streams)
         graph = Graph(mx.float32, rows, _DEGREE, hub=_DEGREE)
         for name, operation in OPERATIONS.items():
             problem = operation.pose(graph, _WIDTH)
@@ -74,7 +75,7 @@ def _report(sizes: list[int], found: list[str]) -> Iterator[str]:
                 "FAILED" if failed[name, device] else f"ok {_milliseconds(problem, stream):8.2f} ms"
                 for device, stream in streams.items()
             )
-            yield f"{name:16}" + "".join(f"{cell:>16}" for cell in cells)
+            yield f"{name:{margin}}" + "".join(f"{cell:>16}" for cell in cells)
     yield "\n" + "\n".join(found or ["Every check passed."])
 
 

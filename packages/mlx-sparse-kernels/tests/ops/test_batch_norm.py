@@ -134,3 +134,18 @@ def test_a_shapeless_gradient_follows_the_number_of_rows(rng):
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         kernels.batch_norm(**{"x": mx.ones((2, 3)), **arguments})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"x": mx.ones(3)},
+        {"x": mx.ones((2, 3), mx.int32)},
+        {"residual": mx.ones((1, 3))},
+        {"active_rows": mx.ones(1)},
+        {"active_rows": mx.array([1, 1])},
+    ],
+)
+def test_errors_name_the_function_that_was_called(arguments):
+    with pytest.raises((TypeError, ValueError), match=r"^\[batch_norm\] "):
+        kernels.batch_norm(**{"x": mx.ones((2, 3)), **arguments})

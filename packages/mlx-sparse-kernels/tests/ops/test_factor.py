@@ -246,17 +246,3 @@ def test_column_operations_on_many_rows(rng, assert_same_bits_on_any_threads, sh
     assert_same_bits_on_any_threads(lambda: [kernels.column_inner(x, y)])
     with pytest.raises(ValueError, match=f"b must have {shape[0]} rows"):
         kernels.column_inner(x, mx.ones((2, 9)))
-
-
-@pytest.mark.parametrize("dtype", [mx.float32, mx.complex64], ids=name_of)
-def test_column_operations_on_other_devices_use_the_same_formulas(rng, monkeypatch, dtype):
-    x, y = (random_array(rng, (2, 5, 3), dtype) for _ in range(2))
-    beta, spoiled = mx.array([[2, 0, -1]], dtype), y * mx.array([1, np.nan, 1])
-
-    def results():
-        return kernels.column_inner(x, y), kernels.column_combine(beta + 1, x, beta, spoiled)
-
-    expected = results()
-    monkeypatch.setattr("mlx_sparse_kernels._ops.krylov_vectors._on_cpu", lambda _: False)
-    for ours, theirs in zip(results(), expected, strict=True):
-        assert_close(ours, theirs)

@@ -14,7 +14,6 @@ from twins import assert_close, exact_array, name_of, to_numpy
 
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Relation
-from mlx_sparse_kernels._ops import krylov_vectors
 from mlx_sparse_kernels._runtime.gpu_samples import OPERATIONS
 
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -160,21 +159,19 @@ def test_either_device_searches_the_table_of_the_other(built_on, searched_on, rn
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.complex64], ids=name_of)
-def test_the_column_operations_as_a_gpu_does_them(dtype, rng, monkeypatch):
-    # The suite's default device is the CPU, which has primitives of its own for these.
-    x, y = (exact_array(rng, (2, 9, 3), dtype) for _ in range(2))
-    alpha, beta = (exact_array(rng, (2, 1, 3), dtype) for _ in range(2))
+@pytest.mark.parametrize(("rows", "width"), [(0, 2), (9, 3), (2100, 1), (70, 37), (8300, 17)])
+def test_column_operations(rows, width, dtype, rng):
+    x, y = exact_array(rng, (rows, width), dtype), exact_array(rng, (2, rows, width), dtype)
+    alpha, beta = (exact_array(rng, (2, 1, width), dtype) for _ in range(2))
     beta[..., 0] = 0
-
-    def results():
-        poisoned = mx.where(beta == 0, mx.nan, y)
-        return kernels.column_inner(x, y), kernels.column_combine(alpha, x, beta, poisoned)
-
-    expected = results()
-    monkeypatch.setattr(krylov_vectors, "_on_cpu", lambda stream: False)
-    for actual, wanted in zip(results(), expected, strict=True):
-        assert actual.dtype == wanted.dtype
-        assert_close(actual, wanted)
+    a, u, b, v = map(to_numpy, (alpha, x, beta, y))
+    inner = kernels.column_inner(x, y)
+    combined = kernels.column_combine(alpha, x, beta, mx.where(beta == 0, mx.nan, y))
+    assert inner.dtype == combined.dtype == mx.result_type(dtype, mx.float32)
+    assert_close(inner, (u.conj() * v).sum(1, keepdims=True))
+    assert_close(combined, a * u + b * v)
+    with pytest.raises(ValueError, match=rf"\[column_inner\] b must have {rows} rows"):
+        kernels.column_inner(x, alpha)
 
 
 @pytest.mark.parametrize("module", ["mlx_sparse_kernels", "mlx_sparse_kernels.doctor"])

@@ -8,6 +8,7 @@ from problems import FORMATS, make_entries, one_hot, random_entries, situations
 from twins import DTYPES, STACKS, assert_close, check_twins, name_of, random_array, to_numpy
 
 import mlx_sparse_kernels as kernels
+from mlx_sparse_kernels._ops import products
 
 
 def reference_argmax(e, values, x):
@@ -119,3 +120,26 @@ def test_the_gradient_of_an_operand_that_a_long_batch_shares():
     for shared, shapes in enumerate([[(1,), (size, 1, 1)], [(size, 1), (1, 1)]]):
         gradients = mx.vjp(f, [mx.ones(shape) for shape in shapes], [cotangent])[1]
         assert_close(gradients[shared].sum(), size / 10)
+
+
+@pytest.mark.parametrize(
+    "stack", [("grad",), ("jvp",), ("grad", "grad"), ("vmap", "grad")], ids=name_of
+)
+@pytest.mark.parametrize("format", FORMATS)
+def test_columns_that_a_gpu_reads_through_copies(format, stack, rng, monkeypatch):
+    monkeypatch.setattr(products, "_SHORT_SUM", 2)
+    monkeypatch.setattr(products._ext, "stream_is_gpu", lambda stream: True)
+    # Row 7 is empty, and so is column 1.
+    e = make_entries([*range(7), 0, 2, 3, 5, 6], [2] * 7 + [0, 3, 3, 3, 4], (8, 5), format)
+    values, x = random_array(rng, (12,), mx.float32), random_array(rng, (2, 5, 3), mx.float32)
+    present = np.zeros((8, 5, 1), bool)
+    present[e.row, e.col] = True
+    places = np.zeros((8, 5, 12), np.float32)
+    places[e.row, e.col, np.arange(12)] = 1
+
+    def dense(values, x):
+        terms = (mx.array(places) * values).sum(-1)[..., None] * x[:, None]
+        largest = mx.where(mx.array(present), terms, -1e9).max(-2)
+        return mx.where(mx.array(present.any(1)), largest, 0)
+
+    check_twins(functools.partial(kernels.segment_max, e.pattern), dense, [values, x], stack)

@@ -112,9 +112,8 @@ def test_shapeless_at_other_batch_sizes(name, rng):
         assert check_shapeless(f, calls[::-1]) or name in SLICED
         empty = [a[:0] if i in batched else a for i, a in enumerate(calls[0])]
         check_shapeless(f, [empty, calls[0]])
-        # These broadcast with stock operations, whose gradients crash at a batch of 1.
-        on_gpu = mx.default_device() == mx.gpu
-        stock = name == "segment_max" or (on_gpu and name.startswith("column_"))
+        # This broadcasts with stock operations, whose gradients crash at a batch of 1.
+        stock = name == "segment_max"
         for gradient in gradients(name, f, arrays):
             check_shapeless(gradient, calls[:-1] if stock else calls)
 

@@ -10,7 +10,7 @@ from numbers import Real
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, require_arrays, require_type
+from .._arguments import StreamOrDevice, reported_as, require_arrays, require_type
 
 
 def _center(operation: str, center: mx.array | None, centre: mx.array | None) -> mx.array | None:
@@ -148,7 +148,8 @@ def batch_norm(
     ):
         x = x.astype(mx.float64, stream=mx.cpu)  # so that the statistics are as precise as y
     slots = x, weight, bias, residual, running_mean, running_var, active_rows
-    y, mean, var = _ext.batch_norm(*slots, float(eps), float(momentum), bool(relu), stream)
+    with reported_as("batch_norm"):
+        y, mean, var = _ext.batch_norm(*slots, float(eps), float(momentum), bool(relu), stream)
     return y, mean, var
 
 

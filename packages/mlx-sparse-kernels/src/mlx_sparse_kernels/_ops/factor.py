@@ -17,6 +17,7 @@ from .. import _ext
 from .._arguments import StreamOrDevice, require_arrays, require_choice
 from .._ext import Backend, Method, Status
 from .._structure.pattern import Pattern
+from .._tracing import ahead_of_gpu
 from .metis import load_metis
 from .products import _sparsity, spmm
 from .suitesparse import INSTALL_ADVICE, libraries
@@ -363,12 +364,9 @@ class Factorization:
             return sign * mx.exp(1j * phase), mx.real(log)
 
     def _ahead_of_gpu(self, result: mx.array) -> mx.array:
-        """macOS ends a command buffer that waits for a few seconds, as one might for a solver."""
         # A triangle costs one pass over its entries, and preconditioners solve with one each step.
         quick = self._method in (Method.lower, Method.upper)
-        if mx.default_device() == mx.gpu and not quick and not _ext.is_traced([result]):
-            _ext.evaluate([result])
-        return result
+        return result if quick else ahead_of_gpu(result)
 
     def _parts(self) -> tuple[_ext.PatternView, mx.array, mx.array, mx.array]:
         return self._square._sparsity, self._owner, self._members, self._values
@@ -517,4 +515,4 @@ def incomplete_lu(pattern: Pattern, values: mx.array, *, stream: StreamOrDevice 
     sparsity = _require_readable("incomplete_lu", pattern, values)
     if pattern.format != "csr" or not pattern.canonical or pattern.shape[0] != pattern.shape[1]:
         raise ValueError(f"[incomplete_lu] needs square, canonical CSR but got {pattern!r}.")
-    return _ext.incomplete_lu(sparsity, values, stream)
+    return ahead_of_gpu(_ext.incomplete_lu(sparsity, values, stream))

@@ -3,12 +3,7 @@
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, require_arrays, widen
-
-
-def _on_cpu(stream: StreamOrDevice) -> bool:
-    device = mx.default_device() if stream is None else getattr(stream, "device", stream)
-    return bool(device == mx.cpu)
+from .._arguments import StreamOrDevice, require_arrays
 
 
 def column_inner(a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
@@ -29,11 +24,7 @@ def column_inner(a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> 
         [[4.0, 6.0]]
     """
     require_arrays("column_inner", a=a, b=b)
-    if _on_cpu(stream):
-        return _ext.column_inner(a, b, stream)
-    wide = widen(a, stream=stream)
-    terms = mx.multiply(mx.conj(wide, stream=stream), b, stream=stream)
-    return mx.sum(terms, axis=-2, keepdims=True, stream=stream)
+    return _ext.column_inner(a, b, stream)
 
 
 def column_combine(
@@ -59,8 +50,4 @@ def column_combine(
         [[4.0], [8.0]]
     """
     require_arrays("column_combine", alpha=alpha, x=x, beta=beta, y=y)
-    if _on_cpu(stream):
-        return _ext.column_combine(alpha, x, beta, y, stream)
-    with mx.stream(stream or mx.default_device()):
-        wide = widen(beta)
-        return alpha * x + wide * mx.where(mx.logical_and(beta == 0, ~mx.isfinite(mx.abs(y))), 0, y)
+    return _ext.column_combine(alpha, x, beta, y, stream)

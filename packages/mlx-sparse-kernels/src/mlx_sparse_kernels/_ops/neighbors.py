@@ -12,7 +12,7 @@ from .._arguments import INT32_MAX, as_indices, as_size, as_values, require_vect
 from .._structure.coordinates import map_neighbors
 from .._structure.index_checks import check_range
 from .._structure.pattern import Pattern, unchecked_pattern
-from .._tracing import all_of, detach, evaluate, in_transform, is_traced
+from .._tracing import ahead_of_gpu, all_of, detach, evaluate, in_transform, is_traced
 from .products import spmm
 
 
@@ -156,7 +156,8 @@ def knn(
         if search.needs_derivatives:
             rows = mx.where(found >= 0, mx.arange(len(found))[:, None], -1)
             distances = search.with_derivatives(distances, rows, found)
-        return found, distances.astype(search.dtype)
+        distances = distances.astype(search.dtype)
+    return ahead_of_gpu(found), distances
 
 
 def radius_search(
@@ -268,16 +269,23 @@ def farthest_point_sample(
     operation = "farthest_point_sample"
     count = as_size(count, operation, "count")
     with mx.stream(mx.cpu):
-        points, batches, *_ = _as_cloud(operation, "points", points, "batch_indices", batch_indices)
-        if batches is None:
-            if batch_size is not None:
-                raise ValueError(f"[{operation}] batch_size needs batch_indices.")
-            return _ext.farthest_points([points], 1, count).reshape(count)
-        present = None if is_traced(batches) else int(np.asarray(batches).max(initial=-1)) + 1
-        if batch_size is None and present is None:
-            raise ValueError(f"[{operation}] traced batch_indices need batch_size.")
-        size = present if batch_size is None else batch_size
-        size = as_size(size, operation, "batch_size", least=present or 0)
-        as_size(size * count, operation, "batches times count")
-        chosen = _ext.farthest_points([points, batches], size, count)
-        return chosen if present is not None else mx.where(mx.all(batches < size), chosen, -1)
+        chosen = _choose_farthest(operation, points, count, batch_indices, batch_size)
+    return ahead_of_gpu(chosen)
+
+
+def _choose_farthest(
+    operation: str, points: Any, count: int, batch_indices: Any, batch_size: int | None
+) -> mx.array:
+    points, batches, *_ = _as_cloud(operation, "points", points, "batch_indices", batch_indices)
+    if batches is None:
+        if batch_size is not None:
+            raise ValueError(f"[{operation}] batch_size needs batch_indices.")
+        return _ext.farthest_points([points], 1, count).reshape(count)
+    present = None if is_traced(batches) else int(np.asarray(batches).max(initial=-1)) + 1
+    if batch_size is None and present is None:
+        raise ValueError(f"[{operation}] traced batch_indices need batch_size.")
+    size = present if batch_size is None else batch_size
+    size = as_size(size, operation, "batch_size", least=present or 0)
+    as_size(size * count, operation, "batches times count")
+    chosen = _ext.farthest_points([points, batches], size, count)
+    return chosen if present is not None else mx.where(mx.all(batches < size), chosen, -1)

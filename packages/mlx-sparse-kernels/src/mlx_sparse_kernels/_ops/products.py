@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_size, require_arrays, require_type
+from .._arguments import StreamOrDevice, as_size, reported_as, require_arrays, require_type
 from .._structure.pattern import Pattern
 from .._structure.relation import Relation
 
@@ -166,8 +166,13 @@ def segment_max(
         [[7.0], [5.0]]
     """
     sparsity = _sparsity("segment_max", Pattern, pattern, values=values, x=x)
-    rows = _ext.segment_argmax(sparsity, values, x, True, stream)
-    result = _gather(x, rows, _column_bound(pattern) if _ext.in_transform() else 1, stream)
+    with reported_as("segment_max"):
+        rows = _ext.segment_argmax(sparsity, values, x, True, stream)
+    repeats = _column_bound(pattern) if _ext.in_transform() else 1
+    if repeats > _SHORT_SUM and x.dtype.size < 8 and rows.size and _ext.stream_is_gpu(stream):
+        result = _gather_through_copies(pattern, values, x, stream)
+    else:
+        result = _gather(x, rows, repeats, stream)
     if values is not None:
         entries = _ext.segment_argmax(sparsity, values, x, False, stream)
         result = mx.multiply(result, _gather(values[..., None], entries, 1, stream), stream=stream)
@@ -185,6 +190,30 @@ def _column_bound(pattern: Pattern) -> int:
     )
 
 
+def _gather_through_copies(
+    pattern: Pattern, values: mx.array | None, x: mx.array, stream: StreamOrDevice
+) -> mx.array:
+    """The winning rows of x, with a gradient that needs no float64, which a GPU lacks.
+
+    A row of x has a copy for each `_SHORT_SUM` entries that read it, so every sum is a short one.
+    """
+
+    def number_copies() -> tuple[mx.array, mx.array]:
+        ranks = mx.argsort(mx.argsort(pattern.col)).astype(mx.int32)
+        # In the order of the columns this rises with each column, and within a long one.
+        copies = pattern.col + ranks // _SHORT_SUM
+        originals = mx.zeros(pattern.shape[1] + pattern.nnz // _SHORT_SUM, mx.int32)
+        return copies, originals.at[copies].maximum(pattern.col)
+
+    entries = _ext.segment_argmax(pattern._sparsity, values, x, False, stream)
+    with mx.stream(stream or mx.default_device()):
+        copies, originals = pattern.derived("copies of columns", number_copies)
+        originals = originals.reshape(*[1] * (x.ndim - 2), -1, 1)
+        source = mx.take_along_axis(x.astype(mx.float32), originals, axis=-2)
+        rows = mx.where(entries >= 0, mx.take(copies, entries), -1)
+        return _gather(source, rows, _SHORT_SUM, stream).astype(x.dtype)
+
+
 def _gather(source: mx.array, rows: mx.array, repeats: int, stream: StreamOrDevice) -> mx.array:
     """source[..., rows[..., i, c], c], or 0 for row -1. A row occurs at most `repeats` times."""
     while source.ndim < rows.ndim:
@@ -194,6 +223,8 @@ def _gather(source: mx.array, rows: mx.array, repeats: int, stream: StreamOrDevi
         return mx.broadcast_to(nothing, rows.shape, stream=stream)
     # The gradient is a scatter, which adds in order and in the gathered type.
     copies = rows.size // math.prod((*source.shape[:-2], rows.shape[-2], source.shape[-1]))
+    if _ext.stream_is_gpu(stream):
+        copies = 1  # their gradients meet in a sum, which a GPU takes as a tree
     dtype = mx.result_type(source, mx.float64 if repeats * copies > _SHORT_SUM else mx.float32)
     if dtype.size == 8:
         stream = mx.cpu  # the GPU cannot scatter these types

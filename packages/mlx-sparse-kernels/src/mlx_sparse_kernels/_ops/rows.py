@@ -16,7 +16,6 @@ from .._arguments import (
     require_type,
     widen,
 )
-from .krylov_vectors import _on_cpu
 
 # In the order of the extension's kinds.
 _ACTIVATIONS: dict[str, Callable[[mx.array], mx.array]] = {
@@ -42,7 +41,8 @@ def _as_real(x: mx.array, operation: str, stream: StreamOrDevice, name: str = "x
 
 
 def _has_kernel(dtype: mx.Dtype, stream: StreamOrDevice) -> bool:
-    return dtype == mx.float64 or _on_cpu(stream)
+    device = mx.default_device() if stream is None else getattr(stream, "device", stream)
+    return bool(dtype == mx.float64 or device == mx.cpu)
 
 
 def _activate(operation: str, kind: str, x: mx.array, stream: StreamOrDevice) -> mx.array:

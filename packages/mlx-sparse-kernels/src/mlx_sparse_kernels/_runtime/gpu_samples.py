@@ -18,6 +18,7 @@ from .._arguments import StreamOrDevice
 _TAPS = 27
 _REALS = (mx.float32, mx.float16, mx.bfloat16)
 _VALUES = (*_REALS, mx.complex64)
+_WIDE = (mx.float32, mx.complex64)
 
 
 class Problem(NamedTuple):
@@ -306,6 +307,23 @@ def _coordinates(g: Graph, width: int) -> Problem:
     return Problem(run, answer)
 
 
+def _column_inner(g: Graph, width: int) -> Problem:
+    (left, a), (right, b) = g.operand(2, 3 * g.size, width), g.operand(3 * g.size, width)
+    return Problem(
+        lambda stream: [_ext.column_inner(left, right, stream)],
+        lambda: [(a.conj() * b).sum(1, keepdims=True)],
+    )
+
+
+def _column_combine(g: Graph, width: int) -> Problem:
+    pairs = [g.operand(*shape, width) for shape in ((2, 1), (g.size,), (1,), (2, g.size))]
+    (alphas, alpha), (xs, x), (betas, beta), (ys, y) = pairs
+    return Problem(
+        lambda stream: [_ext.column_combine(alphas, xs, betas, ys, stream)],
+        lambda: [alpha * x + beta * y],
+    )
+
+
 def _recurrence_stage(g: Graph, width: int) -> Problem:
     """Every vector instruction, and then every kind of scalar one on their sums."""
     rows = 3 * g.size
@@ -363,7 +381,9 @@ OPERATIONS = {
     "attention": Operation(_attention, _REALS, (5, 70)),
     "attention_sum": Operation(_attention_sum, (mx.float32,), (5, 70)),
     "coordinates": Operation(_coordinates, (mx.int32,), (3, 4)),
-    "recurrence_stage": Operation(_recurrence_stage, (mx.float32, mx.complex64), (1, 5)),
+    "column_inner": Operation(_column_inner, _WIDE, (1, 37)),
+    "column_combine": Operation(_column_combine, _WIDE, (37,)),
+    "recurrence_stage": Operation(_recurrence_stage, _WIDE, (1, 5)),
 }
 
 
