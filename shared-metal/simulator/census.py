@@ -15,7 +15,7 @@ VIEWS = {
     *("AsStrided", "Broadcast", "BroadcastAxes", "Contiguous", "Copy", "CustomTransforms"),
     *("Depends", "ExpandDims", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "StopGradient"),
     *("Transpose", "Unflatten", "View"),
-    *("batch_norm", "batch_norm_gradient", "fixed_broadcast", "unit_axis"),
+    *("batch_norm", "batch_norm_gradient", "broadcast_batch", "fixed_broadcast", "unit_axis"),
 }
 _Listener = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_bool, ctypes.c_char_p)
 

@@ -12,6 +12,7 @@
 #include "core/tracing.h"
 #include "mlx/compile.h"
 #include "ops/batch_norm.h"
+#include "ops/broadcast_batch.h"
 #include "ops/channels.h"
 #include "ops/coordinate_builders.h"
 #include "ops/join_channels.h"
@@ -90,6 +91,7 @@ void bind_operations(nb::module_& m) {
   m.def("masked_spgemm", &masked_spgemm);
   m.def("sddmm", &sddmm);
   m.def("segment_argmax", &segment_argmax);
+  m.def("broadcast_batch", &broadcast_batch);
   m.def("relation_matmul", &relation_matmul);
   m.def("relation_outer", &relation_outer);
   m.def("channel_affine", &channel_affine);

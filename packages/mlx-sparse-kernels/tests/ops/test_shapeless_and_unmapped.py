@@ -112,10 +112,8 @@ def test_shapeless_at_other_batch_sizes(name, rng):
         assert check_shapeless(f, calls[::-1]) or name in SLICED
         empty = [a[:0] if i in batched else a for i, a in enumerate(calls[0])]
         check_shapeless(f, [empty, calls[0]])
-        # This broadcasts with stock operations, whose gradients crash at a batch of 1.
-        stock = name == "segment_max"
         for gradient in gradients(name, f, arrays):
-            check_shapeless(gradient, calls[:-1] if stock else calls)
+            check_shapeless(gradient, calls)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -130,7 +128,7 @@ def test_shapeless_at_other_numbers_of_rows(name, rng):
     calls = [[mx.tile(a, (n, 1)) if a.ndim == 2 else a for a in arrays] for n in (2, 1, 3)]
     assert check_shapeless(f, calls)
     for gradient in gradients(name, f, arrays):
-        check_shapeless(gradient, calls[:-1] if name == "segment_max" else calls)
+        check_shapeless(gradient, calls)
 
 
 TABLE = kernels.hash_coordinates([[0, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 1]])

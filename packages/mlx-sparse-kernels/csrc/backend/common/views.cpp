@@ -1,6 +1,7 @@
 // Operations whose results are views of their first operands, on any device.
 #include "core/fixed_broadcast.h"
 #include "ops/batch_norm.h"
+#include "ops/broadcast_batch.h"
 #include "ops/unit_axis.h"
 
 namespace sparse {
@@ -19,7 +20,7 @@ void share_buffers(const Evaluation& evaluation) {
   }
 }
 
-// The result is larger than the cotangent where vmap maps only the operand.
+// fixed_broadcast too has a larger result where vmap maps only its second operand.
 void broadcast_buffer(const Evaluation& evaluation) {
   const array& in = evaluation[0];
   array& out = evaluation.outputs[0];
@@ -38,6 +39,7 @@ const bool view_kernels = [] {
     add_kernel<BatchNorm>(device, {share_buffers});
     add_kernel<BatchNormGradient>(device, {share_buffers});
     add_kernel<BatchNormRunning>(device, {share_buffers});
+    add_kernel<BroadcastBatch>(device, {broadcast_buffer});
     add_kernel<FixedBroadcast>(device, {broadcast_buffer});
     add_kernel<UnitAxis<true>>(device, {share_buffer});
     add_kernel<UnitAxis<false>>(device, {share_buffer});

@@ -229,6 +229,8 @@ def _gather(source: mx.array, rows: mx.array, repeats: int, stream: StreamOrDevi
     if dtype.size == 8:
         stream = mx.cpu  # the GPU cannot scatter these types
     wide = source.astype(dtype, stream=stream)
+    if rows.ndim > 2 and _ext.in_transform():
+        wide = _ext.broadcast_batch(wide, rows, stream)
     picked = mx.take_along_axis(wide, mx.maximum(rows, 0, stream=stream), axis=-2, stream=stream)
     present = mx.greater_equal(rows, 0, stream=stream)
     return mx.where(present, picked, 0, stream=stream).astype(source.dtype, stream=stream)
