@@ -239,6 +239,11 @@ def reported_as(operation: str) -> Iterator[None]:
         raise
 
 
+def on_cpu(stream: StreamOrDevice) -> bool:
+    device = mx.default_device() if stream is None else getattr(stream, "device", stream)
+    return bool(device == mx.cpu)
+
+
 def require_vector(array: mx.array, operation: str, name: str, length: int | None = None) -> None:
     if array.ndim != 1 or length not in (None, array.size):
         wanted = "one axis" if length is None else f"shape ({length},)"

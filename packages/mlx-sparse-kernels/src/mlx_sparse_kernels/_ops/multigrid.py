@@ -5,9 +5,8 @@ from numbers import Real
 import mlx.core as mx
 
 from .. import _ext
-from .._arguments import StreamOrDevice, as_size, require_type
+from .._arguments import StreamOrDevice, as_size, on_cpu, require_type
 from .._structure.pattern import CANONICAL, Pattern, unchecked_pattern
-from .krylov_vectors import _on_cpu
 from .products import _sparsity, spmm
 
 
@@ -187,7 +186,7 @@ def relax(
         raise TypeError(f"[relax] weight must be a real number but is {weight!r}.")
     # On a GPU this only checks the shapes, and is never evaluated.
     fused = _ext.relax(sparsity, values, x, b, scale, base, float(weight), stream)
-    if _on_cpu(stream) or fused.dtype == mx.float64:
+    if on_cpu(stream) or fused.dtype == mx.float64:
         return pattern.guard(fused)
     with mx.stream(stream or mx.default_device()):
         step = spmm(pattern, values, x)

@@ -11,6 +11,7 @@ from .. import _ext
 from .._arguments import (
     StreamOrDevice,
     as_integer,
+    on_cpu,
     require_arrays,
     require_choice,
     require_type,
@@ -41,8 +42,7 @@ def _as_real(x: mx.array, operation: str, stream: StreamOrDevice, name: str = "x
 
 
 def _has_kernel(dtype: mx.Dtype, stream: StreamOrDevice) -> bool:
-    device = mx.default_device() if stream is None else getattr(stream, "device", stream)
-    return bool(dtype == mx.float64 or device == mx.cpu)
+    return dtype == mx.float64 or on_cpu(stream)
 
 
 def _activate(operation: str, kind: str, x: mx.array, stream: StreamOrDevice) -> mx.array:
