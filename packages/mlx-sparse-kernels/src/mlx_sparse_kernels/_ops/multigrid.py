@@ -170,6 +170,7 @@ def relax(
         scale: (..., m), a number for each row, or None for ones.
         weight: A number for all rows.
         base: (..., m, k), or None for zeros.
+        stream: The stream or device to run on.
 
     Returns:
         (..., m, k).
