@@ -103,6 +103,25 @@ def test_a_mismatch_lists_every_key():
     assert listed == ["down.0.1.bias", "stray", "conv_input.0.weight", "final.bias"]
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_is_recognized_without_its_first_layers(name):
+    state = state_dict(small_network(name))
+    lost = [key for key in state if key.startswith(("embedding.", "conv_input.", "conv1.", "down"))]
+    with pytest.raises(ValueError, match="do not fit") as caught:
+        interop.load_model({k: v for k, v in state.items() if k not in lost}, NETWORKS[name])
+    assert sorted(line.split()[0] for line in str(caught.value).splitlines()[1:]) == sorted(lost)
+
+
+def test_a_head_that_the_network_cannot_have_is_left_over():
+    model = small_network("SpUNet")
+    state = prefixed("backbone.", model) | {"seg_head.bias": np.zeros(2)}
+    with pytest.raises(ValueError, match=r"seg_head\.bias matches no"):
+        interop.load_model(state, NETWORKS["SpUNet"])
+    assert_same(interop.load_model(state, NETWORKS["SpUNet"], head=False), model)
+    with pytest.raises(TypeError, match="load_model reads a checkpoint file"):
+        interop.load_weights(model, "model.pth", "spconv")
+
+
 def test_files_that_cannot_be_used(save, tmp_path):
     model = small_network("SpUNet")
     path = save("cut", state_dict(model))

@@ -1,6 +1,7 @@
 """Building a published network from its checkpoint."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,12 +18,13 @@ _OPERATION = "load_model"
 # Where the backbone is: in Sonata's pretraining, in Pointcept, and in OpenPCDet.
 _PREFIXES = ("student.backbone.", "backbone.", "backbone_3d.")
 
-# Each network's name in a configuration, and the parameters that only it has.
-_NETWORKS: dict[type, tuple[str, tuple[str, ...]]] = {
-    Sonata: ("PT-v3m2", ("embedding.stem.linear.",)),
-    PointTransformerV3: ("PT-v3m1", ("embedding.stem.conv.", "enc.enc0.")),
-    VoxelBackBone8x: ("VoxelBackBone8x", ("conv_out.", "conv1.0.0.")),
-    SpUNet: ("SpUNet-v1m1", ("down.0.", "enc.0.")),
+# Each network's name in a configuration, and the parameters that none after it has. Any one of
+# them is enough, so that a checkpoint which lacks some is told what it lacks.
+_NETWORKS: dict[type, tuple[str, str]] = {
+    PointTransformerV3: ("PT-v3m1", r"embedding\.stem\.conv\.|(embedding|enc\.enc).*\.running_"),
+    Sonata: ("PT-v3m2", r"embedding\.stem\.|enc\.enc\d"),
+    VoxelBackBone8x: ("VoxelBackBone8x", r"conv_out\.|conv[1-4]\.\d\.\d\."),
+    SpUNet: ("SpUNet-v1m1", r"(down|enc)\.\d"),
 }
 
 _STANDALONE_SONATA = {
@@ -39,7 +41,7 @@ _STANDALONE_SONATA = {
 
 def _network(weights: Mapping[str, Any], declared: Any) -> type:
     for network, (name, parameters) in _NETWORKS.items():
-        if declared == name or (not declared and any(k.startswith(parameters) for k in weights)):
+        if declared == name or (not declared and any(re.match(parameters, k) for k in weights)):
             return network
     known = ", ".join(f"{kind.__name__} ({name})" for kind, (name, _) in _NETWORKS.items())
     found = f"the type {declared!r}" if declared else f"weights such as {[*weights][:3]}"
@@ -130,9 +132,9 @@ def load_model(
         merged.setdefault("input_channels", stem[-1 if library == "spconv" else -2])
 
     model = _build(network, merged)
-    if heads:
+    if heads and isinstance(model, PointTransformerV3 | Sonata):
         classes = (*_shape(heads, "seg_head.weight"), *_shape(heads, "seg_head.bias"), 1)[0]
         model = Segmentor(model, classes)
-        weights = {f"backbone.{name}": value for name, value in weights.items()} | heads
-    load_weights(model, weights, library)
+        weights = {f"backbone.{name}": value for name, value in weights.items()}
+    load_weights(model, weights | heads, library)
     return model.eval()

@@ -186,6 +186,11 @@ def load_weights(
     """
     require_choice(library, LIBRARIES, "load_weights", "library")
     axis_order(axes, None, "load_weights")
+    if not hasattr(state, "items"):
+        raise TypeError(
+            f"[load_weights] state must map names to arrays but is {type(state).__name__}. "
+            "interop.load_model reads a checkpoint file."
+        )
     targets = {_common_name(n): (n, p) for n, p in list[Any](tree_flatten(model.parameters()))}
     layers = dict(model.named_modules())
     matches: dict[str, _Match] = {}
