@@ -272,7 +272,8 @@ def softplus(x: SparseTensor, *, beta: float = 1.0, threshold: float = 20.0) -> 
 def dropout(x: SparseTensor, *, p: float = 0.5, training: bool = True) -> SparseTensor:
     """Zero features at random, and scale the rest by ``1 / (1 - p)``.
 
-    It draws from MLX's random state. No row is removed.
+    It draws from MLX's random state. No row is removed. `mx.checkpoint` draws again for the
+    gradient, which is then wrong unless its function starts with `mx.random.seed`.
 
     Args:
         x: A tensor with features of shape ``(N, C)``.
