@@ -96,6 +96,29 @@ def test_padding_and_traced_coordinates_change_nothing(name):
     assert model(tensor([], x.feats[:0])).capacity == 0
 
 
+@pytest.mark.parametrize("keywords", [{"stride": [8, 2]}, {"stride": [4, 4], "enc_mode": True}])
+def test_a_traced_stride_that_exceeds_the_depth_acts_as_one(keywords):
+    model = models.Segmentor(small_network("PointTransformerV3", **keywords), 4).eval()
+    compiled = mlx_lattice.compile(lambda x: model(x))
+    for side in 3, 7, 20:
+        x = small_cloud(side).pad_to(43)
+        assert_close(compiled(x).feats, model(x).feats)
+
+
+def test_traced_capacities_stay_within_the_grids():
+    model, x = small_network("VoxelBackBone8x").eval(), small_cloud()
+    traced = mlx_lattice.compile(lambda x: model.stages(x))(x)
+    for name, y in model.stages(x).items():
+        assert traced[name].capacity <= 2 * np.prod(y.spatial_shape)
+        assert_close(traced[name].to_dense(), y.to_dense())
+
+    def one_batch(coords):
+        return model(SparseTensor(coords, x.feats, batch_size=1)).feats
+
+    # The second batch does not fit, and must not vanish without a sign.
+    assert mx.isnan(mx.compile(one_batch)(x.coords)).all()
+
+
 @pytest.mark.parametrize("keywords", [{"drop_path": 0}, {"shuffle_orders": False}], ids=str)
 def test_randomness_comes_from_mlx_and_only_in_training(keywords):
     model, x = small_network("Sonata", **keywords), small_cloud()

@@ -228,7 +228,10 @@ class CoordinateMap(kernels.Structure):
 
         def build() -> CoordinateMap:
             coords = take_indices(self.table.coords, mx.arange(capacity))
-            return self.child(self.stride, coords, self.active_rows, keep_capacity=True)
+            may_overflow = self.traced and capacity < self.capacity
+            valid = mx.all(self.active_rows <= capacity) if may_overflow else None
+            check = kernels.Structure(valid=valid)
+            return self.child(self.stride, coords, self.active_rows, check, keep_capacity=True)
 
         return self._derived_map(("capacity", capacity), build)
 

@@ -77,7 +77,8 @@ def encode(
     fits = xp.logical_and(cells >= 0, cells <= 2**levels - 1)
     if xp is np and not fits.all():
         row = int(np.argmin(fits.all(axis=1)))
-        advice = "Subtract the least coordinates" if cells[row].min() < 0 else "Use a larger depth"
+        can_deepen = cells[row].min() >= 0 and levels < max_depth(axes)
+        advice = "Use a larger depth" if can_deepen else "Subtract the least coordinates"
         raise ValueError(
             f"[{operation}] a curve of depth {levels} holds coordinates from 0 to "
             f"{2**levels - 1}, but row {row} is at {cells[row].tolist()}. {advice}."

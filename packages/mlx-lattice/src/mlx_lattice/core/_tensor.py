@@ -117,7 +117,8 @@ class SparseTensor(kernels.Container):
     compiled function, or on a mapped input of `mx.vmap`, are *traced* and cannot be read. Then:
 
     - A result's capacity is an upper bound: the input's after a stride or a prune, and that times
-      the number of taps after a transposed kernel without `coordinates`.
+      the number of taps after a transposed kernel without `coordinates`. With
+      `convention="dense"` it can grow at any layer, up to the cells of the batch's grids.
     - The batch elements cannot be counted. `mlx_lattice.compile` passes on an argument's number;
       for a tensor built inside, declare `batch_size`.
     - Bad coordinates, such as those outside `spatial_shape`, give NaN features and no error.

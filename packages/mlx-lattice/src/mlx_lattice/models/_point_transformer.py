@@ -5,13 +5,11 @@ from functools import partial
 
 import mlx.core as mx
 
-from mlx_sparse_kernels.tracing import all_of
-
 from .. import nn
 from ..core._segments import Indices
-from ..core._tensor import SparseTensor
+from ..core._tensor_layout import TensorLayout
 from ._published import Named, batch_norm
-from ._serialized_blocks import BlockOptions, Pooling
+from ._serialized_blocks import BlockOptions, Parents
 from ._serialized_unet import Levels, SerializedUNet
 
 
@@ -128,17 +126,20 @@ class PointTransformerV3(SerializedUNet):
         stem = Named(conv=conv, norm=batch_norm(conv.out_channels, norm))
         self.embedding = Named(stem=stem)
 
-    def _first_depth(self, x: SparseTensor) -> Indices:
-        return self._depth(x, margin=0 if self.legacy_depth else 1)
+    def _first_depth(self, layout: TensorLayout) -> Indices:
+        return self._depth(layout, margin=0 if self.legacy_depth else 1)
 
-    def _pool(
-        self, down: Pooling, x: SparseTensor, stride: int, depth: Indices
-    ) -> tuple[SparseTensor, Indices]:
+    def _coarsen(self, fine: TensorLayout, stride: int, depth: Indices) -> tuple[Parents, Indices]:
         """A stride takes its bits off the curves. If they have too few, it acts as 1."""
         bits = stride.bit_length() - 1
         if not isinstance(depth, mx.array):
-            return (down(x, stride), depth - bits) if bits <= depth else (down(x, 1), depth)
-        # A trace cannot choose its stride. At depth 0 a batch is one row, so none matters.
+            fits = bits <= depth
+            return Parents.of(fine, stride if fits else 1), depth - bits * fits
+        # A trace cannot choose its stride, so it spreads the rows to one for each coarse cell.
+        # One bit is too many only at depth 0, where all rows are at the origin.
         if bits > 1:
-            x = x * mx.where(all_of(depth > 0, depth < bits), mx.nan, 1.0).astype(x.dtype)
-        return down(x, stride), mx.maximum(depth - bits, 0)
+            factors = mx.where(bits <= depth, 1, mx.array([1, stride, stride, stride]))
+            map, shape = fine.map, fine.spatial_shape
+            spread = map.child(map.stride, map.table.coords * factors, map.active_rows)
+            fine = fine.with_map(spread, None).with_default_shape(shape, fine.has_grid)
+        return Parents.of(fine, stride), mx.where(bits <= depth, depth - bits, depth)

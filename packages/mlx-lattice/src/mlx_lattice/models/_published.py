@@ -32,7 +32,7 @@ class Backbone(Layer):
             The output of the last stage.
         """
         # Only the last is kept, so that evaluation frees the others as it goes.
-        return deque(self._checked_stages(x), maxlen=1)[0][1]
+        return deque(self._stages(self._checked(x)), maxlen=1)[0][1]
 
     def stages(self, x: SparseTensor) -> dict[str, SparseTensor]:
         """Run the network, and keep the output of each stage.
@@ -48,15 +48,15 @@ class Backbone(Layer):
             >>> list(model.stages(ml.SparseTensor([[0, 0, 0, 0]], [[1.0]])))
             ['conv_input', 'enc.0', 'dec.0', 'final']
         """
-        return dict(self._checked_stages(x))
+        return dict(self._stages(self._checked(x)))
 
-    def _checked_stages(self, x: SparseTensor) -> Stages:
+    def _checked(self, x: SparseTensor) -> SparseTensor:
         layout_of(x, name := type(self).__name__).map.require_axes(3, name)
         if x.channels != self.in_channels:
             raise ValueError(
                 f"[{name}] x must have {self.in_channels} channels but has {x.channels}."
             )
-        return self._stages(x)
+        return x
 
     def _stages(self, x: SparseTensor) -> Stages:
         raise NotImplementedError

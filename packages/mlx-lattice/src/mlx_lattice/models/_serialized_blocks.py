@@ -17,6 +17,7 @@ from ..core._hierarchy import parent_layout, parent_plan
 from ..core._row_groups import RowGroups, cut_into_patches, patch_groups
 from ..core._segments import Indices, as_int32, as_readable, rows_of
 from ..core._tensor import SparseTensor, layout_of, make_tensor
+from ..core._tensor_layout import TensorLayout
 from ..nn._base import Layer
 from ..ops._attention import attend, head_width
 
@@ -130,6 +131,23 @@ class Block(Layer):
         return cast(SparseTensor, x + y if self.pre_norm else norm(x + y))
 
 
+class Parents(NamedTuple):
+    """The rows of a coarser level, and the plan that gathers each finer row's parent."""
+
+    layout: TensorLayout
+    plan: kernels.Pattern
+
+    @classmethod
+    def of(cls, fine: TensorLayout, stride: int) -> "Parents":
+        factor = as_triple(stride, "max_pool3d", "stride")
+        coarse = parent_layout("max_pool3d", fine, factor)
+        return cls(coarse, parent_plan(fine.map, coarse.map, factor))
+
+    def features(self, coarse: SparseTensor, fine: SparseTensor) -> SparseTensor:
+        """The features of each fine row's parent, on the fine key."""
+        return make_tensor(layout_of(fine), gather(self.plan, coarse.feats))
+
+
 class Pooling(Layer):
     """A projection, the maximum over each cell, a normalization and a GELU."""
 
@@ -137,18 +155,9 @@ class Pooling(Layer):
         super().__init__()
         self.proj, self.norm = nn.Linear(in_channels, channels), Sequential(norm(channels))
 
-    def __call__(self, x: SparseTensor, stride: int) -> SparseTensor:
-        fine, factor = layout_of(x), as_triple(stride, "max_pool3d", "stride")
-        coarse = parent_layout("max_pool3d", fine, factor)
-        maxima = reduce_rows(parent_plan(fine.map, coarse.map, factor).T, self.proj(x).feats, "max")
-        return ops.gelu(self.norm(make_tensor(coarse, maxima)))
-
-
-def parent_features(coarse: SparseTensor, fine: SparseTensor) -> SparseTensor:
-    """The features of each fine row's parent, on the fine key."""
-    factor: Any = tuple(a // b for a, b in zip(coarse.stride, fine.stride, strict=True))
-    plan = parent_plan(layout_of(fine).map, layout_of(coarse).map, factor)
-    return make_tensor(layout_of(fine), gather(plan, coarse.feats))
+    def __call__(self, x: SparseTensor, parents: Parents) -> SparseTensor:
+        maxima = reduce_rows(parents.plan.T, self.proj(x).feats, "max")
+        return ops.gelu(self.norm(make_tensor(parents.layout, maxima)))
 
 
 class Unpooling(Layer):
@@ -163,7 +172,9 @@ class Unpooling(Layer):
             for size in (in_channels, skip_channels)
         )
 
-    def __call__(self, x: SparseTensor, skip: SparseTensor) -> tuple[SparseTensor, SparseTensor]:
+    def __call__(
+        self, x: SparseTensor, skip: SparseTensor, parents: Parents
+    ) -> tuple[SparseTensor, SparseTensor]:
         """The sum of each row's projection and its parent's, and the row's own."""
         own = self.proj_skip(skip)
-        return own + parent_features(self.proj(x), own), own
+        return own + parents.features(self.proj(x), own), own

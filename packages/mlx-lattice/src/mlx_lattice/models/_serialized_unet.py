@@ -12,15 +12,16 @@ from .. import ops
 from ..core._curves import ORDERS, depth_of
 from ..core._segments import Indices, rows_of
 from ..core._tensor import SparseTensor, layout_of
+from ..core._tensor_layout import TensorLayout
 from ._published import Backbone, Named, Stages
 from ._serialized_blocks import (
     Block,
     BlockOptions,
+    Parents,
     Patches,
     Pooling,
     Unpooling,
     level_patches,
-    parent_features,
 )
 
 
@@ -31,6 +32,14 @@ class Levels(NamedTuple):
     channels: Sequence[int]
     num_head: Sequence[int]
     patch_size: Sequence[int]
+
+
+class _Skip(NamedTuple):
+    """An encoder's level that has a coarser one."""
+
+    x: SparseTensor
+    patches: Patches
+    parents: Parents
 
 
 def _run_blocks(stage: Named, x: SparseTensor, patches: Patches, cpe_input: Any) -> SparseTensor:
@@ -111,42 +120,48 @@ class SerializedUNet(Backbone):
                 patch_sizes[s] = (encoder if encoder.depths[s] else decoder).patch_size[s]
         self._patch_sizes = tuple(patch_sizes)
 
-    def _depth(self, x: SparseTensor, margin: int = 1) -> Indices:
-        coords, is_active = rows_of(layout_of(x).map)
+    def _depth(self, layout: TensorLayout, margin: int = 1) -> Indices:
+        coords, is_active = rows_of(layout.map)
         return depth_of(coords[:, 1:], is_active, margin)
 
-    def _first_depth(self, x: SparseTensor) -> Indices:
-        return self._depth(x)
+    def _first_depth(self, layout: TensorLayout) -> Indices:
+        return self._depth(layout)
 
-    def _pool(
-        self, down: Pooling, x: SparseTensor, stride: int, depth: Indices
-    ) -> tuple[SparseTensor, Indices]:
+    def _coarsen(self, fine: TensorLayout, stride: int, depth: Indices) -> tuple[Parents, Indices]:
         """The next level, and the depth of its curves."""
-        x = down(x, stride)
-        return x, self._depth(x)
+        parents = Parents.of(fine, stride)
+        return parents, self._depth(parents.layout)
+
+    def _encode(self, x: SparseTensor) -> tuple[dict[str, SparseTensor], list[_Skip]]:
+        """The stages of the encoder, and what leads back from the last."""
+        model, shuffle = type(self).__name__, self.training and self.shuffle_orders
+        depth, skips = self._first_depth(layout_of(x)), []
+        stages = {"embedding": (x := ops.gelu(self.embedding.stem(x)))}
+        for s, size in enumerate(self._patch_sizes):
+            patches = level_patches(model, x, self.order, depth, size, shuffle)
+            stages[f"enc.enc{s}"] = x = _run_blocks(self.enc[f"enc{s}"], x, patches, None)
+            if s < len(self.stride):
+                parents, depth = self._coarsen(layout_of(x), self.stride[s], depth)
+                skips.append(_Skip(x, patches, parents))
+                x = self.enc[f"enc{s + 1}"].down(x, parents)
+        return stages, skips
 
     def _stages(self, x: SparseTensor) -> Stages:
-        model, shuffle = type(self).__name__, self.training and self.shuffle_orders
-        depth, levels = self._first_depth(x), []
-        yield "embedding", (x := ops.gelu(self.embedding.stem(x)))
-        for s, size in enumerate(self._patch_sizes):
-            stage = self.enc[f"enc{s}"]
-            if s:
-                x, depth = self._pool(stage.down, x, self.stride[s - 1], depth)
-            patches = level_patches(model, x, self.order, depth, size, shuffle)
-            yield f"enc.enc{s}", (x := _run_blocks(stage, x, patches, None))
-            levels.append((x, patches))
-        for s in reversed(range(0 if self.enc_mode else len(levels) - 1)):
-            stage, (skip, patches) = self.dec[f"dec{s}"], levels[s]
-            x, own = stage.up(x, skip)
-            x = _run_blocks(stage, x, patches, own if self._cpe_reads_skip else None)
+        stages, skips = self._encode(x)
+        yield from stages.items()
+        *_, x = stages.values()
+        for s, skip in reversed(list(enumerate([] if self.enc_mode else skips))):
+            stage = self.dec[f"dec{s}"]
+            x, own = stage.up(x, skip.x, skip.parents)
+            x = _run_blocks(stage, x, skip.patches, own if self._cpe_reads_skip else None)
             yield f"dec.dec{s}", x
 
     def _point_features(self, x: SparseTensor) -> SparseTensor:
         """Features on the input's rows. Without a decoder, each row's and its ancestors'."""
         if not self.enc_mode:
             return self(x)
-        _, *finer, x = self.stages(x).values()
-        for level in reversed(finer):
-            x = ops.cat([level, parent_features(x, level)])
+        stages, skips = self._encode(self._checked(x))
+        *_, x = stages.values()
+        for skip in reversed(skips):
+            x = ops.cat([skip.x, skip.parents.features(x, skip.x)])
         return x

@@ -1,5 +1,6 @@
 """The output rows and the kernel map of a convolution or a pool."""
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import mlx.core as mx
@@ -7,7 +8,7 @@ import mlx.core as mx
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels.arguments import INT32_MAX, require_choice
 
-from ..core._coordinate_map import CoordinateMapKey
+from ..core._coordinate_map import CoordinateMap, CoordinateMapKey
 from ..core._geometry import KernelSpec, Sizes, Window, as_sizes, dense_output_shape
 from ..core._identity import find_or_insert
 from ..core._records import CoordinateSet
@@ -71,7 +72,7 @@ def forward_plan(
     elif dense:
         shape = shape and as_sizes(shape, spec.ndim, operation, "the output shape")
         map = source.map.covering(window, shape, source.has_grid, operation)
-        target = source.with_map(map, shape)
+        target = _clipped_target(source, map, shape)
     else:
         map = source.map.downsampled(spec.stride, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
@@ -95,13 +96,20 @@ def transposed_plan(
     elif shape is not None and convention == "dense":
         shape = as_sizes(shape, spec.ndim, operation, "the output shape")
         map = source.map.expanded(window, shape, source.has_grid, operation)
-        target = source.with_map(map, shape)
+        target = _clipped_target(source, map, shape)
     else:
         # Nothing is clipped here, so padding can put rows outside any grid.
         shape = shape if shape and not any(spec.padding) and max(shape) <= INT32_MAX else None
         map = source.map.expanded(window, None, None, operation)
         target = source.with_map(map, shape, may_empty_batches=False)
     return LayerPlan(operation, spec, source, target, window, transposed=True)
+
+
+def _clipped_target(source: TensorLayout, map: CoordinateMap, shape: Sizes | None) -> TensorLayout:
+    """A traced capacity would multiply at every layer, but the grid has only so many cells."""
+    if map.traced and map is not source.map and shape and source.batch_size and not source.has_grid:
+        map = map.with_capacity(min(map.capacity, source.batch_size * math.prod(shape)))
+    return source.with_map(map, shape)
 
 
 def _input_grid(
