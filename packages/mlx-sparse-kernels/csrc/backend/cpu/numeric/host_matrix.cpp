@@ -55,7 +55,7 @@ std::unique_ptr<To[]> narrowed(const From* from, int64_t size) {
 }  // namespace
 
 HostMatrix::HostMatrix(const Compressed& pattern, const double* values)
-    : pattern_(pattern), values_(values), plan_(std::make_shared<SpmvPlan>()) {
+    : pattern_(pattern), values_(values), plan_(std::make_shared<SpmvPlan>()), sliced_(sliced(pattern, values)) {
   const int64_t used = pattern.indptr[pattern.rows];
   const int64_t count = std::clamp<int64_t>(
       used / std::max(kLeastRunEntries, 32 * int64_t{pattern.columns}), 2, kMostRuns);
@@ -81,6 +81,7 @@ void HostMatrix::with_entries(Body body) const {
 void HostMatrix::multiply(const double* x, double* out) const {
   const int32_t* indptr = pattern_.indptr;
   if (pattern_.size == 0) return void(std::fill_n(out, pattern_.rows, 0.0));
+  if (sliced_) return sliced_->multiply(x, out);
   if (short_values_) {
     return with_entries([&](const auto* indices, const auto* values) {
       parallel_ranges(

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cpu/numeric/sliced_matrix.h"
 #include "backend/cpu/runtime/types.h"
 
 namespace sparse::cpu {
@@ -28,6 +29,7 @@ class HostMatrix {
   Compressed pattern_;
   const double* values_;
   std::shared_ptr<const SpmvPlan> plan_;
+  std::unique_ptr<const SlicedMatrix> sliced_;
   // Where rows are long, memory is the limit. These are set if they lose nothing.
   std::unique_ptr<uint16_t[]> short_indices_;
   std::unique_ptr<float[]> short_values_;

@@ -145,10 +145,8 @@ bool has_fast_gathers() {
 
 }  // namespace
 
-bool suits_scan(const Compressed& pattern) {
-  static const bool fast_gathers = has_fast_gathers();
-  constexpr int64_t kSamples = 16, kShortRow = 48;
-  if (!fast_gathers || pattern.indptr[pattern.rows] > kShortRow * pattern.rows) return false;
+bool has_unrelated_rows(const Compressed& pattern) {
+  constexpr int64_t kSamples = 16;
   int related = 0;
   for (uint32_t sample = 1; sample <= kSamples; ++sample) {
     // By the golden ratio, which falls in step with no grid.
@@ -156,6 +154,13 @@ bool suits_scan(const Compressed& pattern) {
     related += reuse_of(pattern, row) != RowReuse::none;
   }
   return related < kSamples / 4;
+}
+
+bool suits_scan(const Compressed& pattern) {
+  static const bool fast_gathers = has_fast_gathers();
+  constexpr int64_t kShortRow = 48;
+  return fast_gathers && pattern.indptr[pattern.rows] <= kShortRow * pattern.rows &&
+         has_unrelated_rows(pattern);
 }
 
 const std::vector<PlanSection>* SpmvPlan::sections(

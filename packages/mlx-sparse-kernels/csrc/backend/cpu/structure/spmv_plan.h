@@ -28,6 +28,9 @@ struct PlanSection {
   }
 };
 
+// Whether few rows have the columns of the row before, or those shifted by one. It takes a sample.
+bool has_unrelated_rows(const Compressed&);
+
 // Whether the rows are short and unrelated, and this processor gathers quickly. Such a pattern
 // needs no plan.
 bool suits_scan(const Compressed&);

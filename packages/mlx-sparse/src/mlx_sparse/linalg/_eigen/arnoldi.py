@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .basis import Basis
-from .host import EPSILON, Host, HostOperator, random_vector
+from .host import EPSILON, Host, HostOperator, eigh, random_vector
 
 SCORES: dict[str, Callable[[Host], Host]] = {
     "LM": lambda values: -np.abs(values),
@@ -196,9 +196,7 @@ class Arnoldi:
         return (self._is_random and not better.size) or self._excludes(point, _ENDS[which])
 
     def _vectors(self, coordinates: Host) -> Host:
-        rows = self._basis.rows[self._offset :]
-        vectors: Host = (coordinates.T @ rows[: len(coordinates)]).T
-        return vectors
+        return self._basis.combinations(coordinates, self._offset)
 
     def _as_copies(
         self, k: int, values: Host, S: Host, bounds: Host, noise: Host
@@ -237,7 +235,7 @@ class Arnoldi:
         complete, noise = m == self._dimension, np.zeros(k)
         for cycle in range(1, cycles + 1):
             self._expand()
-            values, S = (np.linalg.eigh if hermitian else np.linalg.eig)(self._H[:m])
+            values, S = (eigh if hermitian else np.linalg.eig)(self._H[:m])
             order = np.argsort(score(values), kind="stable")
             values, S = values[order], S[:, order]
             scores, errors = score(values), np.abs(self._H[m] @ S)

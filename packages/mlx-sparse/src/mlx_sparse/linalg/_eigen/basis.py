@@ -94,6 +94,17 @@ class Basis:
             else:
                 kernels.host.combine_rows(weights.T.copy(), array[begin : begin + count])
 
+    def combinations(self, weights: Host, begin: int) -> Host:
+        """Those combinations as new columns."""
+        rows = self.rows[begin : begin + len(weights)]
+        if self.is_complex or np.iscomplexobj(weights):
+            columns: Host = (weights.T @ rows).T
+            return columns
+        # Not by BLAS, whose threads would go on spinning through the next steps.
+        rows = rows.copy()
+        kernels.host.combine_rows(weights.T.copy(), rows)
+        return rows[: weights.shape[1]].T
+
     def move(self, source: int, target: int) -> None:
         self.rows[target] = self.rows[source]
         if self._M is not None:

@@ -33,6 +33,8 @@ EPSILON = epsilon(mx.float64)
 
 # BLAS leaves its threads spinning beside ours, which costs more than it saves on fewer elements.
 _LEAST_BLAS_SIZE = 1 << 20
+# The sizes at which NumPy's eigh wakes those threads for little gain. MLX's does not.
+_THREADED_EIGH = range(26, 129)
 
 
 def to_mlx(host: Host, dtype: mx.Dtype) -> mx.array:
@@ -60,6 +62,14 @@ def inner(a: Host, b: Host) -> Host:
 def norms(a: Host) -> Host:
     lengths: Host = np.sqrt(inner(a, a))
     return lengths
+
+
+def eigh(lower: Host) -> tuple[Host, Host]:
+    """The eigenpairs of the finite Hermitian matrix with this lower triangle."""
+    if np.iscomplexobj(lower) or len(lower) not in _THREADED_EIGH:
+        return np.linalg.eigh(lower)
+    values, vectors = mx.linalg.eigh(mx.array(lower, dtype=mx.float64), "L", stream=mx.cpu)
+    return to_host(values), to_host(vectors)
 
 
 def require_finite(values: Any, operation: str) -> None:
