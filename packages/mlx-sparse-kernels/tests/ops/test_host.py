@@ -27,6 +27,20 @@ def test_products_match_numpy(rng, format, dtype, shape, count):
             np.testing.assert_allclose(A.gram(x, transpose=transpose), matrix.T @ matrix @ x, 1e-12)
 
 
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=str)
+@pytest.mark.parametrize("columns", [65_536, 70_000])
+def test_short_rows_of_mixed_lengths(rng, dtype, columns):
+    lengths = np.r_[rng.integers(12, size=4500), [64] * 9, [65] * 9, 3000]
+    row = np.repeat(rng.permutation(lengths.size), lengths)
+    col = np.r_[rng.integers(columns, size=row.size - 1), columns - 1]
+    values, x = mx.array(rng.random(row.size), dtype), rng.random(columns)
+    # It must reach only the rows that store its column.
+    x[0] = np.inf
+    A = host.HostMatrix(kernels.Pattern.coo(row, col, (lengths.size, columns)), values)
+    expected = np.bincount(row, np.array(values) * x[col], lengths.size)
+    np.testing.assert_allclose(A.multiply(x), expected, 1e-13)
+
+
 @pytest.mark.parametrize("size", [9, 300, 5001])
 def test_a_basis_stays_orthonormal_and_is_combined_in_place(rng, size, instruction_set):
     # Nearly dependent, so that one pass is not enough.

@@ -145,3 +145,20 @@ def test_an_operator_of_another_library_is_converted():
         shape=(6, 6), dtype=dense.dtype, matvec=dense.__matmul__, rmatvec=dense.T.__matmul__
     )
     assert_close(linalg.aslinearoperator(foreign).T @ mx.eye(6), dense.T)
+
+
+@pytest.mark.parametrize("form", ["numpy", "scipy"])
+def test_a_matrix_on_the_host_stays_float64_beside_an_operand_that_is(rng, form):
+    diagonal = np.arange(1, 31) / 3
+    given = np.diag(diagonal)
+    given = pytest.importorskip("scipy.sparse").csr_array(given) if form == "scipy" else given
+    ones, identity = mx.ones(30, mx.float64, stream=mx.cpu), ms.eye(30, dtype=mx.float64)
+    X = mx.array(rng.random((30, 1)), dtype=mx.float64)
+    for found, expected in [
+        (linalg.cg(given, ones, rtol=1e-14)[0], 1 / diagonal),
+        (linalg.expm_multiply(given, ones), np.exp(diagonal)),
+        (linalg.eigsh(given, 1, identity, sigma=0)[0], 1 / 3),
+        (linalg.eigsh(identity, 1, given)[0], 3),
+        (linalg.lobpcg(given, X, largest=False)[0], 1 / 3),
+    ]:
+        np.testing.assert_allclose(np.array(found), expected, 1e-11)

@@ -20,10 +20,9 @@ from mlx_sparse_kernels.tracing import evaluate, in_transform, is_traced
 
 from .._array import SparseArray
 from .._base.dtypes import to_numpy
-from .._ops.scipy import sparse_or_none
 from ._arguments import as_columns, as_number, epsilon, random_probes, require_square, working_type
 from ._linear_map import Arrays, LinearMap
-from ._operator import Operator, aslinearoperator, operator_map
+from ._operator import Operator, operator_beside, operator_map
 
 _NAME = "expm_multiply"
 
@@ -178,8 +177,7 @@ def expm_multiply(
         >>> mx.allclose(x, mx.array([0.0, 1.0]), atol=1e-6).item()
         True
     """
-    matrix = sparse_or_none(A, B.dtype if isinstance(B, mx.array) else None)
-    operator = aslinearoperator(A if matrix is None else matrix)
+    operator = operator_beside(A, getattr(B, "dtype", None), _NAME)
     n, action = require_square(operator.shape, _NAME), operator_map(operator)
     x, restore = as_columns(B, n, operator.dtype, _NAME, "B")
     times = _times(start, stop, num, endpoint)

@@ -182,11 +182,7 @@ class LinearOperator:
         return self._transposed(conjugate=True)
 
     def _coerce(self, other: Any) -> "LinearOperator":
-        """Convert a second operand, which stays float64 beside a float64 operator."""
-        if isinstance(other, np.ndarray):
-            other = as_operand(other, self.dtype or mx.float32, "LinearOperator", "the operand")
-        matrix = sparse_or_none(other, self.dtype)
-        return aslinearoperator(other if matrix is None else matrix)
+        return operator_beside(other, self.dtype, "LinearOperator")
 
     def __add__(self, other: Any) -> "LinearOperator":
         # The built-in sum starts from zero.
@@ -420,6 +416,15 @@ def aslinearoperator(A: Any) -> LinearOperator:
         "[aslinearoperator] A must be a sparse array, a LinearOperator, a dense matrix, a SciPy "
         f"sparse matrix or (shape, matvec), but is {type(A).__name__}."
     )
+
+
+def operator_beside(A: Any, other: Any, operation: str) -> LinearOperator:
+    """`aslinearoperator`, which keeps NumPy's and SciPy's float64 if the other type is MLX's."""
+    dtype = other if isinstance(other, mx.Dtype) else mx.float32
+    if isinstance(A, np.ndarray):
+        A = as_operand(A, dtype, operation, "the matrix")
+    matrix = sparse_or_none(A, dtype)
+    return aslinearoperator(A if matrix is None else matrix)
 
 
 def _from_foreign(A: Any) -> LinearOperator:

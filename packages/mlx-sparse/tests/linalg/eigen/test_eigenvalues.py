@@ -226,3 +226,25 @@ def test_unfit_mass_matrices_are_refused():
     for sigma in (None, 0):
         with pytest.raises(linalg.NotPositiveDefiniteError, match="M must be"):
             linalg.eigsh(A, 2, M=ms.diags([1.0, -1] * 15), sigma=sigma)
+
+
+def test_a_slow_search_enlarges_the_default_basis(rng):
+    spectrum = np.r_[0, 0, 0, np.geomspace(1e-6, 1, 120)]
+    A, M = sparse(np.diag(spectrum), mx.float64), 2 * ms.eye(123, dtype=mx.float64)
+    for mass, expected in [(None, spectrum), (M, spectrum / 2)]:
+        values = linalg.eigsh(A, 5, mass, which="SA", maxiter=400)[0]
+        np.testing.assert_allclose(to_numpy(values), expected[:5], atol=1e-14)
+    with pytest.raises(linalg.ConvergenceError):
+        linalg.eigsh(A, 5, which="SA", ncv=20, maxiter=400)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-160, 1e160])
+def test_the_scale_of_the_matrix_does_not_matter(rng, scale):
+    dense = matrix(rng, (60, 60), mx.float64, hermitian=True)[1]
+    spectrum, root = np.linalg.eigvalsh(dense), scale**0.5
+    A = sparse(dense * scale, mx.float64)
+    for which, sigma in [("LM", None), ("SM", 0)]:
+        values = to_numpy(linalg.eigsh(A, 14, sigma=sigma)[0]) / scale
+        np.testing.assert_allclose(values, np.sort(best(spectrum, which, 14)), 1e-10)
+    s = to_numpy(linalg.svds(sparse(dense * root, mx.float64), 3)[1]) / root
+    np.testing.assert_allclose(s, abs(best(spectrum, "LM", 3)), 1e-10)

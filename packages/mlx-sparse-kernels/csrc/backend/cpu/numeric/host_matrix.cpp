@@ -55,7 +55,10 @@ std::unique_ptr<To[]> narrowed(const From* from, int64_t size) {
 }  // namespace
 
 HostMatrix::HostMatrix(const Compressed& pattern, const double* values)
-    : pattern_(pattern), values_(values), plan_(std::make_shared<SpmvPlan>()), sliced_(sliced(pattern, values)) {
+    : pattern_(pattern),
+      values_(values),
+      plan_(std::make_shared<SpmvPlan>()),
+      sliced_(sliced(pattern, values)) {
   const int64_t used = pattern.indptr[pattern.rows];
   const int64_t count = std::clamp<int64_t>(
       used / std::max(kLeastRunEntries, 32 * int64_t{pattern.columns}), 2, kMostRuns);

@@ -45,7 +45,7 @@ def eigsh(
         sigma: Factor A - sigma M, and apply `which` to 1 / (value - sigma). With "LM", that finds
             the values nearest to sigma, and is the fast way to small or interior ones.
         v0: The first vector; by default a fixed random one.
-        ncv: The size of the basis; by default max(2 k + 1, 20).
+        ncv: The size of the basis; by default max(2 k + 1, 20), which grows in a slow search.
         maxiter: The most restarts.
         tol: The residual to reach, relative to each value. Zero means the precision of A.
         return_eigenvectors: If False, give the values alone.

@@ -36,6 +36,9 @@ _MISS_CHANCE, _MISS_CHANCE_WITH_MASS = 1e-4, 1e-7
 # From this cycle on, values that differ only by rounding to the type of A count as copies.
 _PATIENCE = 8
 
+# After each of these cycles the basis doubles, if it may. A small one stalls on a dense cluster.
+_GROWTH_CYCLES = 50, 100, 200, 400
+
 
 class Pairs(NamedTuple):
     """Approximate eigenpairs, the most wanted first."""
@@ -74,7 +77,8 @@ class Arnoldi:
     """Keeps A V[:m].T = V.T H, where the rows of V are orthonormal.
 
     It works in the space orthogonal to the columns of `known`, which are orthonormal eigenvectors
-    and are stored before V. Without `start`, it starts from a random vector.
+    and are stored before V. Without `start`, it starts from a random vector. A slow search
+    enlarges the basis from `size` up to `most` rows.
     """
 
     def __init__(
@@ -83,11 +87,12 @@ class Arnoldi:
         iteration: Iteration,
         start: Host | None,
         size: int,
+        most: int,
         tol: float,
         known: Host,
     ) -> None:
         n, self._offset = known.shape
-        self._iteration, self._size, self._tol = iteration, size, tol
+        self._iteration, self._size, self._most, self._tol = iteration, size, most, tol
         self._dimension = n - self._offset
         self._rng = np.random.default_rng(self._offset)
         shape, negligible = (self._offset + size + 1, n), max(2 * EPSILON, min(1e-4 * tol, 1e-10))
@@ -149,6 +154,12 @@ class Arnoldi:
         self._filled = count
         self._random_restart(count)
 
+    def _grow(self) -> None:
+        """After a restart, make room for more rows."""
+        more = min(self._size, self._most - self._size)
+        self._basis.grow(more)
+        self._H, self._size = np.pad(self._H, (0, more)), self._size + more
+
     def _excludes(self, point: float, ends: tuple[int, ...]) -> bool:
         """Whether the space beside the kept rows has no eigenvalue from `point` outward.
 
@@ -190,7 +201,9 @@ class Arnoldi:
             # widens the gap, and lowers such a copy by at most about the sum of these losses.
             slack = (better.min() - point) / 4
             further = slice(k, self._size - 2)
-            losses = np.cumsum(errors[further] ** 2 / (better.min() - heights[further]))
+            losses = np.cumsum(
+                errors[further] / (better.min() - heights[further]) * errors[further]
+            )
             point, kept = better.min() - slack, k + int(np.sum(losses <= slack / 2))
         self._restart(values[:kept], S[:, :kept])
         return (self._is_random and not better.size) or self._excludes(point, _ENDS[which])
@@ -224,7 +237,7 @@ class Arnoldi:
         A Krylov space holds one copy of a repeated eigenvalue, or none if its start misses it.
         So converged pairs are locked and a new space begun, until that finds nothing better.
         """
-        m, real, hermitian = self._size, np.isrealobj(self._H), self._iteration.hermitian
+        real, hermitian = np.isrealobj(self._H), self._iteration.hermitian
 
         def score(values: Host) -> Host:
             # A real basis holds both of two conjugates or neither.
@@ -232,8 +245,9 @@ class Arnoldi:
             return SCORES[which](1j * np.abs(values.imag) if paired else values)
 
         locked: Host | None = None
-        complete, noise = m == self._dimension, np.zeros(k)
+        noise = np.zeros(k)
         for cycle in range(1, cycles + 1):
+            m, complete = self._size, self._size == self._dimension
             self._expand()
             values, S = (eigh if hermitian else np.linalg.eig)(self._H[:m])
             order = np.argsort(score(values), kind="stable")
@@ -275,4 +289,6 @@ class Arnoldi:
             if lock:
                 locked = scores[:k]
                 self._lock(wanted)
+            if cycle in _GROWTH_CYCLES and m < self._most:
+                self._grow()
         return Pairs(values[:k], self._vectors(S[:, :k]), converged[:k], complete)

@@ -6,7 +6,7 @@ import numpy as np
 
 import mlx_sparse_kernels as kernels
 
-from .host import EPSILON, Host, HostOperator, inner, norms, require_finite
+from .host import EPSILON, Host, HostOperator, has_safe_square, inner, norms, require_finite
 
 # A square length below this fraction of M's size is more negative than float32's rounding explains.
 _NEGATIVE = -1e-6
@@ -31,6 +31,10 @@ class Basis:
         self.duals = self.rows if M is None else np.zeros_like(self.rows)
         self._negligible = negligible if M is None else 0.0
         self._mass_size = 1.0 if M is None else M.size(shape[1])
+
+    def grow(self, more: int) -> None:
+        self.rows = np.pad(self.rows, ((0, more), (0, 0)))
+        self.duals = self.rows if self._M is None else np.pad(self.duals, ((0, more), (0, 0)))
 
     def assign(self, begin: int, vectors: Host) -> None:
         """Set rows to these columns, which are orthonormal already."""
@@ -57,14 +61,13 @@ class Basis:
                     break
             unit[:] = w / (length or 1)
         else:
+            w, dual = np.ascontiguousarray(w), None if self._M is None else duals
             found = kernels.host.orthogonalize(
-                rows,
-                np.ascontiguousarray(w),
-                unit,
-                dual=None if self._M is None else duals,
-                first=first,
-                negligible=self._negligible,
+                rows, w, unit, dual=dual, first=first, negligible=self._negligible
             )
+            if not has_safe_square(found[-1]) and 0 < (scale := np.abs(w).max()) < math.inf:
+                found[-1] = 0
+                found += scale * kernels.host.orthogonalize(rows, w / scale, unit, dual=dual)
             components, length = found[:-1], float(found[-1])
         if not math.isfinite(length):
             require_finite(length, self._name)

@@ -50,7 +50,7 @@ def margins(problem: Problem, values: Host, left: Host, right: Host, errors: Hos
     """How far rounding, and residuals of these sizes, may have moved values u^H A v."""
     rounding = 8 * np.abs(values) + 16 * norms(left * problem.A(scrambled(right)))
     # The error of a value is of the second order in its residual, down to that of the iteration.
-    squares = 100 * errors**2 / (np.abs(values).max() or 1)
+    squares = 100 * errors * (errors / (np.abs(values).max() or 1))
     least = 1000 * EPSILON * problem.size * norms(left) * norms(right)
     found: Host = problem.precision * rounding + np.minimum(errors, np.maximum(squares, least))
     return found

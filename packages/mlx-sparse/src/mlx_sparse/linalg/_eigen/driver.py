@@ -21,6 +21,9 @@ from .arnoldi import Arnoldi, Iteration, Pairs
 from .host import EPSILON, Host, Product, factored, norms, to_host
 from .problem import Problem, require_k, start_vector
 
+# The default basis grows only while it has fewer elements than this.
+_MOST_GROWN = 1 << 23
+
 
 class Search:
     """The checked options of one call of `eigs`, `eigsh` or `svds`.
@@ -53,8 +56,11 @@ class Search:
         if start is not None and np.iscomplexobj(start) and not iteration.is_complex:
             raise TypeError(f"[{name}] v0 must be real, as A is, but is complex.")
         # Room for a conjugate, for the candidate after the wanted ones, and for a step.
-        size = min(n - known.shape[1], max(self.ncv or max(2 * k + 1, 20), k + 6))
-        return Arnoldi(name, iteration, start, size, self.tol, known).find(k, which, self.cycles)
+        dimension = n - known.shape[1]
+        size = min(dimension, max(self.ncv or max(2 * k + 1, 20), k + 6))
+        most = size if self.ncv else max(size, min(dimension, 8 * size, _MOST_GROWN // n))
+        arnoldi = Arnoldi(name, iteration, start, size, most, self.tol, known)
+        return arnoldi.find(k, which, self.cycles)
 
     def largest(self, iteration: Iteration, which: str, rounding: float) -> Pairs:
         """Find values of large magnitude. Deflate and rerun for those that rounding would spoil."""

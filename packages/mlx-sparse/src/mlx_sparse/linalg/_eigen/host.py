@@ -59,9 +59,19 @@ def inner(a: Host, b: Host) -> Host:
     return sums.real
 
 
+def has_safe_square(length: Any) -> Any:
+    """Whether the sum of squares that gave this length was far from underflow and overflow."""
+    return (length > 1e-140) & (length < 1e140)
+
+
 def norms(a: Host) -> Host:
     lengths: Host = np.sqrt(inner(a, a))
-    return lengths
+    if np.all(has_safe_square(lengths)):
+        return lengths
+    largest = np.abs(a).max(axis=0, initial=0)
+    scale = np.where((largest > 0) & np.isfinite(largest), largest, 1)
+    rescaled: Host = scale * np.sqrt(inner(a / scale, a / scale))
+    return rescaled
 
 
 def eigh(lower: Host) -> tuple[Host, Host]:

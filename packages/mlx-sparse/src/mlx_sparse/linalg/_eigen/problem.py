@@ -15,7 +15,7 @@ from ..._base.stored import require_single
 from .._arguments import epsilon, is_known_false, real_type, working_type
 from .._iterative.implicit_diff import ConvergenceError, without_derivative
 from .._linear_map import LinearMap
-from .._operator import LinearOperator, aslinearoperator, leaves_of, operator_map, values_of
+from .._operator import LinearOperator, leaves_of, operator_beside, operator_map, values_of
 from .host import Host, HostOperator, norms, on_host, random_vector, to_mlx
 
 
@@ -36,8 +36,8 @@ def require_k(k: Any, most: int, operation: str) -> None:
         raise ValueError(f"[{operation}] k must be from 1 to {most} but is {k}.")
 
 
-def as_single_operator(A: Any, operation: str) -> LinearOperator:
-    operator = aslinearoperator(A)
+def as_single_operator(A: Any, operation: str, other: mx.Dtype | None = None) -> LinearOperator:
+    operator = operator_beside(A, other, operation)
     for leaf in leaves_of(operator):
         if leaf._matrix is not None:
             require_single(leaf._matrix, operation)
@@ -67,9 +67,11 @@ class Problem:
     def __init__(
         self, name: str, A: Any, M: Any = None, mass_name: str = "M", least: mx.Dtype = mx.float32
     ) -> None:
-        self.name, self.operator = name, as_single_operator(A, name)
+        given = [a.dtype for a in (A, M) if isinstance(getattr(a, "dtype", None), mx.Dtype)]
+        widest = working_type(least, *given)
+        self.name, self.operator = name, as_single_operator(A, name, widest)
         self.shape: tuple[int, int] = self.operator.shape
-        self.mass = None if M is None else as_single_operator(M, name)
+        self.mass = None if M is None else as_single_operator(M, name, widest)
         if self.mass is not None and self.mass.shape != self.shape:
             raise ValueError(
                 f"[{name}] {mass_name} must have shape {self.shape} but has {self.mass.shape}."

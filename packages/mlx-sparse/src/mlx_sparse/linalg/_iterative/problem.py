@@ -11,7 +11,6 @@ from mlx_sparse_kernels.arguments import as_integer
 from mlx_sparse_kernels.tracing import in_transform, is_traced
 
 from ..._base.dtypes import to_numpy
-from ..._ops.scipy import sparse_or_none
 from .._arguments import (
     as_columns,
     as_number,
@@ -21,7 +20,7 @@ from .._arguments import (
     working_type,
 )
 from .._linear_map import Action, LinearMap
-from .._operator import aslinearoperator, operator_map
+from .._operator import operator_beside, operator_map
 from .._preconditioning.base import Preconditioner
 from .._preconditioning.convert import aspreconditioner
 from .driver import Outcome, Reduce, Settings, iterate
@@ -148,8 +147,8 @@ def prepare(
     For one rank's part of a system, `reduce` sums over all ranks, `adjoint` is that of A as a
     function of its parameters, and `size` counts all the unknowns.
     """
-    name, matrix = method.name, sparse_or_none(A, b.dtype if isinstance(b, mx.array) else None)
-    operator = aslinearoperator(A if matrix is None else matrix)
+    name = method.name
+    operator = operator_beside(A, getattr(b, "dtype", None), name)
     rows, columns = operator.shape
     if not method.least_squares:
         require_square(operator.shape, name)
