@@ -49,6 +49,12 @@ const Bindings host_bindings([](nb::module_& m) {
           [](const OwnedMatrix& a, HostArray<const double> x, bool gram, HostArray<double> out) {
             nb::gil_scoped_release release;
             a.matrix.scatter(x.data(), gram, out.data());
+          })
+      .def(
+          "scatter_block",
+          [](const OwnedMatrix& a, HostArray<const double, 2> x, HostArray<double, 2> out) {
+            nb::gil_scoped_release release;
+            a.matrix.scatter_block(x.data(), x.shape(1), out.data());
           });
   m.def(
       "orthogonalize",

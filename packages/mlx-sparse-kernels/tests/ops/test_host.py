@@ -21,7 +21,7 @@ def test_products_match_numpy(rng, format, dtype, shape, count):
         values = values[order]
     A = host.HostMatrix(pattern, values)
     for transpose, matrix in [(False, dense), (True, dense.T)]:
-        for width in [(), (1,), (3,)]:
+        for width in [(), (0,), (1,), (3,), (17,)]:
             x = rng.random((matrix.shape[1], *width))
             np.testing.assert_allclose(A.multiply(x, transpose=transpose), matrix @ x, 1e-13)
             np.testing.assert_allclose(A.gram(x, transpose=transpose), matrix.T @ matrix @ x, 1e-12)

@@ -102,6 +102,10 @@ class HostMatrix:
         x = self._operand(x, across, "multiply")
         if x.ndim == 2 and x.shape[1] == 1:
             return self.multiply(x[:, 0], transpose=transpose)[:, None]
+        if x.ndim == 2 and across and self._scatters:
+            sums = np.empty((self._pattern.shape[1], x.shape[1]))
+            self._rows.scatter_block(x, sums)
+            return sums
         if x.ndim == 2:
             with mx.stream(mx.cpu):
                 block = mx.array(x, dtype=mx.float64)

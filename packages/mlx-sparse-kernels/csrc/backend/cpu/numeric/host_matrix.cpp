@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "backend/cpu/numeric/double_pairs.h"
 #include "backend/cpu/numeric/products.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/spmv_plan.h"
@@ -23,20 +24,6 @@ class HeapScratch final : public Scratch {
  private:
   std::vector<std::unique_ptr<char[]>> memory_;
 };
-
-template <class Index, class Value>
-double row_times(
-    const Index* indices, const Value* values, int64_t p, int64_t end, const double* x) {
-  double a = 0, b = 0, c = 0, d = 0;
-  for (; p + 4 <= end; p += 4) {
-    a += values[p] * x[indices[p]];
-    b += values[p + 1] * x[indices[p + 1]];
-    c += values[p + 2] * x[indices[p + 2]];
-    d += values[p + 3] * x[indices[p + 3]];
-  }
-  for (; p < end; ++p) a += values[p] * x[indices[p]];
-  return (a + b) + (c + d);
-}
 
 // Null if any would change.
 template <class To, class From>
@@ -116,8 +103,14 @@ void HostMatrix::scatter(const double* x, bool gram, double* out) const {
       for (int32_t row = runs_[run]; row < runs_[run + 1]; ++row) {
         const int64_t begin = indptr[row], end = indptr[row + 1];
         const double factor = gram ? row_times(indices, values, begin, end, x) : x[row];
-#pragma GCC unroll 4
-        for (int64_t p = begin; p < end; ++p) sums[indices[p]] += factor * values[p];
+        int64_t p = begin;
+        for (; p + 4 <= end; p += 4) {
+          const DoublePair low = factor * pair_at(values + p),
+                           high = factor * pair_at(values + p + 2);
+          sums[indices[p]] += low[0], sums[indices[p + 1]] += low[1];
+          sums[indices[p + 2]] += high[0], sums[indices[p + 3]] += high[1];
+        }
+        for (; p < end; ++p) sums[indices[p]] += factor * values[p];
       }
     });
   });
@@ -125,6 +118,35 @@ void HostMatrix::scatter(const double* x, bool gram, double* out) const {
     for (int64_t run = 0; run + 1 < count; ++run) {
       for (int64_t j = begin; j < end; ++j) out[j] += partials[run * columns + j];
     }
+  });
+}
+
+void HostMatrix::scatter_block(const double* x, int64_t width, double* out) const {
+  constexpr int64_t kStrip = 8;
+  struct alignas(kCacheLine) Strip {
+    DoublePair pairs[kStrip / 2];
+  };
+  const int32_t* indptr = pattern_.indptr;
+  with_entries([&](const auto* indices, const auto* values) {
+    const int threads = threads_for(1.0 * pattern_.size * width);
+    parallel_for(ceil_div(width, kStrip), threads, [&](int64_t strip, int) {
+      const int64_t first = strip * kStrip;
+      const size_t bytes = std::min(kStrip, width - first) * sizeof(double);
+      std::vector<Strip> sums(pattern_.columns);
+      for (int64_t row = 0; row < pattern_.rows; ++row) {
+        Strip padded{};
+        std::memcpy(&padded, x + row * width + first, bytes);
+        const Strip factors = padded;
+        for (int64_t p = indptr[row], end = indptr[row + 1]; p < end; ++p) {
+          Strip& sum = sums[indices[p]];
+          const double value = values[p];
+#pragma GCC unroll 4
+          for (int i = 0; i < kStrip / 2; ++i) sum.pairs[i] += value * factors.pairs[i];
+        }
+      }
+      for (int64_t j = 0; j < pattern_.columns; ++j)
+        std::memcpy(out + j * width + first, &sums[j], bytes);
+    });
   });
 }
 

@@ -20,6 +20,8 @@ class HostMatrix {
   // A^T x, or with `gram` A^T A x in one pass. Each of a few runs of rows sums into a vector of its
   // own, so this suits a matrix with many entries in each column.
   void scatter(const double* x, bool gram, double* out) const;
+  // A^T X for a row-major X, without the cost of transposing A.
+  void scatter_block(const double* x, int64_t width, double* out) const;
 
  private:
   // Calls body(indices, values) with the narrowest copies.

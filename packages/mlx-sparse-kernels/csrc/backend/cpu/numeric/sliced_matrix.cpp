@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <numeric>
 #include <vector>
 
+#include "backend/cpu/numeric/double_pairs.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/spmv_plan.h"
 
@@ -13,8 +13,6 @@ namespace sparse::cpu {
 namespace {
 
 constexpr int32_t kSliceRows = 8, kWindowRows = 2048, kLongestSliced = 64, kMostMeanRow = 32;
-
-using Pair = double __attribute__((vector_size(16)));
 
 template <class Index, class Value>
 class Window {
@@ -51,23 +49,17 @@ class Window {
     const Index* indices = indices_.data();
     const Value* values = values_.data();
     for (const auto [length, whole] : slices_) {
-      Pair sums[kSliceRows / 2] = {};
       const int64_t count = whole ? int64_t{length} * kSliceRows : length;
-      int64_t p = 0;
-      for (; p + kSliceRows <= count; p += kSliceRows) {
-#pragma GCC unroll 4
-        for (int i = 0; i < kSliceRows; i += 2) {
-          sums[i / 2] += pair_at(values + p + i) * Pair{x[indices[p + i]], x[indices[p + i + 1]]};
-        }
-      }
       if (whole) {
+        DoublePair sums[kSliceRows / 2] = {};
+        for (int64_t p = 0; p < count; p += kSliceRows) {
+          add_four_terms(indices + p, values + p, x, sums);
+          add_four_terms(indices + p + 4, values + p + 4, x, sums + 2);
+        }
 #pragma GCC unroll 8
         for (int i = 0; i < kSliceRows; ++i) out[*row++] = sums[i / 2][i % 2];
       } else {
-        const Pair halves = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        double sum = halves[0] + halves[1];
-        for (; p < count; ++p) sum += values[p] * x[indices[p]];
-        out[*row++] = sum;
+        out[*row++] = row_times(indices, values, 0, count, x);
       }
       indices += count, values += count;
     }
@@ -79,13 +71,6 @@ class Window {
     int32_t length;
     bool whole;
   };
-
-  static Pair pair_at(const Value* from) {
-    typedef Value Stored __attribute__((vector_size(2 * sizeof(Value))));
-    Stored stored;
-    std::memcpy(&stored, from, sizeof(stored));
-    return __builtin_convertvector(stored, Pair);
-  }
 
   std::vector<Slice> slices_;
   std::vector<int32_t> rows_;

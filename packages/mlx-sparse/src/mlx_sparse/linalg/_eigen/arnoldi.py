@@ -220,7 +220,8 @@ class Arnoldi:
         """
         S, bounds, begin = S.copy(), bounds.copy(), 0
         bounds[:k] = np.maximum(bounds[:k], _floor(values, noise))
-        while begin < k and self._iteration.hermitian:
+        clustered = np.any(np.abs(np.diff(values[: k + 1])) <= bounds[:k])
+        while begin < k and clustered and self._iteration.hermitian:
             near = np.abs(values[begin:] - values[begin]) <= bounds[begin]
             end = begin + int(np.append(near, False).argmin())
             if end > begin + 1:
