@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cfloat>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <numeric>
