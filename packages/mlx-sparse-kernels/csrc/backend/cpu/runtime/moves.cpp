@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfloat>
-#include <cfloat>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <numeric>
 
 #include "backend/cpu/runtime/thread_pool.h"
@@ -94,7 +93,8 @@ bool narrow_values(const double* values, int64_t count, float* out) {
     const double* const from = values;
     float* const to = out;
     int32_t infinite = 0;
-    for (int64_t i = begin; i < end; ++i) infinite |= std::fabs(to[i] = from[i]) > FLT_MAX;
+    for (int64_t i = begin; i < end; ++i)
+      infinite |= std::fabs(to[i] = from[i]) > std::numeric_limits<float>::max();
     if (infinite) fits = false;
   });
   return fits;
