@@ -9,6 +9,7 @@ from lattice_tables import JOINS, LAYERS, STRIDE
 
 from mlx_lattice import SparseTensor, ops
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*an odd kernel is centered")
 each_operation = pytest.mark.parametrize("name", OPERATIONS)
 
 BOX = np.argwhere(np.ones((3, 5, 3, 3))) - (0, 2, 1, 1)
