@@ -59,6 +59,24 @@ def test_pointcept_with_a_head_and_its_config_file(save, tmp_path):
         interop.load_model(path, config)
 
 
+def test_a_config_file_is_read_in_order_and_only_as_far_as_needed(tmp_path):
+    state, config = state_dict(small_network("Sonata")), tmp_path / "config.py"
+
+    def load(text):
+        config.write_text(text)
+        keywords = {k: v for k, v in NETWORKS["Sonata"].items() if k != "order"}
+        return interop.load_model(state, config, **keywords)
+
+    first = "order = 'z'\nmodel = {'backbone': dict(order=order), 'classes': len(names)}\n"
+    assert load(first + "order = 'hilbert'").order == ("z",)
+    for edit in "model['backbone']['order'] = 'hilbert'", "if wide:\n  model.update(backbone={})":
+        with pytest.raises(ValueError, match="line 3 needs"):
+            load(first + edit)
+    with pytest.raises(ValueError, match="continues one in `_base_`"):
+        load("_base_ = ['other.py']\n" + first)
+    assert load("_base_ = []\nmodel = dict(backbone=dict(type='PT-v3m2'))").order[1] == "z-trans"
+
+
 def test_pointcept_spunet_and_pretraining(save):
     unet = small_network("SpUNet")
     path = save("unet", prefixed("backbone.", unet))

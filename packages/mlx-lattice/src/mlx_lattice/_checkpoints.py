@@ -81,21 +81,56 @@ def read_checkpoint(source: FilePath | Mapping[str, Any], operation: str) -> Che
     return Checkpoint({k.removeprefix("module."): v for k, v in weights.items()}, config)
 
 
-def _literal(node: ast.expr, assigned: Mapping[str, ast.expr]) -> Any:
+class _Unknown(NamedTuple):
+    """A value that only running the file would give. It is an error once it is needed."""
+
+    source: ast.expr | ast.stmt
+
+
+def _literal(node: ast.expr, assigned: Mapping[str, Any]) -> Any:
     """The value of a literal, a call of `dict`, or a name that was assigned one."""
     match node:
         case ast.Name(id=name) if name in assigned:
-            return _literal(assigned[name], {k: v for k, v in assigned.items() if k != name})
+            return assigned[name]
         case ast.Call(func=ast.Name(id="dict"), args=[]) if all(k.arg for k in node.keywords):
             return {k.arg: _literal(k.value, assigned) for k in node.keywords}
+        case ast.Dict() if all(isinstance(key, ast.Constant) for key in node.keys):
+            pairs = zip(node.keys, node.values, strict=True)
+            return {_literal(k, assigned): _literal(v, assigned) for k, v in pairs if k}
         case ast.List() | ast.Tuple():
             return [_literal(item, assigned) for item in node.elts]
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
+        return _Unknown(node)
+
+
+def _assignments(program: bytes) -> dict[str, Any]:
+    """The value of each name at the end of a Python file."""
+    try:
+        statements = ast.parse(program).body
+    except SyntaxError as error:
+        raise ValueError(f"it must be Python, or JSON in a .json file: {error}") from None
+    assigned: dict[str, Any] = {}
+    for statement in statements:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                assigned[name] = _literal(value, assigned)
+            case _:  # which may change whatever it names
+                names = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+                assigned |= dict.fromkeys(names, _Unknown(statement))
+    return assigned
+
+
+def _require_known(value: Any) -> None:
+    if isinstance(value, _Unknown):
+        code = ast.unparse(value.source).splitlines()[0]
         raise ValueError(
-            f"line {node.lineno} needs {ast.unparse(node)} to be run. Pass the keywords instead."
-        ) from None
+            f"line {value.source.lineno} needs {code} to be run. Pass the keywords instead."
+        )
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _require_known(item)
 
 
 def read_config(source: FilePath | Mapping[str, Any], operation: str) -> dict[str, Any]:
@@ -105,18 +140,18 @@ def read_config(source: FilePath | Mapping[str, Any], operation: str) -> dict[st
         if not isinstance(source, Mapping) and Path(source).suffix == ".json":
             config = json.loads(Path(source).read_bytes())
         elif not isinstance(source, Mapping):
-            try:
-                statements = ast.parse(Path(source).read_bytes()).body
-            except SyntaxError as error:
-                raise ValueError(f"it must be Python, or JSON in a .json file: {error}") from None
-            assigned = {
-                ast.unparse(s.targets[0]): s.value for s in statements if isinstance(s, ast.Assign)
-            }
-            if "model" not in assigned:
+            config = _assignments(Path(source).read_bytes())
+            if "model" not in config:
                 raise ValueError("it assigns nothing to `model`.")
-            config = _literal(assigned["model"], assigned)
+        inherits = isinstance(config, Mapping) and "_base_" in config
         for section in "model", "backbone":
             config = config.get(section, config) if isinstance(config, Mapping) else config
+        _require_known(config)
         if not isinstance(config, Mapping):
             raise ValueError(f"it must map keywords to values but is {config!r}.")
+        if inherits and "type" not in config:
+            raise ValueError(
+                "its backbone has no type, so it continues one in `_base_`. Pass the whole "
+                "config.py that training saved beside the weights."
+            )
     return dict(config)
