@@ -30,3 +30,11 @@ def test_only_the_laplacian_works_without_scipy(monkeypatch):
     assert ms.csgraph.laplacian(WEIGHTS).trace() == 8
     with pytest.raises(ImportError, match="pip install scipy"):
         ms.csgraph.connected_components(WEIGHTS)
+
+
+def test_the_laplacian_and_self_loops_of_one_graph():
+    """Both cache a result on its pattern."""
+    a, dense = ms.csr_array([[0.0, 2.0], [2.0, 0.0]]), np.array([[0, 2], [2, 0]])
+    for _ in range(2):
+        np.testing.assert_array_equal(ms.csgraph.laplacian(a).todense(), 2 * np.eye(2) - dense)
+        np.testing.assert_array_equal(ms.graph.add_self_loops(a).todense(), np.eye(2) + dense)

@@ -58,7 +58,7 @@ def laplacian(
     a = given.with_data(widen(given.data))
     a = a + a.H if symmetrized else a
     pattern = a.pattern
-    loops = pattern.derived("self-loops", lambda: mx.equal(pattern.row, pattern.col))
+    loops = pattern.derived("is self-loop", lambda: mx.equal(pattern.row, pattern.col))
     a = a.with_data(mx.where(loops, 0, a.data))
     diagonal = degrees = a.sum(1 if use_out_degree else 0)
     if normed:
