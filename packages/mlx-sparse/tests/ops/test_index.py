@@ -86,5 +86,25 @@ def test_single_rows_and_columns_in_a_loop(format, rng):
     a = ms.csr_array(dense).asformat(format)
     for i in range(8):
         for key in np.s_[:, [i + 1, i]], np.s_[[i + 1, i], :]:
-            assert (a[key].format, a[key].has_canonical_format) == (format, True)
+            assert a[key].format == format
+            assert a[key].has_canonical_format or format == "coo"  # which lists column by column
             np.testing.assert_array_equal(a[key].todense(), dense[key])
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        (np.s_[:, :], [3, 1, 2, 5, 4]),
+        (np.s_[::-1, :], [3, 1, 2, 5, 4]),
+        (np.s_[[1, 0], :], [2, 5, 4, 3, 1]),
+        (np.s_[:, ::2], [3, 2, 5, 1]),
+        (np.s_[:, [2, 0]], [1, 3, 2, 5]),
+        (np.s_[:, [2, 0, 1]], [3, 1, 2, 5, 4]),
+        (np.s_[:, [0, 0, 2]], [3, 3, 1, 2, 2, 5, 5]),
+    ],
+)
+def test_the_order_of_a_selection_from_coo_is_stable(key, values):
+    """Values that were saved without their indices rely on it."""
+    a = ms.coo_array(([1.0, 2, 3, 4, 5], ([0, 1, 0, 1, 1], [2, 0, 0, 1, 0])))
+    assert a[key].data.tolist() == values
+    np.testing.assert_array_equal(a[key].todense(), np.array(a.todense())[key])

@@ -20,7 +20,7 @@ from .._base.plans import (
     matches,
 )
 from .._base.stored import SparseArray, from_pattern, issparse, result_of
-from .convert import sorted_as
+from .convert import has_duplicates, sorted_as
 from .filter import read_mask
 
 _AxisIndex: TypeAlias = "range | HostArray"
@@ -79,7 +79,7 @@ def _locate(indices: HostArray, index: _AxisIndex) -> tuple[HostArray, HostArray
 def _select_by_search(
     source: Pattern, rows: _AxisIndex, columns: _AxisIndex
 ) -> tuple[Pattern, Pattern]:
-    """As `builders.select`, for COO and with no memory for empty rows."""
+    """As `_select_listed`, but slower and with no memory for empty rows."""
     cells, entries = _sorted_entries(source)
     width = max(source.shape[1], 1)
     if isinstance(rows, range):
@@ -95,6 +95,24 @@ def _select_by_search(
     kept, col = _locate(cells[found] % width, columns)
     pattern = coo_pattern(row[kept], col, (len(rows), len(columns)), source.index_dtype)
     return pattern, gather_plan(entries[found[kept]], source.nnz)
+
+
+def _select_listed(
+    source: Pattern, rows: _AxisIndex, columns: _AxisIndex
+) -> tuple[Pattern, "builders.Plan | Pattern"]:
+    """Select from COO. Entries are sorted as in the source, but rows from a list follow it."""
+    if _lacks_offsets(source) or any(isinstance(i, range) and i.step < 0 for i in (rows, columns)):
+        return _select_by_search(source, rows, columns)
+    if isinstance(columns, range) or (columns[1:] > columns[:-1]).all():
+        pattern, plan = builders.select(source, rows, columns)
+        return builders.as_coo(pattern), plan
+    places = np.argsort(columns, kind="stable")
+    rising = columns[places]
+    if (rising[1:] == rising[:-1]).any() and has_duplicates(source, "csr"):
+        return _select_by_search(source, rows, columns)
+    pattern, plan = builders.select(source, rows, rising)
+    row, col = np.asarray(pattern.row), places.astype(np.int32).take(np.asarray(pattern.col))
+    return coo_pattern(row, col, pattern.shape, source.index_dtype), plan
 
 
 def _looks_up_columns(pattern: Pattern, rows: int, columns: int) -> bool:
@@ -115,18 +133,18 @@ def _submatrix(a: SparseArray, rows: _AxisIndex, columns: _AxisIndex) -> SparseA
     source = a.pattern
     source.require_readable("indexing")
     plan: builders.Plan | Pattern
-    if not _lacks_offsets(source):
+    if source.format != "coo":
         by_column = _looks_up_columns(source, len(rows), len(columns))
         pattern, plan = builders.select(source, rows, columns, "csc" if by_column else "csr")
     elif len(columns) * a.shape[0] < len(rows) * a.shape[1]:
-        pattern, plan = _select_by_search(source.T, columns, rows)
+        pattern, plan = _select_listed(source.T, columns, rows)
         pattern = pattern.T
     else:
-        pattern, plan = _select_by_search(source, rows, columns)
+        pattern, plan = _select_listed(source, rows, columns)
     values = apply_plan(plan, a.data)
     whole = pattern.shape == a.shape
     result = result_of(pattern, values, a) if whole else from_pattern(pattern, values)
-    return sorted_as(result, source.format)
+    return result if source.format == "coo" else sorted_as(result, source.format)
 
 
 def element_plan(pattern: Pattern, row: HostArray, col: HostArray) -> Pattern:
