@@ -129,3 +129,11 @@ def test_only_a_large_fill_is_refused():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_sparse_values_need_no_memory_for_a_long_slice():
+    far = 2**31 - 2
+    a = ms.coo_array(([1.0, 2.0], ([0, far], [far, 3])), (far + 1, far + 1))
+    moved = a.at[::-1, :].set(a).at[[1, 1], :].add(a[[0, far], :]).at[[2, 2], :].set(a[[0, far], :])
+    found = [part.tolist() for part in ms.find(moved)]
+    assert found == [[0, 1, 1, 2, far], [3, 3, far, 3, far], [2, 2, 1, 2, 1]]

@@ -144,6 +144,7 @@ def getitem(a: SparseArray, key: Any) -> Any:
         return index.getitem(a, key)
     require_mask_of(a, key, "indexing")
     require_single(key, "indexing")
+    filter._require_readable(key.data, "indexing")
     if key.pattern == a.pattern and a.format != "csc" and a.has_canonical_format:
         return filter.keep_entries(a, mx.stop_gradient(key.data), "indexing").data
     return index.getitem(a, filter.nonzero(as_numbers(key)))

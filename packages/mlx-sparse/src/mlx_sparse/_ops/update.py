@@ -54,10 +54,17 @@ def _as_axis(chosen: Any, size: int, axis: int) -> Any:
     return index._as_axis_index(chosen, size, axis)
 
 
+def _take(chosen: "range | HostArray", places: HostArray) -> HostArray:
+    if not isinstance(chosen, range):
+        return chosen.take(places)
+    # A step beyond the axis selects one element, and might not fit in int64.
+    taken: HostArray = chosen.start + places * (chosen.step if len(chosen) > 1 else 1)
+    return taken
+
+
 def _read(chosen: _Axis) -> HostArray:
     if isinstance(chosen, range):
-        # A step beyond the axis selects one element, and might not fit in int64.
-        return chosen.start + np.arange(len(chosen)) * (chosen.step if len(chosen) > 1 else 1)
+        return _take(chosen, np.arange(len(chosen)))
     return (
         np.flatnonzero(filter.read_mask(chosen, "at")) if isinstance(chosen, mx.array) else chosen
     )
@@ -118,9 +125,9 @@ def _clear(a: SparseArray, block: _Block) -> SparseArray:
     return a.with_data(pattern.guard(cleared))
 
 
-def _last_of_each(keys: HostArray) -> "HostArray | slice":
+def _last_of_each(keys: "range | HostArray") -> "HostArray | slice":
     """Where each distinct key occurs for the last time."""
-    if (keys[1:] > keys[:-1]).all():
+    if isinstance(keys, range) or (keys[1:] > keys[:-1]).all():
         return slice(None)
     return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
 
@@ -171,7 +178,7 @@ def _write_dense(a: SparseArray, pairs: _Pairs, values: mx.array, add: bool) -> 
 
 
 def _write_sparse(a: SparseArray, block: _Block, b: SparseArray, add: bool) -> SparseArray:
-    rows, columns = _read(block.rows), _read(block.columns)
+    rows, columns = _unmasked(block)
     if b.shape != (len(rows), len(columns)):
         raise ValueError(
             f"[at] sparse values must have shape {len(rows), len(columns)} but have {b.shape}."
@@ -179,16 +186,24 @@ def _write_sparse(a: SparseArray, block: _Block, b: SparseArray, add: bool) -> S
     _require_fit(a, (*b.batch_shape, *b.shape), b.shape)
     if not add:
         a, last = _clear(a, block), [_last_of_each(chosen) for chosen in (rows, columns)]
-        b, rows, columns = b[last[0], :][:, last[1]], rows[last[0]], columns[last[1]]
+        if not all(isinstance(kept, slice) for kept in last):
+            b = b[last[0], :][:, last[1]]
+            rows, columns = (
+                chosen if isinstance(kept, slice) else _take(chosen, kept)
+                for chosen, kept in zip((rows, columns), last, strict=True)
+            )
     row, col = host_coords(b.pattern, "at")
-    placed = coo_pattern(rows[row], columns[col], a.shape, a.index_dtype)
+    placed = coo_pattern(_take(rows, row), _take(columns, col), a.shape, a.index_dtype)
     return _in_format_of(a, elementwise.add(a, from_pattern(placed, b.data)))
 
 
-def _block_shape(block: _Block) -> tuple[int, int]:
-    axes = block.rows, block.columns
-    rows, columns = (len(c if isinstance(c, range) else _read(c)) for c in axes)
-    return rows, columns
+def _unmasked(block: _Block) -> "list[range | HostArray]":
+    """The rows and the columns. A range stays one, as it may be too long to list."""
+    return [c if isinstance(c, range) else _read(c) for c in (block.rows, block.columns)]
+
+
+def _block_shape(block: _Block) -> tuple[int, ...]:
+    return tuple(map(len, _unmasked(block)))
 
 
 def _require_no_fill(a: SparseArray, shape: tuple[int, ...], values: mx.array) -> None:
