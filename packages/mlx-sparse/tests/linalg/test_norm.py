@@ -34,6 +34,32 @@ def test_zeros_have_a_norm_and_a_gradient_of_zero():
     assert norm(ms.csr_array([[3.0, 4.0]]), 2) == 5
 
 
+@pytest.mark.parametrize("factor", [1, 0, 1e30, 1e-22, 1e-30, 1j, np.nan])
+def test_the_frobenius_norm_of_many_entries_at_any_scale(factor, rng):
+    dense = rng.standard_normal((80, 80))
+    result = norm(ms.csr_array(dense) * factor)
+    assert (result.shape, result.dtype) == ((), mx.float32)
+    assert_allclose(result, np.linalg.norm(dense * factor), rtol=1e-5)
+
+
+def test_nan_and_empty_axes():
+    a = ms.csr_array([[np.nan, 0.0], [2.0, 0.0]])
+    for order in (-1, -2.5, -np.inf, 1, 3, np.inf):
+        assert_allclose(norm(a, order, 1), [np.nan, 2 * (order > 0)])
+    for order in (None, 0, 1, 3, np.inf):
+        assert norm(ms.csr_array((0, 2)), order, 0).tolist() == [0, 0]
+
+
+def test_norms_need_no_memory_for_empty_rows_and_columns():
+    dense, far = np.array([[1.0, -2.0], [3.0, 5.0]]), 2**31 - 2
+    a = ms.coo_array((dense.ravel(), ([5, 5, far, far], [7, far, 7, far])), (far + 1, far + 1))
+    for order in (1, 2, np.inf):
+        assert_allclose(norm(a, order), np.linalg.norm(dense, order), rtol=1e-5)
+    assert norm(a, -1) == norm(a, -np.inf) == 0
+    assert mx.grad(lambda a: norm(a, 1))(a).data.tolist() == [0, -1, 0, 1]
+    assert norm(a[[5, far], :], -np.inf) == 3
+
+
 def test_the_gradient_of_the_spectral_norm():
     a = example("csr")[0].sum_duplicates()
     u, _, vh = np.linalg.svd(dense := np.array(a.todense()))

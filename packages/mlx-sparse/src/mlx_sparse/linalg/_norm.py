@@ -13,11 +13,15 @@ from mlx_sparse_kernels.arguments import widen
 from .._array import SparseArray
 from .._base.dtypes import as_axis
 from .._base.masks import as_numbers
-from .._base.plans import broadcast_rows, max_rows, sum_rows
-from .._base.stored import require_single, require_sparse
+from .._base.plans import broadcast_rows, eager_on_cpu, max_rows, sum_rows
+from .._base.stored import from_pattern, require_single, require_sparse
 from .._ops.convert import deduplicate
 from .._ops.scipy import sparse_or_none
+from .._ops.softmax import occupied_rows
 from ._eigen import svds
+
+# From this many values on, saving passes over them is worth waiting for the result.
+_MANY = 2**12
 
 
 def _power_norms(groups: Pattern, sizes: mx.array, p: float) -> mx.array:
@@ -45,13 +49,16 @@ def _vector_norms(a: SparseArray, order: Any, axis: int) -> mx.array:
     sizes, p = abs(a), float(order)
     if p == 0:
         return sizes.astype(bool).sum(axis).astype(sizes.dtype)
-    if p == 1:
+    if p == 1 or (p > 0 and a.shape[axis] == 0):
         return sizes.sum(axis)
     if math.isinf(p):
         return sizes.max(axis) if p > 0 else sizes.min(axis)
     norms = _power_norms(sizes.pattern if axis == 1 else sizes.pattern.T, sizes.data, p)
+    if p > 0:
+        return norms
     # A zero to a negative power is infinite, and the root of that is zero.
-    return norms if p > 0 else mx.where((sizes != 0).sum(axis) < a.shape[axis], 0, norms)
+    has_zeros = (sizes != 0).sum(axis) < a.shape[axis]
+    return mx.where(mx.isnan(norms), norms, mx.where(has_zeros, 0, norms))
 
 
 def _frobenius(a: SparseArray) -> mx.array:
@@ -61,6 +68,11 @@ def _frobenius(a: SparseArray) -> mx.array:
     values = elements.mask_duplicates(elements.values)
     if values.dtype == mx.complex64:
         values = mx.concatenate([values.real, values.imag], -1)
+    if values.ndim == 1 and values.size > _MANY and eager_on_cpu():
+        # One pass is enough, unless the total shows that squares overflowed or underflowed.
+        column = values[:, None]
+        if 1e-20 < (squares := float(kernels.column_inner(column, column))) < math.inf:
+            return mx.array(math.sqrt(squares), values.dtype)
     # Divided by the largest magnitude, so that no square overflows or underflows.
     scale = mx.abs(mx.stop_gradient(values)).max(-1, keepdims=True)
     scale = mx.stop_gradient(mx.where(mx.logical_and(scale > 0, scale < mx.inf), scale, 1))
@@ -72,7 +84,11 @@ def _frobenius(a: SparseArray) -> mx.array:
 
 
 def _matrix_norm(a: SparseArray, order: Any) -> mx.array:
-    if order in (None, "fro", "f") or (order == 2 and (min(a.shape) <= 1 or a.nnz == 0)):
+    if order in (None, "fro", "f"):
+        return _frobenius(a)
+    # Empty rows and columns add nothing, and may be too many to list.
+    shape, a = a.shape, from_pattern(occupied_rows(occupied_rows(a.pattern).T).T, a.data)
+    if order == 2 and (min(a.shape) <= 1 or a.nnz == 0):
         return _frobenius(a)
     if order == 2:
         require_single(a, "norm")
@@ -84,8 +100,11 @@ def _matrix_norm(a: SparseArray, order: Any) -> mx.array:
         )
     if 0 in a.shape:
         return abs(a).sum()
-    sums = abs(a).sum(1 if math.isinf(order) else 0)
-    return sums.max(-1) if order > 0 else sums.min(-1)
+    sums = abs(a).sum(axis := 1 if math.isinf(order) else 0)
+    if order > 0:
+        return sums.max(-1)
+    least, left_out = sums.min(-1), a.shape[1 - axis] < shape[1 - axis]
+    return mx.where(mx.isnan(least), least, 0) if left_out else least
 
 
 def norm(x: SparseArray, ord: Any = None, axis: Any = None) -> mx.array:
