@@ -101,10 +101,10 @@ const Bindings builder_bindings([](nb::module_& m) {
     const nb::gil_scoped_release release;
     return static_cast<int>(cpu::ordering_of(stored_entries(a)));
   });
-  m.def("largest_entries", [](PatternView a, array values, int64_t full) {
+  m.def("largest_entries", [](PatternView a, array values, int64_t full, bool skip_nan) {
     return build_now(
         "largest_entries", cpu::largest_entries, stored_entries(a), a.transposed,
-        data_of<char>(values), values.itemsize(), full)[0];
+        data_of<char>(values), values.itemsize(), full, skip_nan)[0];
   });
   m.def("log1p", &log1p_of);
   m.def("same_indices", &same_ints);

@@ -19,12 +19,19 @@ array new_vector(const char* name, int32_t count, mx::Dtype dtype) {
   return out;
 }
 
+bool is_readable_vector(const array& a) {
+  return a.ndim() == 1 && a.size() > 0 && a.is_available() && a.strides()[0] == 1;
+}
+
+void copy_vector(const void* values, int32_t count, int value_size, void* out) {
+  const int32_t start = 0, run[] = {0, count};
+  cpu::move_values({&start, run, 1, count, count}, values, value_size, out);
+}
+
 // As MoveValues, but with no derivative. Nothing unless the values are a vector that can be read.
 std::optional<array> move_values_now(
     array values, std::optional<array> sources, std::optional<array> offsets, int32_t count) {
-  const auto readable = [](const std::optional<array>& a) {
-    return !a || (a->ndim() == 1 && a->size() > 0 && a->is_available() && a->strides()[0] == 1);
-  };
+  const auto readable = [](const std::optional<array>& a) { return !a || is_readable_vector(*a); };
   if (!readable(values) || !readable(sources) || !readable(offsets)) return std::nullopt;
   const nb::gil_scoped_release release;
   array out = new_vector("move_values", count, values.dtype());
@@ -35,13 +42,30 @@ std::optional<array> move_values_now(
   return out;
 }
 
+// As JoinChannels, but with no derivative. Nothing unless all are readable vectors of one type.
+std::optional<array> join_vectors_now(const Arrays& parts) {
+  int64_t count = 0;
+  for (const array& part : parts) {
+    if (!is_readable_vector(part) || part.dtype() != parts[0].dtype()) return std::nullopt;
+    count += part.size();
+  }
+  if (count == 0 || count > INT32_MAX) return std::nullopt;
+  const nb::gil_scoped_release release;
+  array out = new_vector("join_channels", count, parts[0].dtype());
+  for (char* to = out.data<char>(); const array& part : parts) {
+    copy_vector(part.data<char>(), part.size(), part.itemsize(), to);
+    to += part.nbytes();
+  }
+  return out;
+}
+
 // The type must be the vector's own, or float32 for float64. Nothing if that overflows.
 std::optional<array> import_vector(const std::string& name, HostVector host, mx::Dtype dtype) {
   const nb::gil_scoped_release release;
-  const int32_t count = host.size(), start = 0, run[] = {0, count};
+  const int32_t count = host.size();
   array out = new_vector(name.c_str(), count, dtype);
   if (host.itemsize() == dtype.size()) {
-    cpu::move_values({&start, run, 1, count, count}, host.data(), dtype.size(), out.data<char>());
+    copy_vector(host.data(), count, dtype.size(), out.data<char>());
   } else if (!cpu::narrow_values(
                  static_cast<const double*>(host.data()), count, out.data<float>())) {
     return std::nullopt;
@@ -51,6 +75,7 @@ std::optional<array> import_vector(const std::string& name, HostVector host, mx:
 
 const Bindings host_array_bindings([](nb::module_& m) {
   m.def("import_vector", &import_vector);
+  m.def("join_vectors_now", &join_vectors_now);
   m.def("move_values_now", &move_values_now);
 });
 

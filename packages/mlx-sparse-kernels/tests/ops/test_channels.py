@@ -140,6 +140,17 @@ def test_join_channels(stack, rng):
     check_twins(lambda *a: kernels.join_channels(a), lambda *a: mx.concatenate(a, 1), arrays, stack)
 
 
+def test_join_channels_of_vectors_at_once_lazily_and_under_a_transform():
+    long, short = mx.arange(200_000.0), mx.array([-1.0, -2.0])
+    strided = long[::2]
+    mx.eval(long, strided)
+    for other in long, long + 1, strided, long[:0], mx.array([7]):
+        joined = kernels.join_channels([short, other, short])
+        np.testing.assert_array_equal(joined, np.concatenate([short, other, short]))
+    gradient = mx.grad(lambda x: kernels.join_channels([x, long, x]).sum())(short)
+    assert gradient.tolist() == [2, 2]
+
+
 def test_join_channels_of_any_type_and_size():
     parts = [mx.ones((2, 0)), mx.array([[1], [2]]), mx.full((2, 2), 0.5, mx.float16)]
     assert kernels.join_channels(parts).tolist() == [[1, 0.5, 0.5], [2, 0.5, 0.5]]

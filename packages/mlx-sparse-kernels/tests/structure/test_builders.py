@@ -305,6 +305,17 @@ def test_long_plans_give_the_same_values_at_once_lazily_and_under_a_transform(fo
         np.testing.assert_array_equal(back, values)
 
 
+@pytest.mark.parametrize("longest", [3, 40, 300])
+def test_listed_blocks_with_short_or_long_rows(longest, instruction_set, rng):
+    lengths = rng.integers(longest, size=2000) * (rng.random(2000) < 0.9)
+    row = np.repeat(np.arange(2000), lengths)
+    col = rng.integers(9, size=len(row))
+    block = Pattern.csr(col, np.concatenate([[0], np.cumsum(lengths)]), (2000, 9))
+    pattern, _ = builders.stack([block, block.T], [(0, 1), (5, 7)], (2000, 2007))
+    np.testing.assert_array_equal(pattern.row, np.concatenate([row, col + 5]))
+    np.testing.assert_array_equal(pattern.col, np.concatenate([col + 1, row + 7]))
+
+
 @pytest.mark.parametrize("per_row", [1, 20])
 def test_blocks_side_by_side_with_short_or_long_rows(per_row, rng):
     corners = [(0, 0), (10, 50), (35, 20)]

@@ -64,3 +64,21 @@ def test_explicit_maxima_that_skip_nan():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64])
+def test_nan_extrema_of_many_entries(format, dtype, rng):
+    dense = rng.choice([np.nan, 0, -1, -np.inf, 2], (90, 90), p=[0.9, 0.01, 0.01, 0.07, 0.01])
+    dense[0], dense[1], dense[2] = np.nan, 0, np.resize([np.nan, 0], 90)
+    for a, host in (ms.csr_array(dense, dtype=dtype), dense), (ms.csr_array(dense.T), dense.T):
+        stored = np.where(host == 0, np.nan, host)
+        for name in ("nanmax", "nanmin"):
+            for axis in (0, 1):
+                with warnings.catch_warnings(action="ignore"):
+                    whole, explicit = (getattr(np, name)(x, axis) for x in (host, stored))
+                method = getattr(a.asformat(format), name)
+                assert_array_equal(method(axis), whole)
+                assert_array_equal(
+                    method(axis, explicit=True), np.where((host == 0).all(axis), 0, explicit)
+                )

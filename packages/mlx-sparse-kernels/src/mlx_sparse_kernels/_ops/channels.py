@@ -159,11 +159,12 @@ def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -
     On the CPU this copies whole rows, where `mx.concatenate` copies single elements.
 
     Args:
-        parts: Matrices of any type with the same number of rows.
+        parts: Matrices of any type with the same number of rows, or else vectors. Outside
+            transforms and without a stream, evaluated vectors are joined at once on the CPU.
         stream: The stream or device to run on.
 
     Returns:
-        The same as `mx.concatenate(parts, axis=1)`.
+        The same as `mx.concatenate(parts, axis=-1)`.
 
     Example:
         >>> kernels.join_channels([mx.zeros((1, 2)), mx.ones((1, 1))]).tolist()
@@ -172,4 +173,11 @@ def join_channels(parts: Sequence[mx.array], *, stream: StreamOrDevice = None) -
     require_type(parts, Sequence, "join_channels", "parts")
     for part in parts:
         require_arrays("join_channels", part=part)
-    return _ext.join_channels(list(parts), stream)
+    if not parts or any(part.ndim != 1 for part in parts):
+        return _ext.join_channels(list(parts), stream)
+    # Waking the stream's thread takes as long as copying megabytes.
+    at_once = stream is None and mx.default_device() == mx.cpu and not _ext.in_transform()
+    if at_once and (joined := _ext.join_vectors_now(list(parts))) is not None:
+        return joined
+    rows = [mx.expand_dims(part, 0, stream=stream) for part in parts]
+    return mx.squeeze(_ext.join_channels(rows, stream), 0, stream=stream)

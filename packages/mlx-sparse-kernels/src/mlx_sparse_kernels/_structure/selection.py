@@ -101,7 +101,9 @@ def _read(array: mx.array, operation: str, name: str) -> mx.array:
     return copy
 
 
-def largest_entries(pattern: Pattern, values: mx.array, *, explicit: bool = True) -> Plan:
+def largest_entries(
+    pattern: Pattern, values: mx.array, *, explicit: bool = True, skip_nan: bool = False
+) -> Plan:
     """Make the plan that picks the largest value of each row, in one pass over any format.
 
     NaN is larger than every number, and a tie goes to the entry that is stored first.
@@ -110,6 +112,7 @@ def largest_entries(pattern: Pattern, values: mx.array, *, explicit: bool = True
         pattern: Of shape (m, n). Pass `pattern.T` for columns.
         values: float32 or float64, of shape (nnz,). They are evaluated, so they may not be traced.
         explicit: If False, a row with fewer than n entries also holds a zero.
+        skip_nan: Count NaN as smaller than every number instead.
 
     Returns:
         A plan of shape (m, nnz), which gives 0 for an empty row.
@@ -126,7 +129,9 @@ def largest_entries(pattern: Pattern, values: mx.array, *, explicit: bool = True
     if values.dtype not in (mx.float32, mx.float64):
         raise TypeError(f"[{name}] values must be float32 or float64 but are {values.dtype}.")
     full = 0 if explicit else pattern.shape[1]
-    sources = _ext.largest_entries(pattern._sparsity, _read(values, name, "values"), full)
+    sources = _ext.largest_entries(
+        pattern._sparsity, _read(values, name, "values"), full, bool(skip_nan)
+    )
     return moving(pattern.shape[0], pattern.nnz, sources)
 
 

@@ -159,7 +159,7 @@ def join_values(parts: Sequence[mx.array], operation: str) -> mx.array:
     """Concatenates (..., nnz) arrays, broadcasting their batches and promoting their types."""
     long = sum(part.size for part in parts) > 2**12 * len(parts)
     if long and eager_on_cpu() and all(part.ndim == 1 for part in parts):
-        return kernels.join_channels([part[None] for part in parts]).squeeze(0)
+        return kernels.join_channels(parts)
     # A shapeless trace would fix a tuple of sizes, so arrays carry them. No other trace sums these.
     if batches := [part.sum(-1, keepdims=True) for part in parts if part.ndim > 1]:
         require_batches_broadcast(parts, operation)

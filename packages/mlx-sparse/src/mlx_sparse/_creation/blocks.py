@@ -36,8 +36,8 @@ def _place(
 ) -> SparseArray:
     """The blocks, each with its corner at the given row and column, as one array."""
     size = as_shape(shape, operation)
-    require_count_fits(sum(block.nnz for block, _, _ in blocks), operation)
     patterns = [block.pattern for block, _, _ in blocks]
+    require_count_fits(sum(p.nnz for p in patterns), operation)
     corners = tuple((top, left) for _, top, left in blocks)
 
     # Blocks that are compressed as the result will be are joined row by row, with no sort.
@@ -54,9 +54,10 @@ def _place(
     # A long list is a batch of graphs, which rarely recurs, so its pattern is not cached.
     key, cached = ("place", corners, size, direct), len(patterns) <= 4
     pattern, plan = patterns[0].derived(key, build, *patterns[1:]) if cached else build()
-    values = join_values([block.pattern.guard(block.data) for block, _, _ in blocks], operation)
-    values = values if plan is None else plan.apply(values)
-    return _in_format(result_of(pattern, values, blocks[0][0]), format, operation)
+    parts = [p.guard(block.data) for p, (block, _, _) in zip(patterns, blocks, strict=True)]
+    values = join_values(parts, operation)
+    result = result_of(pattern, values if plan is None else plan.apply(values), blocks[0][0])
+    return result if wanted == "coo" else canonical(result, wanted)
 
 
 def _as_list(items: Any, operation: str) -> list[Any]:
@@ -75,17 +76,24 @@ def _grid(blocks: Any, format: str | None, dtype: Any, operation: str) -> Sparse
     present = dict(zip(given, as_blocks(list(given.values()), operation, dtype), strict=True))
     if not present:
         raise ValueError(f"[{operation}] needs at least one block that is not None.")
+    return _arrange(present, format, operation)
+
+
+def _arrange(
+    present: dict[tuple[int, int], SparseArray], format: str | None, operation: str
+) -> SparseArray:
+    """Join blocks, each at its row and column of a grid."""
     sizes: tuple[dict[int, int], dict[int, int]] = {}, {}
-    for (place, block), axis in itertools.product(present.items(), (0, 1)):
-        expected = sizes[axis].setdefault(place[axis], block.shape[axis])
-        if expected != block.shape[axis]:
-            raise ValueError(
-                f"[{operation}] block {place} must have {expected} {('rows', 'columns')[axis]} "
-                f"but has shape {block.shape}."
-            )
+    for place, block in present.items():
+        for axis, size in enumerate(block.shape):
+            if (expected := sizes[axis].setdefault(place[axis], size)) != size:
+                raise ValueError(
+                    f"[{operation}] block {place} must have {expected} {('rows', 'columns')[axis]} "
+                    f"but has shape {block.shape}."
+                )
     tops, lefts = (
-        [0, *itertools.accumulate(known.get(i, 0) for i in range(count))]
-        for known, count in zip(sizes, (len(grid), len(grid[0])), strict=True)
+        [0, *itertools.accumulate(known.get(i, 0) for i in range(max(known) + 1))]
+        for known in sizes
     )
     placed = [(block, tops[i], lefts[j]) for (i, j), block in present.items()]
     return _place(placed, (tops[-1], lefts[-1]), format, operation)
@@ -148,7 +156,8 @@ def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseA
         >>> ms.vstack([ms.eye(2), [[3.0, 4.0]]]).todense().tolist()
         [[1.0, 0.0], [0.0, 1.0], [3.0, 4.0]]
     """
-    return _grid([[block] for block in _blocks(blocks, dtype, "vstack")], format, None, "vstack")
+    column = {(i, 0): block for i, block in enumerate(_blocks(blocks, dtype, "vstack"))}
+    return _arrange(column, format, "vstack")
 
 
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseArray:
@@ -165,7 +174,8 @@ def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> SparseA
         >>> ms.hstack([ms.eye(2), [[3.0], [4.0]]]).todense().tolist()
         [[1.0, 0.0, 3.0], [0.0, 1.0, 4.0]]
     """
-    return _grid([_blocks(blocks, dtype, "hstack")], format, None, "hstack")
+    row = {(0, j): block for j, block in enumerate(_blocks(blocks, dtype, "hstack"))}
+    return _arrange(row, format, "hstack")
 
 
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> SparseArray:

@@ -108,11 +108,11 @@ def as_block(x: Any, operation: str, dtype: Any = None, *, double: bool = False)
 
     MLX values keep their zeros, because dropping them would silently zero their gradient.
     """
+    if issparse(x):
+        wanted = None if dtype is None else as_dtype(dtype, operation)
+        return x if wanted is None or wanted == x.dtype else x.astype(wanted)
     if is_scipy(x):
         return wrap_scipy(x, dtype, operation, double=double)
-    if issparse(x):
-        wanted = x.dtype if dtype is None else as_dtype(dtype, operation)
-        return x if wanted == x.dtype else x.astype(wanted)
     other = mx.float64 if double else mx.float32
     values = x if dtype is not None else as_operand(x, other, operation, "a block")
     dense = cast(mx.array, mx.atleast_2d(as_floating(values, operation, "a block", dtype)))

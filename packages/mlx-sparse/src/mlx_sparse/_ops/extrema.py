@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern
+from mlx_sparse_kernels import Pattern, builders
 from mlx_sparse_kernels.arguments import widen
 
 from .._base.dtypes import as_axis
@@ -16,7 +16,7 @@ from .._base.plans import as_one_row, host_coords, is_hypersparse
 from .._base.stored import SparseArray
 from . import reduce
 from .compare import mask_where
-from .convert import canonical
+from .convert import canonical, deduplicate
 from .elementwise import map_elements
 
 
@@ -124,8 +124,13 @@ def _nan_largest(a: SparseArray, axis: Any, out: None, explicit: bool, name: str
     reduce._require_no_out(out, name)
     if a.dtype == mx.complex64:
         raise TypeError(f"[{name}] the values must be real but are complex64.")
+    if reduce._can_pick_at_once(a.data) and reduce._reduced_axis(axis, name) is not None:
+        pattern, values, _ = deduplicate(a)
+        groups, _ = reduce._groups(pattern, axis, name)
+        plan = builders.largest_entries(groups, values, explicit=explicit, skip_nan=True)
+        return plan.apply(values)
     best = reduce._largest(_replace_nan(a, -math.inf), axis, explicit, name)
-    _, size = reduce._groups(a.pattern, axis, name)
+    size = reduce._group_size(a.pattern, axis, name)
     if size > a.nnz and not explicit:
         return best
     nans = reduce.sum(mask_where(a, mx.isnan), axis)
@@ -203,7 +208,7 @@ def nanmean(a: SparseArray, axis: Any = None) -> mx.array:
         1.5
     """
     a = as_numbers(a)
-    _, size = reduce._groups(a.pattern, axis, "nanmean")
+    size = reduce._group_size(a.pattern, axis, "nanmean")
     totals = nansum(a.with_data(widen(a.data)), axis)
     counts = mx.array(size, mx.int64) - reduce.sum(mask_where(a, mx.isnan), axis)
     return (totals / counts.astype(totals.dtype)).astype(a.dtype)

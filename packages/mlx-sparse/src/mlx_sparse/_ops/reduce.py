@@ -137,14 +137,18 @@ def stored_counts(elements: Deduplicated, groups: Pattern) -> mx.array:
     return groups.derived("stored counts", count, elements.pattern)
 
 
+def _can_pick_at_once(values: mx.array) -> bool:
+    """For `builders.largest_entries`. Outside transforms, no rule of ties matters."""
+    long = values.ndim == 1 and values.size > _MANY
+    return long and values.dtype in (mx.float32, mx.float64) and eager_on_cpu()
+
+
 def _largest(a: SparseArray, axis: Any, explicit: bool, operation: str) -> mx.array:
     elements = deduplicate(a)
     values, size = elements.values, _group_size(elements.pattern, axis, operation)
     if size == 0:
         raise ValueError(f"[{operation}] cannot reduce over no elements, in shape {a.shape}.")
-    # Outside transforms, no rule of ties matters and the values can be read.
-    direct = values.ndim == 1 and values.size > _MANY and eager_on_cpu()
-    direct = direct and values.dtype in (mx.float32, mx.float64)
+    direct = _can_pick_at_once(values)
     if direct and _reduced_axis(axis, operation) is None:
         if not explicit and a.format != "coo":
             return _largest(a, 1 if a.format == "csr" else 0, False, operation).max()

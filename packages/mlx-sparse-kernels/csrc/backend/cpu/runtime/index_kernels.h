@@ -19,6 +19,12 @@ struct IndexKernels {
   bool (*copy_in_range64)(const int64_t*, int64_t count, int32_t low, int32_t high, int32_t* out);
   Steps (*count_steps)(const int32_t* indices, int64_t pairs);
   void (*sort_short_row)(int32_t* indices, int32_t* sources, int32_t count);
+  void (*copy_shifted)(const int32_t*, int64_t count, int32_t by, int32_t* out);
+  // Sets out[p] to first + r, for p from begin to end and in run r. The runs start at `offsets`,
+  // and `are_long` says that most hold more than one vector.
+  void (*number_runs)(
+      const int32_t* offsets, int32_t first, int64_t begin, int64_t end, int32_t* out,
+      bool are_long);
 };
 
 }  // namespace sparse::cpu

@@ -7,6 +7,8 @@
 #include <limits>
 #include <numeric>
 
+#include "backend/cpu/runtime/index_kernels.h"
+#include "backend/cpu/runtime/instruction_sets.h"
 #include "backend/cpu/runtime/thread_pool.h"
 
 namespace sparse::cpu {
@@ -84,7 +86,18 @@ void move_values(const Moves& moves, const void* values, int value_size, void* o
 }
 
 void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* out) {
-  fill_runs({nullptr, offsets, runs, offsets[runs]}, out, [=](int64_t run) { return first + run; });
+  const auto number = vector_kernels<IndexKernels>(ValueType::float32).number_runs;
+  parallel_ranges(offsets[runs], 0.25, [=](int64_t begin, int64_t end) {
+    const int64_t run = std::upper_bound(offsets, offsets + runs, begin) - offsets - 1;
+    number(offsets + run, first + run, begin, end, out, offsets[runs] > 24 * runs);
+  });
+}
+
+void copy_shifted(const int32_t* indices, int64_t count, int32_t by, int32_t* out) {
+  const auto copy = vector_kernels<IndexKernels>(ValueType::float32).copy_shifted;
+  parallel_ranges(count, 0.25, [=](int64_t begin, int64_t end) {
+    copy(indices + begin, end - begin, by, out + begin);
+  });
 }
 
 bool narrow_values(const double* values, int64_t count, float* out) {

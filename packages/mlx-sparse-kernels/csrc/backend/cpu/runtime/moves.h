@@ -22,6 +22,9 @@ void move_values(const Moves&, const void* values, int value_size, void* out);
 // Gives each result of run r the number first + r.
 void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* out);
 
+// Copies indices, and adds `by` to each.
+void copy_shifted(const int32_t* indices, int64_t count, int32_t by, int32_t* out);
+
 // Returns false if a value is too large for float32.
 bool narrow_values(const double* values, int64_t count, float* out);
 

@@ -51,8 +51,39 @@ void sort_short_row(int32_t* indices, int32_t* sources, int32_t count) {
   for (int32_t i = 0; i < count; ++i) indices[places[i]] = keys[i], sources[places[i]] = from[i];
 }
 
-constexpr IndexKernels kTable{
-    copy_in_range<int32_t>, copy_in_range<int64_t>, count_steps, sort_short_row};
+void copy_shifted(const int32_t* from, int64_t count, int32_t by, int32_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = from[i] + by;
+}
+
+// Whole steps are written, which saves most branches on a run's length. The next run overwrites the
+// excess.
+template <int Step>
+void number_runs_by(const int32_t* offsets, int32_t first, int64_t p, int64_t end, int32_t* out) {
+  constexpr int N = lesser(kLanes<float>, Step);
+  for (int64_t run = 0; p < end; ++run) {
+    const int64_t last = lesser<int64_t>(offsets[run + 1], end);
+    const int32_t number = first + run;
+    if (last + Step > end) {
+      for (; p < last; ++p) out[p] = number;
+      continue;
+    }
+    const auto numbers = Vec<int32_t, N>{} + number;
+    for (; p < last; p += Step) {
+      UNROLLED
+      for (int i = 0; i < Step; i += N) std::memcpy(out + p + i, &numbers, sizeof(numbers));
+    }
+    p = last;
+  }
+}
+
+void number_runs(
+    const int32_t* offsets, int32_t first, int64_t begin, int64_t end, int32_t* out,
+    bool are_long) {
+  (are_long ? number_runs_by<64> : number_runs_by<16>)(offsets, first, begin, end, out);
+}
+
+constexpr IndexKernels kTable{copy_in_range<int32_t>, copy_in_range<int64_t>, count_steps,
+                              sort_short_row,         copy_shifted,           number_runs};
 
 }  // namespace
 

@@ -67,9 +67,10 @@ void select_block(const Compressed&, Positions rows, Positions columns, bool sor
 void find_entries(const Compressed&, Positions rows, Positions columns, BuilderMemory&);
 
 // For float32 or float64 values, the first largest entry of each row or column. It is kAbsent for
-// an empty one, and for one with fewer than `full` entries, all negative.
+// an empty one, and for one with fewer than `full` entries, all negative. NaN is the largest, or
+// with `skip_nan` the smallest.
 void largest_entries(
-    const Entries&, bool by_column, const void* values, int value_size, int64_t full,
+    const Entries&, bool by_column, const void* values, int value_size, int64_t full, bool skip_nan,
     BuilderMemory&);
 
 // The entries grouped by row or by column, and sorted: offsets, indices and sources.

@@ -10,14 +10,14 @@ namespace sparse::cpu {
 namespace {
 
 // Values are compared as integers in the same order, which takes no branch. Both zeros are 0, and
-// NaN is the largest.
+// NaN is `nan`.
 template <class Key>
-Key key_of(Key bits) {
+Key key_of(Key bits, Key nan) {
   using Real = std::conditional_t<sizeof(Key) == 4, float, double>;
   constexpr Key kMost = std::numeric_limits<Key>::max();
   constexpr Key kInfinity = std::bit_cast<Key>(std::numeric_limits<Real>::infinity());
   const Key magnitude = bits & kMost, sign = bits >> (8 * sizeof(Key) - 1);
-  return magnitude > kInfinity ? kMost : (magnitude ^ sign) - sign;
+  return magnitude > kInfinity ? nan : (magnitude ^ sign) - sign;
 }
 
 template <class Key>
@@ -35,7 +35,9 @@ struct Largest {
 
 template <class Key>
 void find_largest(
-    const Entries a, bool by_column, const Key* values, int64_t full, BuilderMemory& memory) {
+    const Entries a, bool by_column, const Key* values, int64_t full, bool skip_nan,
+    BuilderMemory& memory) {
+  const Key nan = std::numeric_limits<Key>::max() * (skip_nan ? -1 : 1);
   const int64_t groups = by_column ? a.columns : a.rows, used = used_entries(a);
   int32_t* const out = memory.result(groups);
   if (a.indptr && !by_column) {
@@ -43,7 +45,7 @@ void find_largest(
       for (; row < end; ++row) {
         Largest<Key> largest;
         for (int32_t p = a.indptr[row], last = a.indptr[row + 1]; p < last; ++p) {
-          largest.add({key_of(values[p]), p, 1});
+          largest.add({key_of(values[p], nan), p, 1});
         }
         out[row] = largest.winner(full);
       }
@@ -57,7 +59,7 @@ void find_largest(
     Largest<Key>* const mine = found + chunk * groups;
     std::fill_n(mine, groups, Largest<Key>{});
     for (int32_t p = used * chunk / chunks, end = used * (chunk + 1) / chunks; p < end; ++p) {
-      mine[group_of[p]].add({key_of(from[p]), p, 1});
+      mine[group_of[p]].add({key_of(from[p], nan), p, 1});
     }
   });
   parallel_ranges(groups, chunks, [=](int64_t begin, int64_t end) {
@@ -73,9 +75,11 @@ void find_largest(
 
 void largest_entries(
     const Entries& a, bool by_column, const void* values, int value_size, int64_t full,
-    BuilderMemory& memory) {
-  value_size == 4 ? find_largest(a, by_column, static_cast<const int32_t*>(values), full, memory)
-                  : find_largest(a, by_column, static_cast<const int64_t*>(values), full, memory);
+    bool skip_nan, BuilderMemory& memory) {
+  const auto as = [&]<class Key>(Key) {
+    find_largest(a, by_column, static_cast<const Key*>(values), full, skip_nan, memory);
+  };
+  value_size == 4 ? as(int32_t{}) : as(int64_t{});
 }
 
 }  // namespace sparse::cpu

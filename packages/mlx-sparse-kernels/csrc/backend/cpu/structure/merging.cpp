@@ -106,16 +106,11 @@ void stack_as_coo(std::span<const Block> blocks, BuilderMemory& memory) {
   for (const Block& block : blocks) {
     const Entries a = block.entries;
     const int64_t used = used_entries(a), count = a.size;
-    const auto shift = [=](const int32_t* from, int32_t by, int32_t* to) {
-      parallel_ranges(used, 0.25, [=](int64_t begin, int64_t end) {
-        std::transform(from + begin, from + end, to + begin, [by](int32_t i) { return i + by; });
-      });
-    };
     const auto [outer, by] =
         block.transposed ? std::pair{to_columns, block.left} : std::pair{to_rows, block.top};
-    a.indptr ? number_runs(a.indptr, a.rows, by, outer) : shift(a.row, by, outer);
-    block.transposed ? shift(a.column, block.top, to_rows)
-                     : shift(a.column, block.left, to_columns);
+    a.indptr ? number_runs(a.indptr, a.rows, by, outer) : copy_shifted(a.row, used, by, outer);
+    block.transposed ? copy_shifted(a.column, used, block.top, to_rows)
+                     : copy_shifted(a.column, used, block.left, to_columns);
     to_rows = std::fill_n(to_rows + used, count - used, 0);
     to_columns = std::fill_n(to_columns + used, count - used, 0);
   }
@@ -135,11 +130,8 @@ void stack_as_csr(std::span<const Block> blocks, int32_t rows, BuilderMemory& me
   int32_t* const indices = memory.result(size);
   if (in_order) {
     for (const Block& block : blocks) {
-      parallel_ranges(block.entries.size, 0.25, [&](int64_t begin, int64_t end) {
-        const int32_t *from = block.entries.column, left = block.left;
-        int32_t* const to = indices + indptr[block.top];
-        for (int64_t p = begin; p < end; ++p) to[p] = from[p] + left;
-      });
+      copy_shifted(
+          block.entries.column, block.entries.size, block.left, indices + indptr[block.top]);
     }
     return;
   }
