@@ -18,7 +18,7 @@ namespace {
 // task ends at `end`, and may write ahead as far as that.
 template <class Body>
 void for_runs(const Moves moves, Body body) {
-  parallel_ranges(moves.count, 0.25, [&](int64_t begin, int64_t end) {
+  parallel_ranges(moves.count, 0.5, [&](int64_t begin, int64_t end) {
     const Body local = body;  // which no store can alias
     const int32_t* const offsets = moves.offsets;
     int64_t run = std::upper_bound(offsets, offsets + moves.runs, begin) - offsets - 1;
@@ -87,7 +87,7 @@ void move_values(const Moves& moves, const void* values, int value_size, void* o
 
 void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* out) {
   const auto number = vector_kernels<IndexKernels>(ValueType::float32).number_runs;
-  parallel_ranges(offsets[runs], 0.25, [=](int64_t begin, int64_t end) {
+  parallel_ranges(offsets[runs], 0.5, [=](int64_t begin, int64_t end) {
     const int64_t run = std::upper_bound(offsets, offsets + runs, begin) - offsets - 1;
     number(offsets + run, first + run, begin, end, out, offsets[runs] > 24 * runs);
   });
@@ -95,7 +95,7 @@ void number_runs(const int32_t* offsets, int64_t runs, int32_t first, int32_t* o
 
 void copy_shifted(const int32_t* indices, int64_t count, int32_t by, int32_t* out) {
   const auto copy = vector_kernels<IndexKernels>(ValueType::float32).copy_shifted;
-  parallel_ranges(count, 0.25, [=](int64_t begin, int64_t end) {
+  parallel_ranges(count, 0.5, [=](int64_t begin, int64_t end) {
     copy(indices + begin, end - begin, by, out + begin);
   });
 }

@@ -22,7 +22,7 @@ const IndexKernels& index_kernels() {
 template <class Index>
 bool copy_in_range(const Index* from, int64_t size, int32_t low, int32_t high, int32_t* out) {
   std::atomic<bool> any{false};
-  parallel_ranges(size, 0.25, [&, &kernels = index_kernels()](int64_t begin, int64_t end) {
+  parallel_ranges(size, 0.5, [&, &kernels = index_kernels()](int64_t begin, int64_t end) {
     const auto copy =
         std::get<sizeof(Index) == 8>(std::pair{kernels.copy_in_range32, kernels.copy_in_range64});
     if (copy(from + begin, end - begin, low, high, out + begin)) any = true;
