@@ -25,6 +25,13 @@ def test_a_large_singular_value_does_not_spoil_the_others(rng, dtype, rotated):
         linalg.svds(free, 2, which="SM")
 
 
+def test_the_rounding_errors_of_a_deflated_value_do_not_end_the_search(rng):
+    spectrum = np.r_[1e8, np.linspace(2, 1, 200)]
+    Q = np.linalg.qr(rng.standard_normal((201, 201)))[0]
+    s = linalg.svds(sparse(Q * spectrum @ Q.T, mx.float64), 3)[1]
+    np.testing.assert_allclose(to_numpy(s), spectrum[:3], rtol=1e-7)
+
+
 @pytest.mark.parametrize("dtype", SOLVER_DTYPES, ids=name_of)
 @pytest.mark.parametrize("columns", [5, 30])
 def test_svds_beyond_the_rank(rng, dtype, columns):

@@ -57,8 +57,8 @@ class Iteration(NamedTuple):
     apply: Callable[[Host, Host], Host]
     hermitian: bool
     is_complex: bool
-    # For values and vectors, the residuals that are caused by rounding the vectors to A's type.
-    noise: Callable[[Host, Host], Host]
+    # For values, vectors and deflated vectors, the residuals caused by rounding to A's type.
+    noise: Callable[[Host, Host, Host], Host]
     # The inner product in which it is Hermitian.
     M: HostOperator | None = None
 
@@ -258,7 +258,8 @@ class Arnoldi:
             if cycle >= _PATIENCE and not complete and np.any(errors[:k] > bounds[:k]):
                 # The noise costs products, so the last estimate says whether it may decide.
                 if cycle.bit_count() == 1 or self._as_copies(k, values, S, bounds, 4 * noise):
-                    noise = self._iteration.noise(values[:k], self._vectors(S[:, :k]))
+                    known = self._basis.rows[: self._offset].T
+                    noise = self._iteration.noise(values[:k], self._vectors(S[:, :k]), known)
                     S, errors, bounds = self._as_copies(k, values, S, bounds, noise) or (
                         S,
                         errors,

@@ -120,7 +120,7 @@ class Search:
                 ) from None
             apply = lambda v, _: solve(A(v))  # noqa: E731
 
-        def noise(_: Host, vectors: Host) -> Host:
+        def noise(_: Host, vectors: Host, _known: Host) -> Host:
             return problem.value_noise(vectors)
 
         return self.run(Iteration(apply, hermitian, problem.is_complex, noise, problem.M), which)
@@ -156,7 +156,7 @@ class Search:
                 f"{'I' if mass is None else 'M'} is singular. Move it a little."
             ) from None
 
-        def noise(inverses: Host, vectors: Host) -> Host:
+        def noise(inverses: Host, vectors: Host, _known: Host) -> Host:
             # Beside sigma, the derivative of 1 / (value - sigma) would allow any error.
             sizes = np.abs(inverses)
             errors: Host = sizes * np.minimum(

@@ -74,8 +74,14 @@ def find_triplets(search: Search, which: str) -> Triplets:
     def rounding_of_values(V: Host) -> Host:
         return 4 * problem.precision * norms(A(scrambled(V)))
 
-    def noise(_: Host, V: Host) -> Host:
-        of_products = 2 * A.rounding * norms(gram(scrambled(V)))
+    def noise(squares: Host, V: Host, known: Host) -> Host:
+        errors = gram(scrambled(V))
+        sizes = norms(errors)
+        if known.size:
+            # A^H magnifies the errors of A v most along the deflated vectors, which are removed.
+            sizes = norms(errors - known @ (known.conj().T @ errors))
+            sizes += norms(A(scrambled(V))) * np.sqrt(np.abs(squares))
+        of_products = 2 * A.rounding * sizes
         total: Host = rounding_of_values(V) ** 2 + of_products
         return total
 
