@@ -475,3 +475,55 @@ def test_a_quoted_line_break_makes_no_point(read, note, ending):
 def test_a_quote_that_never_closes_swallows_no_rows(read):
     with pytest.raises(ValueError, match="quotes"):
         read("a.csv", 'x,y,z,note\n1,2,3,"open\n4,5,6,ok\n')
+
+
+def test_a_header_whose_cells_wrap(read):
+    header = '"Northing\n(m)","Easting\n(m)","Elevation\n(m)","Tree\nheight"\n'
+    cloud = read("a.csv", header + "2.5,1.5,3.5,20\n")
+    assert (cloud.points.tolist(), list(cloud.fields)) == ([[1.5, 2.5, 3.5]], ["tree_height"])
+    with pytest.raises(ValueError, match="line 6 holds 'oops'"):
+        read("a.csv", header + "2.5,1.5,oops,20\n2.5,1.5,3.5,20\n")
+    with pytest.raises(ValueError, match="do not include x, y and z"):
+        read("a.csv", header.replace("Elevation", "Level") + "2.5,1.5,3.5,20\n")
+
+
+def test_quotes_that_open_no_cell(read):
+    cloud = read("a.csv", 'x,y,z,note\n1,2,3,"12" pipe"\n4,5,6,8" pipe\n')
+    assert cloud.fields["note"].tolist() == ['12 pipe"', '8" pipe']
+    with pytest.raises(ValueError, match="ditto mark"):
+        read("a.csv", 'x,y,z,note\n1,2,3,oak\n4,5,6,"\n7,8,9,"\n')
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_rows_that_begin_with_a_name(read, delimiter):
+    rows = "P1 1.5 2 3\nP2 4.5 5 6\n".replace(" ", delimiter)
+    named = read("a.txt", rows, columns=["id", "x", "y", "z"])
+    for cloud in named, read("a.txt", "id x y z\n" + rows):
+        assert cloud.points.tolist() == [[1.5, 2, 3], [4.5, 5, 6]]
+    with pytest.raises(ValueError, match="line 1 holds 'P1' as x"):
+        read("a.txt", rows)
+
+
+def test_a_first_row_with_many_words_is_no_title(read):
+    rows = "CP1,1.5,2,3,oak,old\n2,4.5,5,6,ash,new\n"
+    assert len(read("a.csv", rows, columns=["id", "x", "y", "z", "kind", "age"])) == 2
+
+
+def test_a_title_of_numbers_is_no_point_with_a_code(read):
+    with pytest.raises(ValueError, match="line 1 holds 'survey'"):
+        read("a.xyz", "2024 05 03 survey\n1.5 2 3 7\n4.5 5 6 8\n")
+
+
+def test_a_comment_with_a_number_is_no_named_point(read):
+    assert len(read("a.txt", "id x y z\nP1 1 2 3\n#scan 2\nP2 4 5 6\n")) == 2
+
+
+def test_exponents_settle_the_mark(read):
+    cloud = read("a.csv", "x;y;z;w\n1;2;3;4,793E+02\n")
+    assert cloud.fields["w"].tolist() == [479.3]
+
+
+def test_wide_integers_with_gaps_are_rounded_with_a_warning(read):
+    with pytest.warns(UserWarning, match="time is rounded to float64"):
+        cloud = read("a.csv", "x,y,z,time\n1,2,3,1700000000123456789\n4,5,6,NA\n")
+    np.testing.assert_array_equal(cloud.fields["time"], [1700000000123456789.0, np.nan])

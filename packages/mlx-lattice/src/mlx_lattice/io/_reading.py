@@ -73,7 +73,7 @@ def read_points(
 
     Returns:
         A `PointCloud`. A column of text is int64 if all its numbers are whole, and otherwise
-        float64. It stays text if it has words, or integers that no NumPy type holds exactly.
+        float64. It stays text if it has words.
 
     Example:
         >>> import pathlib, tempfile

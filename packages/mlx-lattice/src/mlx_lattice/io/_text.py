@@ -1,6 +1,5 @@
 """XYZ and CSV text, as people and spreadsheets save it."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,90 +10,105 @@ from numpy.typing import NDArray
 
 from mlx_sparse_kernels import files
 
-from ._cloud import Column, axis_columns, field_name
-from ._numbers import MISSING, decimal_mark, is_number, plain_spelling
-from ._text_layout import Layout, column_names, find_layout, header_cells, is_data, split
+from ._cloud import Column, axis_columns, default_names, field_name, given_names
+from ._numbers import MISSING, decimal_mark, is_number, marks_of, parse_column
+from ._text_layout import find_layout, is_data, split, unwrap_header
 
 # A word among the numbers of any other column is taken for a code.
 _MEASURED = re.compile(r"intensity|[rgb]|red|green|blue|n(ormal_)?[xyz]|gps_?time")
-_NO_WORDS = {re.sub(r"[-.\de]", "", word) for word in (*MISSING, "nan", "inf", "'", "\u2019")}
-_NOT_A_NUMBER = re.compile(r"(?a)\n(?![+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)\n|\Z)")
+_EMPTY = {*MISSING, "nan"}
+_SAME_DIGITS = str.maketrans("23456789", "11111111")
+_SIX_INTEGERS = re.compile(r"(\s*[+-]?\d+,\d+\s*(,|$)){3}[^.]*$")
 
 
-def _rows(lines: list[str], layout: Layout, names: list[str]) -> Iterator[list[Any]]:
+class _Cells:
+    """A column. Cells that differ only in their digits are of one kind, and are checked once."""
+
+    def __init__(self) -> None:
+        self.blocks = [""]  # joined, which takes little memory
+        self.kinds: dict[str, tuple[int, str]] = {}  # the line and the text of the first of each
+
+    def extend(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        self.blocks.append("\n".join(map(str.strip, cells)))
+        # A leading zero matters: 0,234 cannot be thousands.
+        kinds = self.blocks[-1].translate(_SAME_DIGITS).replace("10", "11").split("\n")
+        if set(kinds).difference(self.kinds):
+            for kind, line, cell in zip(kinds, lines, cells, strict=True):
+                self.kinds.setdefault(kind, (line, cell.strip()))
+
+    def values(self, name: str, mark: str, is_axis: bool) -> NDArray[Any]:
+        text = "\n".join([*self.blocks, ""])
+        if is_axis and list(self.kinds) == [""]:
+            raise ValueError(f"its column {name} is empty in every row.")
+        word = next((self.kinds[kind] for kind in self.kinds if mark not in marks_of(kind)), None)
+        if word is None:
+            for missing in (kind for kind in self.kinds if kind.lower() in MISSING):
+                text = re.sub(rf"\n{re.escape(missing)}(?=\n)", "\nnan", text)
+            return parse_column(name, text, mark)
+        cells = [cell.replace("\r", "\n") for cell in text.split("\n")[1:-1]]
+        parsed = (mark in marks_of(cell) for cell in cells if cell.lower() not in _EMPTY)
+        may_be_title = name.startswith("column_") and mark not in marks_of(cells[0])
+        is_no_code = may_be_title or _MEASURED.fullmatch(field_name(name))
+        if is_axis or (is_no_code and np.mean(list(parsed)) > 0.5):
+            raise ValueError(f"line {word[0]} holds {word[1][:40]!r} as {name}, not a number.")
+        return np.array(cells)
+
+
+def _rows(
+    lines: list[str], delimiter: str | None, top: int, start: int, names: list[str]
+) -> Iterator[list[Any]]:
     """Each row's line number and cells."""
-    delimiter, width, axes = layout.delimiter, len(names), axis_columns(names)
+    axes, width = axis_columns(names), len(names)
     least = max(index + 1 for index, name in enumerate(names) if name)
-    # Joined files repeat their header.
-    repeats = {s for s in lines[: layout.start] if header_cells(s, delimiter) == layout.header}
-    start = layout.start if layout.header else 0
-    remaining = enumerate(islice(lines, start, None), start + 1)
+    header = lines[top - 1] if top else None  # joined files repeat it
+    remaining = islice(enumerate(lines, 1), top, None)
     following = (line for _, line in remaining)
+    count, promised = 0, list[int]()
     for number, line in remaining:
-        if line in repeats:
+        if (number <= start or promised) and line.strip().isdecimal():  # .pts counts each scan
+            promised = [*promised, int(line)] if count else [int(line)]
             continue
-        if not is_data(line):  # unless it is a point with a name like #1
+        if is_data(line):
+            is_row = number > start
+        else:  # a point may have a name like #1
             cells = split(line, delimiter) if all(axes) and re.match(r'\s*"?#\w', line) else []
-            if not any(i and i < len(cells) and is_number(cells[i]) for i in axes):
-                continue
-            layout.commented.append(number)
-        elif number <= layout.start:
+            at_axes = [cell for index, cell in enumerate(cells) if index in axes]
+            is_row = len(at_axes) == 3 and any(map(is_number, at_axes))
+        if not is_row or line == header:
             continue
         cells = split(line, delimiter, following) if '"' in line else line.split(delimiter)
-        if len(cells) == 1 and layout.promised is not None and line.strip().isdecimal():
-            layout.promised += int(line)  # the next scan of a .pts file
-            continue
-        if len(cells) != width:
-            if len(cells) < least or "".join(cells[width:]).strip():
-                cause = "" if any(following) or len(cells) > width else " It may be truncated."
-                raise ValueError(
-                    f"line {number} has {len(cells)} values instead of {least}.{cause} "
-                    f"It reads {line[:60]!r}."
-                )
-            cells = (cells + [""] * width)[:width]
-        yield [number, *cells]
+        if len(cells) != width and (len(cells) < least or "".join(cells[width:]).strip()):
+            hint = "" if any(following) or len(cells) > least else " It may be truncated."
+            hint += " If its header is wrong, pass columns=." if header and not count else ""
+            raise ValueError(
+                f"line {number} has {len(cells)} values instead of {least}.{hint} "
+                f"It reads {line[:60]!r}."
+            )
+        count += 1
+        yield [number, *(cells if len(cells) == width else (cells + [""] * width)[:width])]
+    if promised and sum(promised) != count:
+        raise ValueError(f"it promises {sum(promised)} points but holds {count}.")
 
 
-def _columns(rows: Iterator[list[Any]], width: int) -> tuple[list[int], list[str]]:
-    """The rows' line numbers, and each column as one string, which takes little memory."""
-    lines, pieces = list[int](), [[""] for _ in range(width)]
-    while block := list(islice(rows, 512)):
-        numbers, *columns = zip(*block, strict=True)
-        lines += numbers
-        for piece, cells in zip(pieces, columns, strict=True):
-            piece.append("\n".join(map(str.strip, cells)))
-    return lines, ["\n".join([*piece, ""]) for piece in pieces]
-
-
-def _has_words(column: str) -> bool:
-    letters = column.translate(str.maketrans("", "", "0123456789+-.,eE"))
-    return not set(letters.lower().split()) <= _NO_WORDS
-
-
-def _values(name: str, column: str, lines: list[int], mark: str, is_axis: bool) -> NDArray[Any]:
-    if is_axis and lines and column.isspace():
-        raise ValueError(f"its column {name} is empty in every row.")
-    text = plain_spelling(column, mark)
-    try:
-        values = files.parse_table(text, 1)[:, 0]
-    except ValueError:
-        words = [word.start() for word in _NOT_A_NUMBER.finditer(text)]
-        is_numeric = 2 * len(words) + text.count("\nnan") < len(lines)
-        if is_axis or (is_numeric and _MEASURED.fullmatch(field_name(name))):
-            row = text.count("\n", 0, words[0])
-            cell = column.split("\n")[row + 1][:40]
-            raise ValueError(f"line {lines[row]} holds {cell!r} as {name}, not a number.") from None
-    else:
-        is_wide = np.isfinite(values) & (abs(values) >= 2**53)
-        if not is_wide.any():
-            is_whole = np.all(np.isfinite(values) & (values == np.rint(values)))
-            return values.astype(np.int64) if is_whole else values
-        if is_axis or "." in text or "e" in text:
-            return values
-        for dtype in np.int64, np.uint64:  # timestamps have more digits than float64
-            with contextlib.suppress(ValueError, OverflowError):
-                return np.array([int(cell) for cell in text.split()], dtype)
-    return np.array([cell.replace("\r", "\n") for cell in column.split("\n")[1:-1]])
+def _default_names(lines: list[str], delimiter: str | None, may_have_commas: bool) -> list[str]:
+    """Names for the columns of these rows. The empty margin of a spreadsheet gets none."""
+    first = split(lines[0], delimiter)
+    filled = [index for index, cell in enumerate(first) if cell]
+    # pandas calls unnamed columns 0, 1, 2, and leaves the cell above its index empty.
+    is_range = first == [str(i) for i in range(len(first))] and any(map(is_data, lines[1:]))
+    is_range = is_range and (delimiter == "," or any("." in s for s in filter(is_data, lines)))
+    if is_range or (len(filled) >= 3 and not first[0]):
+        raise ValueError(
+            f"its first row, {lines[0].strip()[:40]}, could be a point or the numbers of the "
+            "columns. Put a header that names x, y and z above it or in its place."
+        )
+    if may_have_commas and all(map(_SIX_INTEGERS.match, filter(is_data, lines))):
+        raise ValueError(
+            f"its rows, like {lines[0].strip()[:40]}, could hold whole numbers or fractions with "
+            'decimal commas. Pass decimal="." for whole numbers, or save it with semicolons.'
+        )
+    names = default_names(filled[-1] + 1 if len(filled) >= 3 else len(first))
+    return names + [""] * (len(first) - len(names))
 
 
 def _counts_points(columns: list[NDArray[Any]], first_cell: str) -> bool:
@@ -110,29 +124,43 @@ def _counts_points(columns: list[NDArray[Any]], first_cell: str) -> bool:
 
 def read_text(data: bytes, columns: Sequence[str] | None, decimal: str | None) -> list[Column]:
     lines = files.text_lines(data)
-    layout = find_layout(lines, columns is not None)
-    names = column_names(lines, layout, columns, decimal)
-    numbers, texts = _columns(_rows(lines, layout, names), len(names))
-    for number in layout.commented[:1]:
-        # Among plain numbers, #1 may as well be a row that someone switched off.
-        if re.search(r"\n#\D", texts[0]) or any(map(is_number, texts[0].split("\n"))):
+    unwrap_header(lines)
+    header, delimiter, top, start = find_layout(lines, columns is not None)
+    first = split(lines[start], delimiter) if start < len(lines) else []
+    may_have_commas = delimiter == "," and (decimal == "," or not (decimal or columns))
+    names = header or _default_names(lines[start:], delimiter, may_have_commas)
+    if columns and len(columns) == len(first) and any(names[len(first) :]):
+        names = list(columns)  # the header is wider than the rows
+    elif columns:
+        given = iter(given_names(columns, sum(map(bool, names))))
+        names = [name and next(given) for name in names]
+
+    rows, table = _rows(lines, delimiter, top, start, names), [_Cells() for _ in names]
+    while block := list(islice(rows, 512)):
+        numbers, *parts = zip(*block, strict=True)
+        for column, cells in zip(table, parts, strict=True):
+            column.extend(numbers, cells)
+    if not table[0].kinds:
+        return [(name, np.empty(0)) for name in names if name]
+    # Among plain numbers, #1 may as well be a row that someone switched off.
+    is_numbered = any(map(is_number, table[0].kinds))
+    for line, cell in table[0].kinds.values():
+        if not is_data(lines[line - 1]) and (is_numbered or not cell[1].isdecimal()):
             raise ValueError(
-                f"line {number} could be a comment or a point whose name begins with #. "
+                f"line {line} could be a comment or a point whose name begins with #. "
                 "Remove the #, or put a blank after it to make a comment."
             )
-    if layout.promised not in (None, len(numbers)):
-        raise ValueError(f"it promises {layout.promised} points but holds {len(numbers)}.")
+
     axes = axis_columns(names)
-    # Words say nothing about the decimal mark.
-    numeric = [text for index, text in enumerate(texts) if index in axes or not _has_words(text)]
-    mark = decimal or decimal_mark(numeric, numbers, layout.delimiter)
+    # Dates and other words say nothing about the decimal mark.
+    numeric = (c for i, c in enumerate(table) if i in axes or all(map(marks_of, c.kinds)))
+    mark = decimal or decimal_mark((cell for c in numeric for cell in c.kinds.values()), delimiter)
     found = []
-    for index, (name, text) in enumerate(zip(names, texts, strict=True)):
-        values = _values(name, text, numbers, mark, index in axes)
-        if name or (numbers and (values.dtype.kind != "f" or not np.isnan(values).all())):
-            found.append((name or f"column_{index}", values if numbers else np.empty(0)))
-    is_guess = layout.header is None and columns is None
-    if is_guess and _counts_points([values for _, values in found], texts[0].split("\n", 2)[1]):
+    for index, (name, column) in enumerate(zip(names, table, strict=True)):
+        if name or any(kind.lower() not in _EMPTY for kind in column.kinds):
+            label = name or f"column_{index}"
+            found.append((label, column.values(label, mark, index in axes)))
+    if not (header or columns) and _counts_points([values for _, values in found], first[0]):
         raise ValueError(
             "its first column could be x or the number of the row. Name them with columns=."
         )
