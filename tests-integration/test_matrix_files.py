@@ -173,3 +173,23 @@ def test_a_fault_far_into_a_file_is_named_by_its_line(tmp_path):
     )
     with pytest.raises(ValueError, match="line 100002 holds 'x'"):
         ms.mmread(tmp_path / "a.mtx")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "field"),
+    [
+        (np.float16, 0.5, "real"),
+        (np.longdouble, 0.5, "real"),
+        (np.clongdouble, 0.5j, "complex"),
+        (np.uint32, 7, "integer"),
+    ],
+)
+def test_every_numpy_type_has_a_standard_field(tmp_path, dtype, value, field):
+    ms.mmwrite(path := tmp_path / "a.mtx", np.full((1, 2), value, dtype))
+    assert path.read_text().split()[3] == field
+    assert ms.mmread(path).tolist() == [[value, value]]
+
+
+def test_unsigned_values_do_not_wrap_into_symmetry(tmp_path):
+    with pytest.raises(ValueError, match="not skew-symmetric"):
+        ms.mmwrite(tmp_path / "a.mtx", np.uint8([[0, 1], [255, 0]]), symmetry="skew-symmetric")

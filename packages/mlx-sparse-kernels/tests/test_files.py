@@ -98,3 +98,9 @@ def test_blocks_of_a_long_file_are_whole_lines(encoding):
     assert len(blocks) > 1
     assert all(block.endswith("\n") for block in blocks)
     assert "".join(blocks) == text
+
+
+@pytest.mark.parametrize("start", ["%", "% "])
+def test_a_block_may_end_within_a_character(start):
+    text = start + "é" * 200_000
+    assert "".join(files.text_blocks(io.BytesIO(text.encode("utf-8-sig")))) == text

@@ -75,7 +75,10 @@ def text_blocks(file: IO[bytes]) -> Iterator[str]:
         ['x\n1']
     """
     file.seek(0)
-    encoding = _decoded(file.read(_BLOCK) or b"\n").original_encoding
+    start = file.read(_BLOCK) or b"\n"
+    if len(start) == _BLOCK:  # so it may end within a character
+        start = start[: next((end for end in range(_BLOCK, 0, -4) if start[end - 1] < 128), None)]
+    encoding = _decoded(start).original_encoding
     file.seek(0)
     with io.TextIOWrapper(file, encoding or "utf-8", errors="replace") as reader:
         while block := reader.read(_BLOCK) + reader.readline():

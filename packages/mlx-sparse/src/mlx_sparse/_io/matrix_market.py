@@ -223,6 +223,14 @@ def _to_host(matrix: Any, operation: str) -> Any:
     if isinstance(dense, mx.array) and dense.dtype in (mx.float16, mx.bfloat16):
         dense = dense.astype(mx.float32)
     host = np.array(dense)  # reshaped by NumPy, because a GPU has no float64
+    # SciPy takes the types that it does not know for integers, and has a field of its own for
+    # unsigned ones.
+    if host.dtype.kind not in "biufc":
+        raise ValueError(f"[{operation}] needs numbers but got {host.dtype}.")
+    if host.dtype.kind in "biu" and np.all(host < 2**63):
+        host = host.astype(np.int64)
+    elif host.dtype.kind in "fc" and host.dtype.char not in "fdFD":
+        host = host.astype(complex if host.dtype.kind == "c" else float)
     return host if host.ndim == 2 else host[:, None]
 
 
