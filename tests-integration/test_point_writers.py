@@ -162,3 +162,45 @@ def test_a_job_can_learn_early_that_it_could_not_write(tmp_path, name, options, 
     with pytest.raises(error, match=cause):
         io.check_writable(tmp_path / name, [[1, 2, 3]], **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("names", ["rgb", [f"diffuse_{name}" for name in RGB], RGB])
+@pytest.mark.parametrize("values", [[255, 128], [65535, 128 * 256], [np.nan, 128]])
+def test_colors_under_any_usual_name_show_and_come_back(tmp_path, names, values):
+    fields = dict.fromkeys(names, np.array(values))
+    for suffix, declared in (".ply", b"property uchar red"), (".pcd", b"FIELDS x y z rgb"):
+        io.write_points(path := tmp_path / f"out{suffix}", np.eye(2, 3), fields)
+        assert declared in path.read_bytes()
+        np.testing.assert_equal(io.read_points(path).fields, fields)
+    io.write_points(tmp_path / "out.las", np.eye(2, 3), fields)
+    assert laspy.read(tmp_path / "out.las").green[1] == 128 * 256
+
+
+@pytest.mark.parametrize(("version", "old", "new"), [("1.1", 1, 3), ("1.4", 6, 7)])
+def test_added_colors_raise_the_point_format(tmp_path, rng, version, old, new):
+    las_data(rng, version, old).write(tmp_path / "in.las")
+    colors = dict.fromkeys(RGB, np.full(40, 200, np.uint8))
+    io.write_points(tmp_path / "out.las", io.read_points(tmp_path / "in.las"), colors)
+    back = laspy.read(tmp_path / "out.las")
+    assert (back.point_format.id, back.red[0]) == (new, 200 * 256)
+
+
+@pytest.mark.parametrize(
+    ("fields", "bits"),
+    [
+        ({"gps_time": [5e5]}, 0b11000),
+        ({"gps_time": [3e8]}, 0b11001),
+        ({"return_number": [2]}, 0b10000),
+    ],
+)
+def test_the_global_encoding_tells_of_times_and_made_up_returns(tmp_path, fields, bits):
+    io.write_points(tmp_path / "out.las", [[1, 2, 3]], fields)
+    assert laspy.read(tmp_path / "out.las").header.global_encoding.value == bits
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_an_older_point_format_in_las_1_4_has_the_older_counts(tmp_path, rng, suffix):
+    (las := las_data(rng, "1.4", 1)).write(tmp_path / "in.las")
+    io.write_points(path := tmp_path / f"out{suffix}", io.read_points(tmp_path / "in.las"))
+    expected = [40, *(np.sum(las.return_number == number) for number in range(1, 6))]
+    assert np.frombuffer(path.read_bytes(), "<u4", 6, 107).tolist() == expected

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._colors import color_names
 from ._output import Output
 
 _PROJECTION, _WKT, _GEO_KEYS, _GEOTIFF = "LASF_Projection", 2112, 34735, (34735, 34736, 34737)
@@ -14,6 +15,8 @@ _LAYOUT_USERS = ("laszip encoded", "copc", "entwine")
 _LAX_INDEX = ("LAStools", 30)
 # The least minor version that has each point format.
 _LEAST_MINOR = (1, 1, 2, 2, 3, 3, 4, 4, 4, 4, 4)
+_WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}
+_SECONDS_A_WEEK = 604800
 _KEPT = ("file_source_id", "uuid", "system_identifier", "global_encoding", "gps_time_offset")
 # GeoTIFF's keys for the kind of system, and for systems and their units.
 _MODEL, _GEOGRAPHIC, _PROJECTED, _UNIT, _VERTICAL, _VERTICAL_UNIT = (
@@ -29,12 +32,15 @@ _MODEL, _GEOGRAPHIC, _PROJECTED, _UNIT, _VERTICAL, _VERTICAL_UNIT = (
 def _point_format(output: Output) -> int:
     source, fields = output.las_header, output.fields
     old = 6 if source is None else int(source.point_format.id)
+    has_colors = color_names(fields)[0] in fields
+    if color_names(fields)[0] in output.required:
+        old = _WITH_COLORS.get(old, old)
     # The formats before 6 have five bits for the class.
     if source is not None and (old >= 6 or np.all(fields.get("classification", 0) < 32)):
         return old
     if old in (4, 5):  # with waveforms
         return old + 5
-    return 8 if "nir" in fields else 7 if "red" in fields else 6
+    return 8 if "nir" in fields else 7 if has_colors else 6
 
 
 def _wkt_of(directory: Any) -> str:
@@ -116,9 +122,14 @@ def header_for(laspy: Any, output: Output) -> Any:
         minor = 5
     header = laspy.LasHeader(version=f"1.{minor}", point_format=point_format)
     header.generating_software, header.evlrs = "mlx-lattice", laspy.vlrs.vlrlist.VLRList()
+    times = output.fields.get("gps_time", np.zeros(0))
     if source is not None:
         vars(header).update({k: copy.copy(v) for k, v in vars(source).items() if k in _KEPT})
         _copy_records(header, source, output)
+    elif np.any((times < 0) | (times > _SECONDS_A_WEEK)):  # so they are no times of the week
+        header.global_encoding.gps_time_type = laspy.header.GpsTimeType.STANDARD
+    if "return_number" not in output.fields and minor >= 3:
+        header.global_encoding.synthetic_return_numbers = True
     if point_format >= 6:
         _use_wkt(laspy, header, output)
     _place_grid(header, output)

@@ -21,6 +21,7 @@ _EXTRA_TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")
 _NAME_BYTES, _DESCRIPTOR_BYTES = 32, 192
 _MOST_EXTRAS = (2**16 - 1) // _DESCRIPTOR_BYTES
 _HAS_RANGE = 0b110
+_LEGACY_COUNTS = 107  # their place in the header
 _DEGREES_A_STEP = 0.006
 
 
@@ -50,7 +51,7 @@ def _implied(output: Output) -> dict[str, NDArray[Any]]:
     fields, ones = output.fields, np.ones(len(output.points), np.uint8)
     implied: dict[str, NDArray[Any]] = {"return_number": ones, "number_of_returns": ones}
     if "return_number" in fields:
-        implied["number_of_returns"] = ones * fields["return_number"].max(initial=1)
+        implied["number_of_returns"] = ones * np.nanmax(fields["return_number"], initial=1)
     if "scan_angle_rank" in fields:
         implied["scan_angle"] = np.rint(fields["scan_angle_rank"] / _DEGREES_A_STEP)
     return implied
@@ -59,12 +60,12 @@ def _implied(output: Output) -> dict[str, NDArray[Any]]:
 def _fill_standard(record: Any, output: Output, fields: dict[str, NDArray[Any]]) -> None:
     """Moves the fields that fit a standard dimension into the record."""
     colors = sixteen_bit_colors(fields)
-    if output.las_header is not None and colors and fields["red"].dtype == np.uint16:
+    if output.las_header is not None and colors and np.asarray(fields.get("red")).dtype == "u2":
         colors = {}  # as the source had them
-    implied = _implied(output)
+    implied = _implied(output) | colors  # r, g and b are also kept under those names
     for dimension in list(record.point_format.dimensions)[3:]:
         name = dimension.name
-        given = colors.get(name, fields.get(name))
+        given = colors.get(name, fields[name]) if name in fields else None
         stored = None if given is None else _as_dimension(given, dimension)
         if stored is None and name == "classification" and name in output.required:
             raise ValueError("LAS classes must be whole numbers from 0 to 255.")
@@ -162,3 +163,8 @@ def write_las(file: IO[bytes], output: Output, compressed: bool = False) -> None
         writer.write_points(laspy.PackedPointRecord(rows.view(format.dtype()), format))
         if header.evlrs:
             writer.write_evlrs(header.evlrs)
+    if header.version.minor == 4 and header.point_format.id < 6 and len(record) < 2**32:
+        # laspy leaves the counts at 0 that readers of the older versions go by.
+        by_return = np.bincount(record["return_number"], minlength=6)[1:6]
+        file.seek(_LEGACY_COUNTS)
+        file.write(struct.pack("<6I", len(record), *by_return))

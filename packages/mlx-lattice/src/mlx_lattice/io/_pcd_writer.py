@@ -14,7 +14,8 @@ _USUAL_TYPES = {"label": "u4", "intensity": "f4"}
 
 def write_pcd(file: IO[bytes], output: Output) -> None:
     output.omit_coordinate_system("PCD")
-    columns, fields = output.axes(), with_eight_bit_colors(output.fields)
+    columns = output.axes()
+    fields, color_notes = with_eight_bit_colors(output.fields)
     channels = {n: v for n, v in fields.items() if v.dtype == np.uint8 and v.ndim == 1}
     if all(name in channels for name in RGB):
         # The reader's order of bytes. Without alpha, a last byte of 0 keeps the float from NaN.
@@ -41,6 +42,6 @@ def write_pcd(file: IO[bytes], output: Output) -> None:
         "POINTS": [count],
         "DATA": ["binary"],
     }
-    file.writelines(f"# {note}\n".encode() for note in notes)
+    file.writelines(f"# {note}\n".encode() for note in color_notes + notes)
     file.writelines(f"{key} {' '.join(map(str, v))}\n".encode() for key, v in header.items())
     file.write(records(arrays).data)

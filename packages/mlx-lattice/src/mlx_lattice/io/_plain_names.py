@@ -18,6 +18,10 @@ LAS_NOTE = "stands for "
 _NOTE = re.compile(r"(?:comment|#) field (\S+) stands for (\S+)")
 
 
+def note_for(plain: str, name: str) -> str:
+    return f"field {plain} stands for {name}"
+
+
 def with_first_letter(name: str) -> str:
     return name if re.match("[a-z]", name) else f"field_{name}"
 
@@ -38,7 +42,7 @@ def plain_columns(
             if plain != name or name in reserved:
                 plain = unused_name(plain, taken)
                 taken.add(plain)
-                notes.append(f"field {plain} stands for {name}")
+                notes.append(note_for(plain, name))
             columns.append((plain, part))
     return columns, notes
 

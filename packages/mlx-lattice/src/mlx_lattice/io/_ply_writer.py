@@ -15,7 +15,8 @@ _TYPE_NAMES = {code: name for name, code in CLASSIC_TYPES.items()}
 def write_ply(file: IO[bytes], output: Output) -> None:
     output.omit_coordinate_system("PLY")
     fields = dict(output.axes())
-    for name, values in with_eight_bit_colors(output.fields).items():
+    shown, color_notes = with_eight_bit_colors(output.fields)
+    for name, values in shown.items():
         is_classic = values.dtype.str[1:] in _TYPE_NAMES
         stored = values if is_classic else exactly_as(values, ["i4", "u4", "f8"])
         if stored is None:
@@ -26,7 +27,8 @@ def write_ply(file: IO[bytes], output: Output) -> None:
             for label, part in split(name, stored):
                 fields[unused_name(label, {*fields, *output.fields})] = part
     columns, notes = plain_columns(fields, PACKED_COLORS)
-    header = ["ply", "format binary_little_endian 1.0", *(f"comment {note}" for note in notes)]
+    header = ["ply", "format binary_little_endian 1.0"]
+    header += [f"comment {note}" for note in color_notes + notes]
     header += [f"element vertex {len(output.points)}"]
     header += [f"property {_TYPE_NAMES[values.dtype.str[1:]]} {name}" for name, values in columns]
     file.write("\n".join([*header, "end_header", ""]).encode())
