@@ -204,3 +204,10 @@ def test_an_older_point_format_in_las_1_4_has_the_older_counts(tmp_path, rng, su
     io.write_points(path := tmp_path / f"out{suffix}", io.read_points(tmp_path / "in.las"))
     expected = [40, *(np.sum(las.return_number == number) for number in range(1, 6))]
     assert np.frombuffer(path.read_bytes(), "<u4", 6, 107).tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["class", "returnnumber"])
+def test_a_field_does_not_pose_as_a_standard_dimension(tmp_path, name):
+    io.write_points(path := tmp_path / "out.las", [[1, 2, 3]], {name: [9]}, labels=[2])
+    assert list(laspy.read(path).point_format.extra_dimension_names) == [f"field_{name}"]
+    assert io.read_points(path).fields[name].tolist() == [9]

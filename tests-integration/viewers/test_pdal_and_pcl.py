@@ -103,6 +103,11 @@ def test_real_files(data_folder, tmp_path, rng, name):
     check_copies(io.read_points(data_folder / "clouds" / name), tmp_path, rng)
 
 
+def test_a_column_of_old_classes_does_not_hide_the_labels(tmp_path, rng):
+    (path := tmp_path / "in.csv").write_text("x,y,z,class\n1,2,3,300\n4,5,6,301\n")
+    check_copies(io.read_points(path), tmp_path, rng)
+
+
 def test_a_copc_tile_from_pdal(tmp_path, rng):
     point_files.with_geotiff_keys(point_files.las_data(rng, "1.2", 3)).write(tmp_path / "in.las")
     run(PDAL, "translate", tmp_path / "in.las", tile := tmp_path / "tile.copc.laz")

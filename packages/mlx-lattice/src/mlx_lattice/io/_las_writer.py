@@ -101,7 +101,9 @@ def _source_extras(source: Any, fields: dict[str, NDArray[Any]], taken: set[str]
 
 
 def _new_extras(output: Output, name: str, values: Any, taken: set[str]) -> Iterator[_Extra]:
-    first = with_first_letter(name)
+    # PDAL would show such a field in the place of the standard dimension, even of the labels.
+    is_alias = name in {"class", "scanangle", *(n.replace("_", "") for n in taken)} - taken
+    first = f"field_{name}" if is_alias else with_first_letter(name)
     first = unused_name(first, {*taken, *output.fields}) if first in taken else first
     parts = [(first, values)] if values.shape[1:] in ((2,), (3,)) else split(first, values)
     # A field that yields its name to a standard dimension does not get it back.
