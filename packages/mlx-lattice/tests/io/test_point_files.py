@@ -272,6 +272,7 @@ BAD = [
     ("a.pcd", BINARY_PCD[:-1], "promises 3 points"),
     ("a.pcd", BINARY_PCD.replace(b" 3\n", b" 2\n"), "more than the 2 points"),
     ("a.pcd", BINARY_PCD.replace(b" 3\n", b" " + HUGE + b"\n"), "promises 9000"),
+    ("a.pcd", TEXT_PCD.replace("COUNT 1", "COUNT 900000000000000"), "4 values instead of 9000"),
     ("a.pcd", TEXT_PCD.replace("POINTS 3", "POINTS 4"), "4 POINTS on a grid of 3"),
     ("a.pcd", TEXT_PCD.replace("SIZE 2 ", "SIZE "), "4 FIELDS but 3 SIZE"),
     (

@@ -66,12 +66,13 @@ def _point_count(header: dict[str, list[str]]) -> int:
 
 
 def _text(body: bytes, fields: list[_Field], count: int, line: int) -> Iterator[NDArray[Any]]:
-    lines, columns = files.text_lines(body), [f.name for f in fields for _ in range(f.width)]
-    table = files.parse_rows(lines, count, len(columns), line)
-    is_axis = np.isin(columns, ["x", "y", "z"])
-    # A missing point may be nan throughout, even in its integers.
-    missing = np.isnan(table[:, is_axis]).any(axis=1)
-    table[np.ix_(missing, ~is_axis)] = 0
+    lines, widths = files.text_lines(body), [f.width for f in fields]
+    table = files.parse_rows(lines, count, sum(widths), line)
+    if count:  # without a row, nothing bounds the widths
+        is_axis = np.repeat([f.name in ("x", "y", "z") for f in fields], widths)
+        # A missing point may be nan throughout, even in its integers.
+        missing = np.isnan(table[:, is_axis]).any(axis=1)
+        table[np.ix_(missing, ~is_axis)] = 0
 
     def cells(start: int, stop: int) -> list[str]:
         return [cell for text in lines for cell in text.split()[start:stop]]
