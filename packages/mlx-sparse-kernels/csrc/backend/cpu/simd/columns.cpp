@@ -92,7 +92,7 @@ void combine(const ColumnTerm* terms, int count, int64_t rows, int64_t columns, 
         for (int t = 0; t < count; ++t) {
           const V a = load<N>(real[t] + i), b = kIsComplex<T> ? load<N>(imaginary[t] + i) : V{};
           const V values = load<N>(static_cast<const R*>(terms[t].values) + start + i);
-          sum += scaled<T, N>(a, b, (a == 0) & (b == 0) ? V{} : values);
+          sum += scaled<T, N>(a, b, ((a == 0) & (b == 0)) ? V{} : values);
         }
         store<N>(out + start + i, sum);
       });

@@ -31,7 +31,7 @@ ALWAYS_INLINE Reals log1p_lanes(Reals x) {
   const Reals small = (x - (u - 1)) / u - s * (f - series);
   const Reals result = k * T(0.69314718055994531) + (f + small);
   const Reals beyond = u == 0 ? Reals{} - kInfinity : Reals{} + T(__builtin_nanf(""));
-  return (u == 1) | (u == kInfinity) ? x : u > 0 ? result : beyond;
+  return ((u == 1) | (u == kInfinity)) ? x : u > 0 ? result : beyond;
 }
 
 // The last lanes take the same instructions as the rest, so no result depends on the threads.

@@ -30,7 +30,7 @@ struct Largest {
     key = std::max(key, later.key);
     count += later.count;
   }
-  int32_t winner(int64_t full) const { return (count < full) & (key < 0) ? kAbsent : entry; }
+  int32_t winner(int64_t full) const { return ((count < full) & (key < 0)) ? kAbsent : entry; }
 };
 
 template <class Key>
