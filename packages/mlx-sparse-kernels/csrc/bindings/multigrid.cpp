@@ -1,9 +1,11 @@
 #include "ops/multigrid.h"
 #include "backend/cpu/runtime/thread_pool.h"
 #include "backend/cpu/structure/coarsening.h"
+#include "backend/cpu/structure/product_plan.h"
 #include "bindings/registry.h"
 #include "core/memory.h"
 #include "core/tracing.h"
+#include "ops/masked_spgemm.h"
 #include "ops/relax.h"
 
 namespace sparse {
@@ -109,6 +111,14 @@ void bind(nb::module_& m) {
       "interpolation_weights",
       [](const PatternView& a, const array& values, const PatternView& sources) {
         return apply(InterpolationWeights{}, {a, sources}, {values}, {})[0];
+      });
+  m.def(
+      "repeated_product",
+      [](const PatternView& product, const PatternView& left, const PatternView& right) {
+        const MaskedSpgemm op{Pivot::inner, std::make_shared<cpu::ProductPlan>()};
+        return nb::cpp_function([=](const array& a, const array& b) {
+          return apply(op, {product, left, right}, {a, b}, {})[0];
+        });
       });
   using Optional = std::optional<array>;
   m.def(

@@ -4,6 +4,9 @@
 #include "core/primitive.h"
 
 namespace sparse {
+namespace cpu {
+class ProductPlan;
+}
 
 // The terms are the triangles (i, k, j) with A[i, k], B[k, j] and the mask at (i, j). A kernel
 // finds them by pairing the entries that share one of the three indices, the pivot. The derivatives
@@ -17,6 +20,7 @@ struct MaskedSpgemm {
   static constexpr Signature kSignature{"masked_spgemm", kOperands};
 
   Pivot pivot;
+  std::shared_ptr<cpu::ProductPlan> plan = nullptr;  // if these patterns will be used again
 
   bool operator==(const MaskedSpgemm&) const = default;
   Outputs outputs(const Call&) const;

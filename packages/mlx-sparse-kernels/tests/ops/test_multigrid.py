@@ -94,6 +94,46 @@ def test_classical_interpolation_keeps_constants(rng, sign):
     np.testing.assert_array_equal(dense[np.unique(sources.col)], np.eye(dense.shape[1]))
 
 
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64])
+@pytest.mark.parametrize("density", [0.02, 0.1, 0.6])
+def test_weights_follow_their_formula(rng, dtype, density):
+    size = 90
+    links = rng.uniform(0.5, 1, (size, size)) * (rng.random((size, size)) < density)
+    np.fill_diagonal(links, 0)
+    coarse = np.arange(size) % 4 == 3
+    chosen = coarse & (rng.random((size, size)) < np.linspace(0, 1, size)[:, None])
+    chosen[coarse] = np.eye(size, dtype=bool)[coarse]
+    # Every link is strong, and each neighbour's is shared by the point and their common sources.
+    expected = links * chosen
+    for i, k in zip(*np.nonzero(links), strict=True):
+        shared = links[k] * chosen[k] * chosen[i]
+        if shared.any() and not coarse[k]:
+            expected[i] += links[i, k] * shared / (shared.sum() + links[k, i])
+    expected /= expected.sum(1, keepdims=True) + 1
+    expected[coarse] = chosen[coarse]
+    sources, _ = rows_of(chosen.astype(float))
+    matrix = rows_of(np.diag(links.sum(1) + 1) - links, dtype)
+    found = dense_of(sources, multigrid.interpolation_weights(*matrix, sources))
+    np.testing.assert_allclose(found, expected, atol=1e-4 if dtype == mx.float32 else 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64])
+@pytest.mark.parametrize(("width", "density"), [(9, 0), (30, 0.1), (300, 0.2), (1500, 0.5)])
+def test_repeated_products_match_dense_ones(rng, dtype, width, density):
+    one = rng.integers(1, 9, (40, 20)) * (rng.random((40, 20)) < np.linspace(0, 0.5, 40)[:, None])
+    other = rng.integers(1, 9, (20, width)) * (rng.random((20, width)) < density)
+    (left, a), (right, b) = rows_of(one, dtype), rows_of(other, dtype)
+    pattern, multiply = multigrid.repeated_product(left, right)
+    np.testing.assert_array_equal(dense_of(pattern, multiply(a, b)), one @ other)
+    with mx.stream(mx.cpu):
+        batch = multiply(mx.stack([a, -2 * a]), b)
+        np.testing.assert_array_equal(dense_of(pattern, batch[1]), -2 * one @ other)
+        slopes = mx.grad(lambda a: multiply(a, b).sum())(a)
+    np.testing.assert_array_equal(dense_of(left, slopes), (one != 0) * other.sum(1))
+    with pytest.raises(ValueError, match="canonical CSR"):
+        multigrid.repeated_product(right.T, left.T)
+
+
 def test_aggregates_follow_strong_couplings():
     line = 2 * np.eye(9) - np.eye(9, k=1) - np.eye(9, k=-1)
     dense = np.kron(np.eye(9), line) + 1e-3 * np.kron(line, np.eye(9))
@@ -189,11 +229,14 @@ def test_any_input_gives_a_result_or_a_clear_error(name):
         pattern, values = rows_of(pick(rng, [odd, laplacian(rng, n)]), mx.float32)
         arguments = {"pattern": pattern, "values": restride(rng, values)} | {
             "row_norms": {"balanced": True},
+            "repeated_product": {"right": rows_of(rng.integers(2, size=(n, 3)))[0]},
             "split_points": {"most": pick(rng, [1, 2, 9])},
             "interpolation_weights": {"sources": rows_of(rng.integers(2, size=(n, n)))[0]},
             "aggregate_nodes": {"block_size": pick(rng, [1, 2])},
             "relax": {"x": mx.ones((n, 2)), "b": mx.ones((n, 2)), "scale": mx.ones(n)},
         }[name]
+        if name == "repeated_product":
+            arguments = {"left": pattern, "right": arguments["right"]}
         if rng.random() < 0.5 and (key := pick(rng, list(arguments))) != "balanced":
             other = random_entries(rng, (n, pick(rng, [n, 3])), 5, pick(rng, FORMATS)).pattern
             is_pattern = isinstance(arguments[key], Pattern) and rng.random() < 0.7
@@ -212,6 +255,9 @@ def test_any_input_gives_a_result_or_a_clear_error(name):
             assert all(
                 Pattern.csr(np.array(p.indices), p.indptr, p.shape).canonical for p in result
             )
+        elif name == "repeated_product":
+            factors = (mx.ones(factor.nnz) for factor in arguments.values())
+            assert (np.array(result[1](*factors)) >= 1).all()
         elif name == "aggregate_nodes":
             assert set(result[0].tolist()) - {-1} == set(range(result[1]))
         else:

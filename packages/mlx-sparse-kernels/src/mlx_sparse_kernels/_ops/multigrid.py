@@ -1,5 +1,6 @@
 """Coarsening, interpolation and smoothing for algebraic multigrid."""
 
+from collections.abc import Callable
 from numbers import Real
 
 import mlx.core as mx
@@ -7,6 +8,7 @@ import mlx.core as mx
 from .. import _ext
 from .._arguments import StreamOrDevice, as_size, on_cpu, require_type
 from .._structure.pattern import CANONICAL, Pattern, unchecked_pattern
+from .._structure.pattern_algebra import product_pattern
 from .products import _sparsity, spmm
 
 
@@ -147,6 +149,48 @@ def aggregate_nodes(
             f"[aggregate_nodes] block_size must divide {pattern.shape[0]} but is {block_size}."
         )
     return _ext.aggregate_nodes(sparsity, values, block_size)
+
+
+def repeated_product(
+    left: Pattern, right: Pattern
+) -> tuple[Pattern, Callable[[mx.array, mx.array], mx.array]]:
+    """Prepare a product of two sparse matrices whose values will change.
+
+    On a CPU with AVX-512, the first product keeps where its terms fall, in a few bytes for each
+    entry of `left`, and later ones are faster. Otherwise this is `masked_spgemm`.
+
+    Args:
+        left: Canonical CSR of shape (m, k).
+        right: Canonical CSR of shape (k, n).
+
+    Returns:
+        The `product_pattern`, and a differentiable function from the values of the factors,
+        (..., left.nnz) and (..., right.nnz), to those of the product.
+
+    Example:
+        >>> A = ms.csr_array([[1.0, 2.0], [0.0, 3.0]])
+        >>> pattern, multiply = kernels.multigrid.repeated_product(A.pattern, A.pattern)
+        >>> pattern.col.tolist(), multiply(A.data, A.data).tolist()
+        ([0, 1, 1], [1.0, 8.0, 9.0])
+    """
+    for name, factor in {"left": left, "right": right}.items():
+        require_type(factor, Pattern, "repeated_product", name)
+        if factor.format != "csr" or not factor.canonical:
+            raise ValueError(f"[repeated_product] {name} must be canonical CSR but is {factor!r}.")
+        factor.require_readable("repeated_product")
+    if left.shape[1] != right.shape[0]:
+        raise ValueError(
+            f"[repeated_product] right must have {left.shape[1]} rows but has shape {right.shape}."
+        )
+    product = product_pattern(left, right)
+    views = (_sparsity("repeated_product", Pattern, p) for p in (product, left, right))
+    multiply = _ext.repeated_product(*views)
+
+    def checked(a: mx.array, b: mx.array) -> mx.array:
+        _sparsity("repeated_product", Pattern, product, a=a, b=b)
+        return left.guard(right.guard(multiply(a, b)))
+
+    return product, checked
 
 
 def relax(

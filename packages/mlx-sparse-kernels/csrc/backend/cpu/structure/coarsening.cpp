@@ -97,7 +97,7 @@ class Buckets {
 template <class T>
 void strong_dependencies(const Compressed& a, const T* values, const NewRows& out) {
   build_rows<Nothing>(a.rows, a.size, out, [&](int32_t row, Nothing&, Indices& columns) {
-    const RowStrength strength(a, values, row);
+    const auto strength = RowStrength::of(a, values, row);
     const auto is_strong = [&](int32_t p) {
       return strength.is_strong(values[p]) & (a.indices[p] != row);
     };

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "backend/cpu/runtime/types.h"
+#include "backend/cpu/runtime/interpolation_kernels.h"
 
 namespace sparse::cpu {
 
@@ -37,37 +37,6 @@ T element_of(const Compressed& a, const T* values, int32_t row, int32_t column) 
   for (; size > 1; size -= size / 2) at += size / 2 & -int32_t{a.indices[at + size / 2] <= column};
   return a.indices[at] == column ? values[at] : 0;
 }
-
-// A row's sum, the sign of its diagonal, and the least that -sign * a[i, j] must be for i to depend
-// strongly on j. That is infinite in a row that relaxation alone can solve.
-struct RowStrength {
-  double sum = 0, sign, least;
-
-  template <class T>
-  RowStrength(const Compressed& a, const T* values, int32_t row) {
-    // Bilinear elements have a quarter beside their strong direction, which must not pass.
-    constexpr double kStrong = 0.35, kDominant = 10;
-    T diagonal = 0, lowest = 0, highest = 0, total = 0;
-    for (int32_t p = a.indptr[row]; p < a.indptr[row + 1]; ++p) {
-      const T value = values[p] * (a.indices[p] != row);
-      diagonal += values[p] - value, sum += values[p];
-      lowest = std::min(lowest, value), highest = std::max(highest, value);
-      total += std::abs(value);
-    }
-    sign = diagonal < 0 ? -1 : 1;
-    const double largest = diagonal < 0 ? highest : -lowest;
-    // Across the weak direction of an anisotropy, finite elements have entries of the diagonal's
-    // sign, which cancel others of half their size. Those are not strong either.
-    const double cancelled = std::min(0.55 * (diagonal < 0 ? -lowest : highest), 0.6 * largest);
-    const bool is_coupled = largest > 0 && kDominant * total > std::abs(diagonal);
-    least = is_coupled ? std::max(kStrong * largest, cancelled) : INFINITY;
-  }
-
-  bool is_strong(double value) const { return -sign * value >= least; }
-};
-
-// A neighbour's row is not read beyond this length, or one hub would make the work quadratic.
-constexpr int32_t kLongestNeighbor = 512;
 
 // The weights for each row of `sources` that has at least `fewest`. A point that is its own only
 // source gets a one. `fewest` is positive. `direct` is scratch of the size of `out`. For float and

@@ -16,6 +16,8 @@ from .cycle import Level, make_level
 
 # Gives the values of the interpolation for a level.
 Weights = Callable[[Level], mx.array]
+# Gives the values of a product from those of its factors.
+Product = Callable[[mx.array, mx.array], mx.array]
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,10 @@ class Transfer:
     method: str
     interpolation: Pattern
     weights: Weights
-    product: Pattern  # of A P
+    interpolate: Product  # A times P
     restriction: Pattern  # of P^T, as CSR
     transposing: Plan  # from the values of P to those of P^T
+    restrict: Product  # P^T times A P
     coarse: Pattern
     # What each row adds to the magnitudes of the coarse level, where that is not P.
     shares: tuple[Pattern, mx.array] | None
@@ -36,8 +39,7 @@ class Transfer:
         """The values of P and of P^T, and the coarse level."""
         p = self.weights(level)
         r = self.transposing.apply(p)
-        ap = masked_spgemm(self.product, level.pattern, level.values, self.interpolation, p)
-        values = masked_spgemm(self.coarse, self.restriction, r, self.product, ap)
+        values = self.restrict(r, self.interpolate(level.values, p))
         shares = self.shares or (self.restriction, r)
         magnitudes = spmm(*shares, level.magnitudes[..., None]).squeeze(-1)
         return p, r, make_level(self.coarse, values, balanced, magnitudes)
@@ -52,14 +54,16 @@ def _transfer(
     shares: tuple[Pattern, mx.array] | None = None,
 ) -> Transfer | None:
     """None if the coarse level would be empty or have too many entries."""
-    product = product_pattern(level.pattern, interpolation)
+    product, interpolate = multigrid.repeated_product(level.pattern, interpolation)
     if interpolation.shape[1] == 0 or product.nnz > 1.25 * most_entries:
         return None
     restriction, plan = sort_entries(interpolation.T, "csr")
-    coarse = product_pattern(restriction, product)
+    coarse, restrict = multigrid.repeated_product(restriction, product)
     if coarse.nnz > most_entries:
         return None
-    return Transfer(method, interpolation, weights, product, restriction, plan, coarse, shares)
+    return Transfer(
+        method, interpolation, weights, interpolate, restriction, plan, restrict, coarse, shares
+    )
 
 
 def classical(level: Level, most_entries: float) -> Transfer | None:
