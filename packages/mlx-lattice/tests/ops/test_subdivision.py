@@ -84,6 +84,7 @@ def test_subdividing_goes_below_the_stride(rng):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*an odd kernel is centered")
 def test_parents_after_several_pools():
     x = tensor(CELLS, mx.ones((14, 1)), padding=1)
     coarse = ops.sum_pool3d(ops.sum_pool3d(x), kernel_size=FACTOR, stride=FACTOR)

@@ -7,6 +7,7 @@ _MOVED = {
     "": "_algebra _channels _columns _compile _container _coordinates _derivatives _operations "
     "_pattern _relation _suitesparse",
     ".arguments": "_arrays _checks",
+    ".files": "_files",
     "._ops.factor": "_factor",
 }
 

@@ -1,6 +1,6 @@
 """What readers and writers of files share: atomic writes, text decoding and size checks."""
 
-from ._files import FilePath, check_npy_size, import_extra, naming, replacing
+from ._file_access import FilePath, check_npy_size, import_extra, naming, replacing
 from ._text_files import decode_text, parse_rows, parse_table, text_blocks, text_lines
 
 __all__ = [

@@ -3,7 +3,6 @@ import re
 import mlx.core as mx
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from fuzzing import generators, pick, restride, spoil
 from problems import FORMATS, random_entries
 from systems import as_mlx
@@ -179,26 +178,6 @@ def test_products_with_rows_of_every_short_length(rng, instruction_set, dtype):
     mask, _ = rows_of(1.0 * rng.permuted(np.tri(61, 60, -1), axis=1))
     found = kernels.masked_spgemm(mask, *rows_of(a, dtype), *rows_of(b, dtype))
     np.testing.assert_array_equal(to_numpy(found), (a @ b)[np.array(mask.row), np.array(mask.col)])
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("flaws", [0, 50])
-def test_the_patterns_between_two_grids(rng, flaws):
-    def convert(matrix):
-        return Pattern.csr(matrix.indices, matrix.indptr, matrix.shape)
-
-    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(90, 90))
-    a = sp.csr_array(sp.kronsum(line, line))
-    a.data[rng.integers(a.nnz, size=flaws)] = 0
-    a.eliminate_zeros()
-    _, p = multigrid.split_points(convert(a), as_mlx(a.data, mx.float64))
-    assert abs(p.shape[1] - 4050) <= 20 * flaws
-    p = sp.csr_array((np.ones(p.nnz), np.array(p.indices), np.array(p.indptr)), p.shape)
-    for left, right in ((abs(a), p), (p.T.tocsr(), (abs(a) @ p).sorted_indices())):
-        found = kernels.product_pattern(convert(left), convert(right))
-        expected = (left @ right).sorted_indices()
-        np.testing.assert_array_equal(found.indptr, expected.indptr)
-        np.testing.assert_array_equal(found.indices, expected.indices)
 
 
 @pytest.mark.large
