@@ -34,8 +34,20 @@ def double(values):
     return mx.array(np.asarray(values), mx.float64)
 
 
-# These apply MLX's own operations to the dense operand, outside our functions.
+# The table's forms of these apply MLX's own operations to float64, outside our functions.
 OWN_FLOAT64 = {"blocks", "dense-add", "diags", "kronsum", "sampled", "times-dense", "times-row"}
+PLAIN_FORMS = {
+    "argmax": lambda A, B, X: A[:, A.argmax(1)],
+    "at-add": lambda A, B, X: A.at[::-1, :].add(B).at[[3, 3], [0, 1]].set(0.1),
+    "laplacian": lambda A, B, X: ms.csgraph.laplacian(A[:4, :4]),
+    "laplacian-normed": lambda A, B, X: ms.csgraph.laplacian((A * A)[:4, :4], True),
+    "masks": lambda A, B, X: ((A > 0.3) ^ (A != B)) * B,
+    "matrix-power": lambda A, B, X: linalg.matrix_power(A[:4, :4], 3),
+    "nanmean": lambda A, B, X: A.nanmean(0),
+    "nanmin": lambda A, B, X: A.nanmin(0),
+    "norms": lambda A, B, X: linalg.norm(B, 3, axis=1),
+    "select": lambda A, B, X: A[B > 0],
+}
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - OWN_FLOAT64))
@@ -45,7 +57,7 @@ def test_operations_in_double_precision(name, rng):
     x = double(rng.standard_normal((4, 5)))
 
     def compute():
-        result = CASES[name].sparse(a, b, x)
+        result = PLAIN_FORMS.get(name, CASES[name].sparse)(a, b, x)
         return result.todense() if ms.issparse(result) else result
 
     actual = compute()

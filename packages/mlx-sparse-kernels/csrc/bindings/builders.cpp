@@ -27,7 +27,8 @@ class BuiltArrays final : public cpu::BuilderMemory {
   explicit BuiltArrays(const char* operation) : operation_(operation) {}
 
   int32_t* result(int64_t count) override {
-    array out({axis_length(operation_, "the stored entries", count)}, mx::int32, nullptr, {});
+    array out(
+        {axis_length(operation_, "the row offsets or entries", count)}, mx::int32, nullptr, {});
     require_memory(operation_, out.nbytes());
     allocate_output(out);
     out.set_status(array::Status::available);
