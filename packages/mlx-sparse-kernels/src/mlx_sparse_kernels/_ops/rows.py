@@ -129,7 +129,9 @@ def softmax(x: mx.array, axis: int = -1, *, stream: StreamOrDevice = None) -> mx
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"[softmax] axis must be one of x, of shape {x.shape}, but is {axis}.")
     if x.size > 0 and not _has_kernel(x.dtype, stream):
-        rows = mx.swapaxes(x, axis, -1, stream=stream)
+        # Under vmap with nothing mapped mx.softmax takes the wrong axis. This view raises there.
+        rows = mx.expand_dims(x, -1, stream=stream).squeeze(-1, stream=stream)
+        rows = mx.swapaxes(rows, axis, -1, stream=stream)
         rows = mx.softmax(rows, axis=-1, precise=True, stream=stream)
     elif axis in (-1, x.ndim - 1):
         return _ext.softmax(x, stream)
