@@ -285,10 +285,16 @@ def sanitize(session: nox.Session) -> None:
 # With pip, whose configuration can point at a CPU build of PyTorch, and kept between runs.
 @nox.session(default=False, venv_backend="venv", reuse_venv=True)
 def bench(session: nox.Session) -> None:
-    """Time each operation against its peers. An argument keeps the operations that contain it."""
+    """Time each operation against its peers, for the manual. An argument picks some to print."""
     install(session, PACKAGES[-1], "reference", "extras")
     session.install("--force-reinstall", "--no-deps", *_wheels.values())
     session.install(*PEERS)
     harness = {"PYTHONPATH": str(ROOT / "packages" / PACKAGES[0] / "benchmarks")}
+    outputs = ROOT / "build" / "bench"
+    outputs.mkdir(parents=True, exist_ok=True)
     for script in sorted(ROOT.glob("packages/*/benchmarks/bench_*.py")):
-        session.run("python", script.relative_to(ROOT), *session.posargs, env=harness)
+        command = "python", script.relative_to(ROOT), *session.posargs
+        print(tables := session.run(*command, env=harness, silent=True, stderr=None), flush=True)
+        (outputs / f"{script.stem}.md").write_text(str(tables))
+    if not session.posargs:
+        session.run("python", "docs/record_benchmarks.py", outputs)

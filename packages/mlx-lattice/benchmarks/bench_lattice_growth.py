@@ -18,7 +18,6 @@ def jobs(scale: int) -> Iterator[Job]:
     x, weights = mx.random.normal((rows, WIDTH)), mx.random.normal((27, WIDTH, WIDTH))
     ones = voxels.replace(feats=mx.ones((rows, 1)))
     pairs = np.array(ops.subm_conv3d(ones, mx.ones((27, 1, 1))).feats).sum(dtype=np.float64)
-    print(f"{rows} voxels; pairs x channels would take {pairs * WIDTH * 4 / 1e6:.0f} MB")
 
     def convolve(x: mx.array, weights: mx.array) -> mx.array:
         return ops.subm_conv3d(voxels.replace(feats=x), weights).feats
