@@ -113,7 +113,7 @@ def _new_extras(output: Output, name: str, values: Any, taken: set[str]) -> Iter
         while (
             len(label.encode()) > _NAME_BYTES
             or label in taken
-            or label in output.fields.keys() - {name}
+            or (label != name and label in output.fields)
         ):
             label = whole.encode()[: _NAME_BYTES - 4].decode(errors="ignore") + f"_{count}"
             count += 1
