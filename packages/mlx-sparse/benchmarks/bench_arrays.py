@@ -6,10 +6,9 @@ As in bench_structure.py, each side builds its matrix inside every call, so no k
 from collections.abc import Iterator
 from typing import Any
 
-import mlx.core as mx
 import numpy as np
 import scipy.sparse as sp
-from bench_structure import Step, summary, threshold, unsymmetric
+from bench_structure import Step, step_cases, threshold, unsymmetric
 from harness import Case, race
 from matrices import matrices
 
@@ -39,22 +38,10 @@ def steps(matrix: sp.csr_array) -> dict[str, Step]:
     }
 
 
-def cases_for(name: str, matrix: sp.csr_array) -> Iterator[Case]:
-    host, shape = (matrix.data, matrix.indices, matrix.indptr), matrix.shape
-    buffers = tuple(map(mx.array, host))
-    for label, step in steps(matrix).items():
-        yield Case(
-            "Masks and updates",
-            f"{label}, {name}",
-            lambda step=step: step(ms, ms.csr_array(buffers, shape)),
-            {"SciPy": lambda step=step: step(sp, sp.csr_array(host, shape))},
-            summary=summary,
-        )
-
-
 def cases() -> Iterator[Case]:
     for name, matrix in matrices():
-        yield from cases_for(name, unsymmetric(matrix))
+        thinned = unsymmetric(matrix)
+        yield from step_cases("Masks and updates", name, thinned, steps(thinned))
 
 
 if __name__ == "__main__":

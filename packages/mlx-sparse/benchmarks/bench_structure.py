@@ -67,20 +67,26 @@ def unsymmetric(matrix: sp.csr_array) -> sp.csr_array:
     return matrix
 
 
-def cases_for(name: str, matrix: sp.csr_array) -> Iterator[Case]:
+def step_cases(
+    operation: str, name: str, matrix: sp.csr_array, labeled: dict[str, Step]
+) -> Iterator[Case]:
     host, shape = (matrix.data, matrix.indices, matrix.indptr), matrix.shape
     buffers = tuple(map(mx.array, host))
-    for label, step in steps(matrix).items():
+    for label, step in labeled.items():
         yield Case(
-            "Structure",
+            operation,
             f"{label}, {name}",
             lambda step=step: step(ms, ms.csr_array(buffers, shape)),
             {"SciPy": lambda step=step: step(sp, sp.csr_array(host, shape))},
             summary=summary,
         )
 
+
+def cases_for(name: str, matrix: sp.csr_array) -> Iterator[Case]:
+    yield from step_cases("Structure", name, matrix, steps(matrix))
+
     # As in finite elements, neighbouring entries each come three times.
-    listed = matrix.tocoo()
+    listed, shape = matrix.tocoo(), matrix.shape
     repeated = np.repeat(np.arange(listed.nnz // 64 * 64).reshape(-1, 64), 3, axis=0).ravel()
     for label, entries in ("COO to CSR", slice(None)), ("assembly from NumPy", repeated):
         triplets = listed.data[entries], (listed.row[entries], listed.col[entries])
