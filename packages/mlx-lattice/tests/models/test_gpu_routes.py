@@ -10,13 +10,13 @@ from twins import assert_close, random_array
 import mlx_sparse_kernels as kernels
 from mlx_lattice import models, ops
 from mlx_lattice.models import _unet
-from mlx_lattice.ops import _convolution
+from mlx_lattice.ops import _tap_products
 
 
 @pytest.fixture
 def as_on_gpu(monkeypatch):
     def choose(chosen):
-        for module in (_unet, _convolution):
+        for module in (_unet, _tap_products):
             monkeypatch.setattr(module, "on_gpu", lambda: chosen)
 
     return choose

@@ -8,9 +8,9 @@ from ..core._arguments import as_array
 from ..core._geometry import KernelSpec
 from ..core._quantized_weight import QuantizedWeight, parts_by_tap
 from ..core._tensor import SparseTensor, ndim_of
-from ._convolution import as_bias, as_tap_weights, convolve, multiply_rows, suits_matmul
 from ._output_rows import forward_plan
 from ._quantized import multiply_packed_rows, packed_product, require_fit, suits_quantized_matmul
+from ._tap_products import as_bias, as_tap_weights, convolve, multiply_rows, suits_matmul
 
 _ONE_TAP = KernelSpec(1)
 
