@@ -4,30 +4,14 @@ import contextlib
 import gc
 from unittest import mock
 
-import mlx.core as mx
 import numpy as np
+from loop_memory import assert_no_growth, memory_after_each
 
 import mlx_sparse_kernels as kernels
 
 
-def memory_after_each(step, steps):
-    """Arrays must be freed without the garbage collector, which does not know their size."""
-    gc.disable()
-    try:
-        sizes = []
-        for i in steps:
-            step(i)
-            mx.synchronize()
-            sizes.append(mx.get_active_memory())
-        return sizes
-    finally:
-        gc.enable()
-
-
 def assert_bounded_memory(step):
-    """Over 200 steps. The least of the last ones ignores arrays that a stream frees late."""
-    sizes = memory_after_each(step, range(200))
-    assert min(sizes[175:]) <= max(sizes[:100])
+    assert_no_growth(memory_after_each(step, range(200)))
 
 
 def assert_flat_memory(step):
@@ -38,7 +22,6 @@ def assert_flat_memory(step):
         gc.collect()
         return np.array([array_bytes, len(gc.get_objects())])
 
-    gc.collect()
     before, after = memory_after(range(200)), memory_after(range(200, 1000))
     # Half of what the smallest array, or one Python object, left behind by each step would add.
     assert np.all(after - before < [800 * 2, 800 / 2]), (before, after)

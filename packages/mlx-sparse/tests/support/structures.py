@@ -4,6 +4,7 @@ import weakref
 from unittest import mock
 
 import mlx.core as mx
+from loop_memory import assert_no_growth, memory_after_each
 
 from mlx_sparse_kernels import Structure
 
@@ -14,19 +15,20 @@ def repeat(step, first, times=200):
     Returns the number of patterns and plans built after the first ten steps.
     """
     live, built, initialize = set(), [], Structure.__init__
+    a, live_counts = first, []
 
     def counted(structure, *args, **kwargs):
         initialize(structure, *args, **kwargs)
         live.add(weakref.ref(structure, live.discard))
-        built.append(len(usage))
+        built.append(len(live_counts))
 
-    a, usage = first, []
+    def advance(_):
+        nonlocal a
+        a = step(a)
+        mx.eval(a)
+        live_counts.append(len(live))
+
     with mock.patch.object(Structure, "__init__", counted):
-        for _ in range(times):
-            a = step(a)
-            mx.eval(a)
-            usage.append((len(live), mx.get_active_memory()))
-    for series in zip(*usage, strict=True):
-        # The least of the last quarter, because MLX may free a temporary a moment late.
-        assert min(series[-times // 4 :]) <= max(series[: times // 2]), series[:: times // 10]
+        assert_no_growth(memory_after_each(advance, range(times)))
+    assert_no_growth(live_counts)
     return sum(when >= 10 for when in built)
