@@ -14,11 +14,6 @@ from mlx_lattice import SparseTensor, models, ops
 SMALL = {"widths": (4, 6, 6, 4), "depths": 1, "stem_width": 3}
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    mx.random.seed(0)
-
-
 def dense_unet(model, x):
     """The same network from stock dense layers, with a mask of occupied cells at each level."""
 

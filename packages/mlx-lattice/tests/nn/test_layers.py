@@ -8,11 +8,6 @@ from twins import assert_close
 from mlx_lattice import nn, ops
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    mx.random.seed(0)
-
-
 WINDOW = {"kernel_size": (3, 2, 1), "stride": 2, "padding": 1, "dilation": 2}
 
 

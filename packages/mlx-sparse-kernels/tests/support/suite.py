@@ -48,6 +48,12 @@ def pytest_configure(config):
         _ext.disable_fusion()
 
 
+@pytest.fixture(autouse=True)
+def seed_mlx():
+    """Otherwise MLX seeds itself from the clock, and layers start differently on each run."""
+    mx.random.seed(0)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
