@@ -7,7 +7,6 @@ from twins import assert_close
 
 from mlx_lattice import nn, ops
 
-
 WINDOW = {"kernel_size": (3, 2, 1), "stride": 2, "padding": 1, "dilation": 2}
 
 
