@@ -15,15 +15,15 @@ namespace {
 // Up to this many, counting beats a sort whose every comparison is an unpredictable branch.
 constexpr int kMostRanked = 128;
 
-// The place that each key takes in a stable sort. `ranks` has room for kMostRanked.
+// The place that each of these distinct keys takes in a sort. `ranks` has room for kMostRanked.
 void rank_keys(const int32_t* keys, int size, int32_t* ranks) {
   using Lanes = int32_t __attribute__((vector_size(16)));
   for (int first = 0; first < size; first += 4) {
     const auto key = [&](int i) { return keys[first + i < size ? first + i : first]; };
-    const Lanes mine{key(0), key(1), key(2), key(3)}, place = Lanes{0, 1, 2, 3} + first;
+    const Lanes mine{key(0), key(1), key(2), key(3)};
     // A true comparison is -1.
     Lanes rank{};
-    for (int j = 0; j < size; ++j) rank -= (keys[j] < mine) | ((keys[j] == mine) & (j < place));
+    for (int j = 0; j < size; ++j) rank -= keys[j] < mine;
     __builtin_memcpy(ranks + first, &rank, sizeof(rank));
   }
 }
@@ -155,30 +155,8 @@ class ColumnSet {
   // `packed` is the right factor again, or null.
   void fill(
       const Compressed& left, const Compressed& right, const PackedRows* packed, int32_t row) {
-    int64_t size = 0;
-    const auto insert = [&](int32_t word, uint64_t bits) {
-      const uint64_t before = bits_[word];
-      bits_[word] = before | bits;
-      used_[size] = word;
-      size += before == 0;
-    };
-    int32_t previous = -2;
-    for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
-      const int32_t k = left.indices[p];
-      if (right.reuse && std::exchange(previous, k) == k - 1 && right.reuse[k] == RowReuse::same)
-        continue;
-      if (packed) {
-        for (int32_t q = right.indptr[k], stop = packed->stops[k]; q < stop; ++q) {
-          insert(packed->words[q], packed->bits[q]);
-        }
-      } else {
-        for (int32_t q = right.indptr[k], stop = right.indptr[k + 1]; q < stop; ++q) {
-          const uint32_t column = right.indices[q];
-          insert(column / 64, uint64_t{1} << column % 64);
-        }
-      }
-    }
-    size_ = size;
+    packed ? fill<true>(left, right, row, packed->stops, packed->words, packed->bits)
+           : fill<false>(left, right, row, right.indptr + 1, right.indices, nullptr);
   }
 
   // Both of these leave the set empty.
@@ -209,18 +187,76 @@ class ColumnSet {
   }
 
  private:
+  // The keys are words with their `bits`, or else columns. Short rows are first copied end to end,
+  // so that no branch depends on their lengths and their reads overlap.
+  template <bool Packed>
+  void fill(
+      const Compressed left, const Compressed right, int32_t row, const int32_t* stops,
+      const int32_t* keys, const uint64_t* bits) {
+    constexpr int kShort = 8, kMostCopied = 256;
+    int32_t copied_keys[kMostCopied + kShort];
+    uint64_t copied_bits[kMostCopied + kShort];
+    int64_t size = 0, copied = 0;
+    const auto insert = [&](const int32_t* keys, const uint64_t* bits, int64_t i, int64_t end) {
+      for (; i < end; ++i) {
+        const uint32_t key = keys[i], word = Packed ? key : key / 64;
+        const uint64_t before = bits_[word];
+        bits_[word] = before | (Packed ? bits[i] : uint64_t{1} << key % 64);
+        used_[size] = word;
+        size += before == 0;
+      }
+    };
+    const int64_t last_start = int64_t{right.indptr[right.rows]} - kShort;
+    int32_t previous = -2;
+    for (int32_t p = left.indptr[row], last = left.indptr[row + 1]; p < last; ++p) {
+      const int32_t k = left.indices[p];
+      if (right.reuse && std::exchange(previous, k) == k - 1 && right.reuse[k] == RowReuse::same)
+        continue;
+      int64_t q = right.indptr[k];
+      const int64_t stop = stops[k];
+      if (stop - q > 4 * kShort || stop > last_start) {
+        insert(keys, bits, q, stop);
+        continue;
+      }
+      if (copied + stop - q > kMostCopied)
+        insert(copied_keys, copied_bits, 0, std::exchange(copied, 0));
+      int64_t to = std::exchange(copied, copied + stop - q);
+      do {
+        std::memcpy(copied_keys + to, keys + q, kShort * sizeof(*keys));
+        if (Packed) std::memcpy(copied_bits + to, bits + q, kShort * sizeof(*bits));
+      } while (to += kShort, (q += kShort) < stop);
+    }
+    insert(copied_keys, copied_bits, 0, copied);
+    size_ = size;
+  }
+
   uint64_t* bits_;
   int32_t* used_;
   int64_t size_ = 0;
 };
 
-// Whether the right factor's rows are read often enough to repay packing them.
+// Whether a sample of the rows has three or more columns to a word of a bitmap.
+bool packs_well(const Compressed& pattern) {
+  constexpr int64_t kSamples = 61, kLongest = 256;
+  int64_t columns = 0, words = 0;
+  for (int64_t i = 0; i < kSamples && pattern.rows > 0; ++i) {
+    const int32_t* const span = pattern.indptr + i * pattern.rows / kSamples;
+    const int32_t* const row = pattern.indices + span[0];
+    for (int64_t p = 0; p < std::min<int64_t>(span[1] - span[0], kLongest); ++p) {
+      ++columns, words += p == 0 || row[p] / 64 != row[p - 1] / 64;
+    }
+  }
+  return columns >= 3 * words;
+}
+
+// Whether the right factor's rows shrink enough, and are read often enough, to repay packing them.
 bool repays_packing(const Compressed& left, const Compressed& right) {
   const int64_t related =
       left.reuse && right.reuse
           ? left.rows - std::count(left.reuse, left.reuse + left.rows, RowReuse::none)
           : 0;
-  return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows;
+  return left.indptr[left.rows] * (1 - related / (left.rows + 1.0)) > 3.0 * right.rows &&
+         packs_well(right);
 }
 
 // Calls body(begin, end, packed right factor or null, set, repeat) on runs of the left factor's
