@@ -16,9 +16,9 @@ from timing import print_header, print_row, rounded, start
 import mlx_sparse as ms
 
 OPERATION = "Multigrid CG to 1e-8"
-RTOL, ROUNDS = 1e-8, 3
+RTOL, ROUNDS, DESIGN_STEPS = 1e-8, 5, 5
 
-# The solution, the iterations, and the seconds of the set-up, the whole and any update.
+# The solution, the iterations, and the seconds of the set-up, the whole and any updates.
 Run = tuple[np.ndarray, int, tuple[float, ...]]
 
 
@@ -32,10 +32,14 @@ def ours(matrix: sp.csr_array, b: np.ndarray, modes: np.ndarray | None) -> Run:
     steps = []
     x = np.array(ms.linalg.cg(A, right, M=M, rtol=RTOL)[0])
     solved = time.perf_counter()
-    M.update(A)
-    seconds = built - begin, solved - begin, time.perf_counter() - solved
+    updates = []
+    for step in range(DESIGN_STEPS, 0, -1):
+        mx.eval(changed := A * step)
+        before = time.perf_counter()
+        M = M.update(changed)
+        updates.append(time.perf_counter() - before)
     ms.linalg.cg(A, right, M=M, rtol=RTOL, callback=steps.append)
-    return x, len(steps), seconds
+    return x, len(steps), (built - begin, solved - begin, updates[0], statistics.mean(updates[1:]))
 
 
 def peer(classical: bool, matrix: sp.csr_array, b: np.ndarray, modes: np.ndarray | None) -> Run:
@@ -83,17 +87,19 @@ def measure(matrix: sp.csr_array, modes: np.ndarray | None) -> dict[str, tuple[i
 def main() -> None:
     if start() not in OPERATION:
         return
-    print_header("Operation", "Input", "Ours (ms)", "PyAMG (ms)", "Ratio", "Update over set-up")
+    update_columns = "Set-up (ms)", "Update over set-up: first; later"
+    print_header("Operation", "Input", "Ours (ms)", "PyAMG (ms)", "Ratio", *update_columns)
     for name, build, modes in problems():
         matrix = sp.csr_array(build(), dtype=np.float64)
         matrix.sum_duplicates()
         matrix.indices, matrix.indptr = sp.safely_cast_index_arrays(matrix)
         found = measure(matrix, modes)
-        steps, (set_up, whole, update) = found.pop("ours")
+        steps, (set_up, whole, *updates) = found.pop("ours")
         peers = [f"{side} {rounded(1e3 * s[1])} ({n} steps)" for side, (n, s) in found.items()]
         ratio = min(seconds[1] for _, seconds in found.values()) / whole
         mine = f"{rounded(1e3 * whole)} ({steps} steps)"
-        cells = f"{ratio:.2f}", f"{update / set_up:.2f} of {rounded(1e3 * set_up)} ms"
+        shares = "; ".join(f"{update / set_up:.2f}" for update in updates)
+        cells = f"{ratio:.2f}", rounded(1e3 * set_up), shares
         print_row(OPERATION, name, mine, ", ".join(peers), *cells)
 
 

@@ -6,6 +6,9 @@
 namespace sparse::cpu {
 namespace {
 
+// Up to this length, one plain pass finds both a row's sum and its diagonal soonest.
+constexpr int32_t kShortRow = 12;
+
 // Four sums, so that one addition need not wait for the last.
 template <class Term>
 double sum_over_row(const Compressed& a, int64_t row, Term term) {
@@ -34,9 +37,18 @@ void row_norms(const Compressed& a, const T* values, T* weights, T* diagonal, T*
   const auto weighted = [&](int32_t p) { return plain(p) * weights[a.indices[p]]; };
   parallel_ranges(a.rows, cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      if (!weights) diagonal[row] = element_of(a, values, row, row);
-      const double sum =
-          weights ? sum_over_row(a, row, weighted) / weights[row] : sum_over_row(a, row, plain);
+      const int32_t first = a.indptr[row], stop = a.indptr[row + 1];
+      double sum = 0;
+      if (weights) {
+        sum = sum_over_row(a, row, weighted) / weights[row];
+      } else if (stop - first > kShortRow) {
+        sum = sum_over_row(a, row, plain);
+        diagonal[row] = element_of(a, values, row, row);
+      } else {
+        int32_t at = first;
+        for (int32_t p = first; p < stop; ++p) sum += plain(p), at += a.indices[p] < row;
+        diagonal[row] = at < stop && a.indices[at] == row ? values[at] : 0;
+      }
       norms[row] = diagonal[row] < 0 ? -sum : sum;
     }
   });

@@ -9,7 +9,7 @@ import numpy as np
 import mlx_sparse_kernels as kernels
 from mlx_sparse_kernels import Pattern, masked_spgemm, multigrid, product_pattern, spmm
 from mlx_sparse_kernels.builders import Plan, sort_entries, spread_rows
-from mlx_sparse_kernels.tracing import evaluate
+from mlx_sparse_kernels.tracing import evaluate, is_traced
 
 from .._arguments import random_probes, read
 from .cycle import Level, make_level
@@ -42,6 +42,9 @@ class Transfer:
         values = self.restrict(r, self.interpolate(level.values, p))
         shares = self.shares or (self.restriction, r)
         magnitudes = spmm(*shares, level.magnitudes[..., None]).squeeze(-1)
+        if not is_traced(values):
+            # MLX allocates for a whole evaluation at once. So the next level reuses A P's memory.
+            evaluate(values)
         return p, r, make_level(self.coarse, values, balanced, magnitudes)
 
 
