@@ -27,7 +27,7 @@ def best(values, which, k):
 def test_an_unfinished_search_for_repeated_values_raises():
     A = sparse(np.diag(np.r_[[9] * 5, 7, 6, 5, 4, np.linspace(0, 1, 60)]))
     with pytest.raises(linalg.ConvergenceError, match="repeated values"):
-        linalg.eigsh(A, 3, maxiter=2)
+        linalg.eigsh(A, 3, ncv=16, maxiter=1)
     assert_close(linalg.eigsh(A, 3, maxiter=10)[0], [9, 9, 9])
 
 

@@ -11,7 +11,7 @@
 namespace sparse::cpu {
 namespace {
 
-constexpr int64_t kLeastMeanRow = 32, kMostRuns = 32, kLeastRunEntries = 32768;
+constexpr int64_t kLeastMeanRow = 32, kMostRuns = 32, kLeastRunEntries = 32768, kAhead = 1024;
 
 class HeapScratch final : public Scratch {
  public:
@@ -102,6 +102,10 @@ void HostMatrix::scatter(const double* x, bool gram, double* out) const {
       std::fill_n(sums, columns, 0.0);
       for (int32_t row = runs_[run]; row < runs_[run + 1]; ++row) {
         const int64_t begin = indptr[row], end = indptr[row + 1];
+        // Reading each row twice hides the stream of entries from the processor's prefetcher.
+        for (int64_t p = begin; p < std::min(end, begin + kAhead); p += 16) {
+          __builtin_prefetch(indices + p + kAhead), __builtin_prefetch(values + p + kAhead);
+        }
         const double factor = gram ? row_times(indices, values, begin, end, x) : x[row];
         int64_t p = begin;
         for (; p + 4 <= end; p += 4) {

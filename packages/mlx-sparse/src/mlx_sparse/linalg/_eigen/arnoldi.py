@@ -100,6 +100,7 @@ class Arnoldi:
         self._basis.assign(0, known)
         self._H = np.zeros((size + 1, size), self._basis.rows.dtype)
         self._filled = self._steps = 0
+        self._digits_left = 0.0
         self._is_random = start is None or self._offset > 0
         if start is None or self._offset:
             self._random_restart(0)
@@ -232,6 +233,23 @@ class Arnoldi:
         errors = np.abs(self._H[-1] @ S)
         return (S, errors, bounds) if np.all(errors[:k] <= bounds[:k]) else None
 
+    def _is_noise_due(self, cycle: int, k: int, values: Host) -> bool:
+        """Whether to estimate it afresh: at powers of two, but later if no values are close."""
+        if cycle.bit_count() != 1:
+            return False
+        likely_most = np.full(k, 100 * self._tol * np.abs(values).max())
+        return cycle >= 4 * _PATIENCE or bool(_floor(values, likely_most).any())
+
+    def _rows_to_keep(self, k: int, errors: Host, bounds: Host, may_shorten: bool) -> int:
+        """A third of the spare rows, or more if at the last cycle's rate few steps remain."""
+        m, before = self._size, self._digits_left
+        reached, wanted = np.log10(np.maximum([errors[:k], bounds[:k]], np.finfo(float).tiny))
+        self._digits_left = left = float(np.max(reached - wanted))
+        steps = m
+        if may_shorten and 0 < left < before:
+            steps = 2 + math.ceil((m - self._filled) * left / (before - left))
+        return max(k + (m - k) // 3, m - steps)
+
     def find(self, k: int, which: str, cycles: int) -> Pairs:
         """The k pairs that are most wanted.
 
@@ -257,22 +275,21 @@ class Arnoldi:
             bounds = np.maximum(self._tol * np.abs(values), EPSILON * np.abs(values).max())
             if cycle >= _PATIENCE and not complete and np.any(errors[:k] > bounds[:k]):
                 # The noise costs products, so the last estimate says whether it may decide.
-                if cycle.bit_count() == 1 or self._as_copies(k, values, S, bounds, 4 * noise):
+                is_due = self._is_noise_due(cycle, k, values)
+                if is_due or self._as_copies(k, values, S, bounds, 4 * noise):
                     known = self._basis.rows[: self._offset].T
                     noise = self._iteration.noise(values[:k], self._vectors(S[:, :k]), known)
-                    S, errors, bounds = self._as_copies(k, values, S, bounds, noise) or (
-                        S,
-                        errors,
-                        bounds,
-                    )
+                    if copies := self._as_copies(k, values, S, bounds, noise):
+                        S, errors, bounds = copies
             elif noise.any():
                 bounds[:k] = np.maximum(bounds[:k], _floor(values, noise))
             converged = errors <= bounds
             if complete:
                 break
 
+            kept = self._rows_to_keep(k, errors, bounds, hermitian and cycle + 1 < cycles)
             # LAPACK lists the upper of two conjugates first.
-            wanted, kept = (c + (real and values[c - 1].imag > 0) for c in (k, (k + m - 1) // 2))
+            wanted, kept = (c + (real and values[c - 1].imag > 0) for c in (k, kept))
             lock = False
             if converged[:wanted].all():
                 lock = locked is None or bool(np.any(scores[:k] < locked - 10 * bounds[:k]))

@@ -67,6 +67,26 @@ def _null_vectors(A: HostOperator, others: Host, V: Host, target: float) -> Host
     return U
 
 
+def _decompose(
+    A: HostOperator, vectors: Host, roots: Host, precision: float
+) -> tuple[Host, Host, Host, Host, Host]:
+    """U, s and V for A on the span of these eigenvectors of A^H A; A^H U; and A^H A times them."""
+    images = A(vectors)
+    if math.sqrt(100 * A.rounding / precision) * roots.max() < roots.min():
+        # With digits to spare, the images are likely orthogonal already. That saves a dense SVD,
+        # whose BLAS threads would go on spinning beside ours.
+        U = images / roots
+        back = A.adjoint(U)
+        overlaps = np.einsum("ij,ik->jk", vectors.conj(), back) / roots[:, None]
+        if np.abs(overlaps - np.eye(len(roots))).max() <= precision:
+            order = np.argsort(-roots, kind="stable")
+            return U[:, order], roots[order], vectors[:, order], back[:, order], back * roots
+    # The square roots of the eigenvalues would have only half the digits of a small value.
+    U, s, Wh = np.linalg.svd(images, full_matrices=False)
+    back = A.adjoint(U)
+    return U, s, vectors @ Wh.conj().T, back, (back * s) @ Wh
+
+
 def find_triplets(search: Search, which: str) -> Triplets:
     problem, A = search.problem, _tall(search)
     gram = A.gram()
@@ -93,10 +113,8 @@ def find_triplets(search: Search, which: str) -> Triplets:
     roots = np.sqrt(np.abs(pairs.values))
     largest = roots.max() if which == "LM" else max(roots.max(), _norm(gram, len(pairs.vectors)))
 
-    # The square roots of the eigenvalues would have only half the digits of a small value.
-    U, s, Wh = np.linalg.svd(A(pairs.vectors), full_matrices=False)
-    V, back = pairs.vectors @ Wh.conj().T, A.adjoint(U)
-    errors = norms((back * s) @ Wh - pairs.vectors * pairs.values)
+    U, s, V, back, squared = _decompose(A, pairs.vectors, roots, problem.precision)
+    errors = norms(squared - pairs.vectors * pairs.values)
     is_accurate = errors <= problem.allowed_error(search.tol) * largest**2
     search.require_converged(pairs._replace(values=roots), is_accurate, "Raise maxiter or ncv.")
 
