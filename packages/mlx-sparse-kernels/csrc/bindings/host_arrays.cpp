@@ -1,10 +1,12 @@
-// Copies of NumPy's arrays and of evaluated ones, made at once, on all threads and in memory that
-// is quick to fault in.
+// Vectors made at once from NumPy's arrays and from evaluated ones, on all threads and in memory
+// that is quick to fault in.
 #include <nanobind/ndarray.h>
 
 #include "backend/cpu/runtime/moves.h"
+#include "backend/cpu/spmm.h"
 #include "bindings/registry.h"
 #include "core/memory.h"
+#include "core/tracing.h"
 
 namespace sparse::builders {
 namespace {
@@ -59,6 +61,25 @@ std::optional<array> join_vectors_now(const Arrays& parts) {
   return out;
 }
 
+// As `spmm` with a vector, but with no derivative. Waking the stream's thread takes as long as such
+// a product. A shorter one is likely part of a longer graph, and a longer one hides that wait.
+std::optional<array> spmv_now(const PatternView& a, const array& values, const array& x) {
+  constexpr int64_t kFewestEntries = 1 << 14, kMostWork = 1 << 20;
+  if (a.size() < kFewestEntries || int64_t{a.size()} + a.rows() > kMostWork) return std::nullopt;
+  for (const array* part : {&a.pattern->outer, &a.pattern->inner, &values, &x}) {
+    if (!is_constant(*part) || !is_readable_vector(*part)) return std::nullopt;
+  }
+  const StreamPolicy& policy = *stream_policy;
+  const bool suits = a.stored_by_row() && values.shape(0) == a.size() &&
+                     x.shape(0) == a.columns() && values.dtype() == x.dtype() &&
+                     mx::issubdtype(x.dtype(), mx::floating);
+  if (!suits || in_transform() || policy.is_gpu(policy.resolve({}))) return std::nullopt;
+  const nb::gil_scoped_release release;
+  array out = new_vector("spmm", a.rows(), x.dtype());
+  cpu::multiply_vector_now(a, values, x, out);
+  return out;
+}
+
 // The type must be the vector's own, or float32 for float64. Nothing if that overflows.
 std::optional<array> import_vector(const std::string& name, HostVector host, mx::Dtype dtype) {
   const nb::gil_scoped_release release;
@@ -76,6 +97,7 @@ std::optional<array> import_vector(const std::string& name, HostVector host, mx:
 const Bindings host_array_bindings([](nb::module_& m) {
   m.def("import_vector", &import_vector);
   m.def("join_vectors_now", &join_vectors_now);
+  m.def("spmv_now", &spmv_now);
   m.def("move_values_now", &move_values_now);
 });
 

@@ -20,7 +20,7 @@ from twins import (
 )
 
 import mlx_sparse_kernels as kernels
-from mlx_sparse_kernels import Pattern, Relation
+from mlx_sparse_kernels import Pattern, Relation, _ext
 
 each_problem = pytest.mark.parametrize("problem", PROBLEMS)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
@@ -224,6 +224,48 @@ def test_vector_operand(rng):
     values, x = random_array(rng, (2, 9)), random_array(rng, (4,))
     expected = e.sum_into_rows(values[..., None] * e.gather_columns(x[:, None]))[..., 0]
     assert_close(kernels.spmm(e.pattern, values, x), expected)
+
+
+def middle_sized(rng, dtype):
+    """Evaluated operands of a product that is computed at once, with a long row, and its result."""
+    row = np.sort(np.r_[rng.integers(0, 900, 14_000), np.full(6_000, 5)])
+    col = rng.integers(0, 700, row.size)
+    pattern = make_entries(row, col, (900, 700), "csr").pattern
+    values, x = exact_array(rng, (row.size,), dtype), exact_array(rng, (700,), dtype)
+    mx.eval(values, x)
+    return pattern, values, x, np.bincount(row, to_numpy(values) * to_numpy(x)[col], 900)
+
+
+@pytest.mark.large
+@pytest.mark.cpu_default
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64, mx.float16, mx.bfloat16], ids=name_of)
+def test_a_vector_product_at_once_has_the_bits_of_a_lazy_one(dtype, rng):
+    pattern, values, x, expected = middle_sized(rng, dtype)
+    lazy = kernels.spmm(pattern, values, x, stream=mx.cpu)
+    assert not _ext.is_available(lazy)
+    assert_close(lazy, expected)
+    strided = mx.repeat(x, 2)[::2]
+    mx.eval(strided)
+    for _ in range(7):  # the last have a plan
+        assert _ext.is_available(product := kernels.spmm(pattern, values, x))
+        assert mx.array_equal(product, lazy)
+    assert mx.array_equal(kernels.spmm(pattern, values, strided), lazy)
+    with pytest.raises(ValueError, match="must have 900 rows"):
+        kernels.spmm(pattern, values, x, transpose=True)
+
+
+@pytest.mark.large
+def test_a_vector_product_of_evaluated_operands_keeps_its_derivatives(rng):
+    pattern, values, x, expected = middle_sized(rng, mx.float32)
+
+    def product(values, x):
+        mx.eval(values, x)
+        return kernels.spmm(pattern, values, x)
+
+    gradients = mx.grad(lambda *operands: product(*operands).sum(), (0, 1))(values, x)
+    assert_close(gradients[0], x[pattern.col])
+    assert_close(gradients[1], np.bincount(np.array(pattern.col), to_numpy(values), 700))
+    assert_close(mx.jvp(product, [values, x], [values, x])[1][0], 2 * expected)
 
 
 @pytest.mark.parametrize("format", FORMATS)

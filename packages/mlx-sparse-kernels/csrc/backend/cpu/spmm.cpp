@@ -36,4 +36,12 @@ Task plan_spmm_by_row(
   return spmm(in.rows(pattern), x, values, plan, result, in);
 }
 
+void multiply_vector_now(const PatternView& a, const array& values, const array& x, array& out) {
+  const int32_t *indptr = data_of<int32_t>(a.pattern->outer),
+                *indices = data_of<int32_t>(a.pattern->inner);
+  spmv_now(
+      {indptr, indices, nullptr, a.rows(), a.columns(), a.size()}, value_type(x.dtype()),
+      values.data<char>(), x.data<char>(), a.summary(unbuilt_spmv_plan), out.data<char>());
+}
+
 }  // namespace sparse::cpu

@@ -39,6 +39,9 @@ def spmm(
 
     Row i of the result is the sum of ``values[p] * x[j]`` over the entries p at (i, j).
 
+    Outside transforms and without `stream`, the CPU multiplies an evaluated vector at once if CSR
+    has from about 16,000 to a million entries. That takes less time than an evaluation would.
+
     Args:
         pattern: Of shape (m, n).
         values: (..., nnz), or None for ones, which makes this a gather or a segment sum.
@@ -55,9 +58,9 @@ def spmm(
         [12.0, 3.0]
     """
     sparsity = _sparsity("spmm", Pattern, pattern, values=values, x=x)
-    return pattern.guard(
-        _ext.spmm(sparsity.transpose() if transpose else sparsity, values, x, stream)
-    )
+    view = sparsity.transpose() if transpose else sparsity
+    product = _ext.spmv_now(view, values, x) if stream is None and values is not None else None
+    return pattern.guard(_ext.spmm(view, values, x, stream) if product is None else product)
 
 
 def sddmm(pattern: Pattern, a: mx.array, b: mx.array, *, stream: StreamOrDevice = None) -> mx.array:

@@ -13,18 +13,6 @@ namespace {
 
 constexpr int64_t kLeastMeanRow = 32, kMostRuns = 32, kLeastRunEntries = 32768, kAhead = 1024;
 
-class HeapScratch final : public Scratch {
- public:
-  Pieces take_pieces(double bytes, int64_t count) override {
-    const int64_t stride = round_up(bytes, kCacheLine);
-    char* start = memory_.emplace_back(new char[stride * count + kCacheLine]).get();
-    return {start + -reinterpret_cast<uintptr_t>(start) % kCacheLine, stride};
-  }
-
- private:
-  std::vector<std::unique_ptr<char[]>> memory_;
-};
-
 // Null if any would change.
 template <class To, class From>
 std::unique_ptr<To[]> narrowed(const From* from, int64_t size) {
@@ -81,15 +69,7 @@ void HostMatrix::multiply(const double* x, double* out) const {
           });
     });
   }
-  const auto operand = [](const double* data, Extents shape, Extents strides) {
-    const int rank = shape.size();
-    return Operand{reinterpret_cast<const char*>(data), sizeof(double), shape, strides, rank};
-  };
-  HeapScratch scratch;
-  spmm(
-      pattern_, operand(x, {pattern_.columns, 1}, {1, 1}), operand(values_, {pattern_.size}, {1}),
-      plan_, {kernels(ValueType::float64), {}, reinterpret_cast<char*>(out), ValueType::float64},
-      scratch)();
+  spmv_now(pattern_, ValueType::float64, values_, x, plan_, out);
 }
 
 void HostMatrix::scatter(const double* x, bool gram, double* out) const {

@@ -29,8 +29,13 @@ Task spmm(
     const Compressed&, const Operand& x, const Operand& values, std::shared_ptr<const SpmvPlan>,
     const Result&, Scratch&);
 
-// The same product, adding each entry to its row in turn. It needs no grouping by output row, but
-// each member of the batch runs on one thread.
+// That for contiguous values and one contiguous vector, at once.
+void spmv_now(
+    const Compressed&, ValueType, const void* values, const void* x,
+    std::shared_ptr<const SpmvPlan>, void* out);
+
+// The same product as `spmm`, adding each entry to its row in turn. It needs no grouping by output
+// row, but each member of the batch runs on one thread.
 Task scatter_spmm(
     const Entries&, bool transposed, const Operand& x, const Operand& values, const Result&,
     Scratch&);

@@ -35,6 +35,18 @@ bool reads_at_random(
   return jumps > kSamples / 2;
 }
 
+class HeapScratch final : public Scratch {
+ public:
+  Pieces take_pieces(double bytes, int64_t count) override {
+    const int64_t stride = round_up(bytes, kCacheLine);
+    char* start = memory_.emplace_back(new char[stride * count + kCacheLine]).get();
+    return {start + -reinterpret_cast<uintptr_t>(start) % kCacheLine, stride};
+  }
+
+ private:
+  std::vector<std::unique_ptr<char[]>> memory_;
+};
+
 struct LongRow {
   int64_t member;
   int32_t row;
@@ -211,6 +223,20 @@ Task spmm(
     if (!long_rows.empty())
       sum_long_rows(pattern, long_rows, width, result, partials, make_piece, multiply);
   };
+}
+
+void spmv_now(
+    const Compressed& pattern, ValueType type, const void* values, const void* x,
+    std::shared_ptr<const SpmvPlan> plan, void* out) {
+  const Result result{kernels(type), {}, static_cast<char*>(out), type};
+  const auto operand = [&](const void* data, Extents shape, Extents strides) {
+    const int rank = shape.size();
+    return Operand{static_cast<const char*>(data), result.kernels.value_size, shape, strides, rank};
+  };
+  HeapScratch scratch;
+  spmm(
+      pattern, operand(x, {pattern.columns, 1}, {1, 1}), operand(values, {pattern.size}, {1}), plan,
+      result, scratch)();
 }
 
 Task scatter_spmm(

@@ -29,7 +29,6 @@ struct SpmmPiece {
   void* out;
   bool out_is_real;  // a partial sum, not yet rounded to the value type
   bool prefetch;     // the rows of x are read at random
-  bool streamed;     // the pattern is too large to stay in cache
 };
 
 struct SpgemmPiece {
