@@ -1,7 +1,8 @@
 """Writing LAS and LAZ: each field as a standard dimension or as extra bytes."""
 
+import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -100,23 +101,29 @@ def _source_extras(source: Any, fields: dict[str, NDArray[Any]], taken: set[str]
     return extras
 
 
-def _new_extras(output: Output, name: str, values: Any, taken: set[str]) -> Iterator[_Extra]:
+def _extra_name(name: str, taken: set[str], fields: Collection[str]) -> str:
+    """The field's name, changed if other programs would mistake or refuse it."""
     # PDAL would show such a field in the place of the standard dimension, even of the labels.
     is_alias = name in {"class", "scanangle", *(n.replace("_", "") for n in taken)} - taken
-    first = f"field_{name}" if is_alias else with_first_letter(name)
-    first = unused_name(first, {*taken, *output.fields}) if first in taken else first
+    plain = f"field_{name}" if is_alias else with_first_letter(name)
+    return unused_name(plain, {*taken, *fields}) if plain in taken else plain
+
+
+def _fitting_label(name: str, in_use: set[str]) -> str:
+    """The name, or if that is too long or in use, its start with a number."""
+    start = name.encode()[: _NAME_BYTES - 4].decode(errors="ignore")
+    labels = itertools.chain([name], (f"{start}_{number}" for number in itertools.count(1)))
+    return next(n for n in labels if len(n.encode()) <= _NAME_BYTES and n not in in_use)
+
+
+def _new_extras(output: Output, name: str, values: Any, taken: set[str]) -> Iterator[_Extra]:
+    """The dimensions for a field. One with another name is described by a note of the field's."""
+    first = _extra_name(name, taken, output.fields)
     parts = [(first, values)] if values.shape[1:] in ((2,), (3,)) else split(first, values)
     # A field that yields its name to a standard dimension does not get it back.
     note = (LAS_NOTE + (first if name in taken else name)).encode()
     for whole, part in parts:
-        label, count = whole, 1
-        while (
-            len(label.encode()) > _NAME_BYTES
-            or label in taken
-            or (label != name and label in output.fields)
-        ):
-            label = whole.encode()[: _NAME_BYTES - 4].decode(errors="ignore") + f"_{count}"
-            count += 1
+        label = _fitting_label(whole, taken | (output.fields.keys() - {name}))
         is_noted = (LAS_NOTE + label).encode() != note
         if is_noted and len(note) > _NAME_BYTES:
             if name in output.required and label != whole:
