@@ -40,6 +40,8 @@ def test_each_missing_part_is_noticed():
 
 @pytest.mark.parametrize("path", [path for path, text in TEXTS.items() if ">>>" in text])
 def test_the_example(path, tmp_path, monkeypatch):
+    if path == "mlx_sparse.csgraph.yen":
+        pytest.importorskip("scipy", minversion="1.14")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     example = doctest.DocTestParser().get_doctest(TEXTS[path], dict(IMPORTED), path, None, 0)

@@ -173,7 +173,7 @@ def entries_of(matrix):
     """By position, since damage can make the shape far too large for a dense matrix."""
     coo = scipy.sparse.coo_array(matrix)
     sums = {}
-    for position, value in zip(zip(*coo.coords, strict=True), coo.data, strict=True):
+    for position, value in zip(zip(coo.row, coo.col, strict=True), coo.data, strict=True):
         sums[position] = sums.get(position, 0) + np.complex64(value)
     return coo.shape, {position: str(value) for position, value in sums.items() if value != 0}
 

@@ -32,8 +32,11 @@ def test_lsqr_gives_all_that_scipys_does(shape, options):
         np.testing.assert_allclose(mine, expected, rtol=1e-5, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize("b", [sp.coo_array(RIGHT), sp.csc_array(RIGHT[:, None])], ids=["1d", "2d"])
-def test_a_sparse_vector_on_the_right(b):
+@pytest.mark.parametrize("shape", [(6,), (6, 1)], ids=["1d", "2d"])
+def test_a_sparse_vector_on_the_right(shape):
+    b = (sp.coo_array if len(shape) == 1 else sp.csc_array)(RIGHT.reshape(shape))
+    if b.shape != shape:
+        pytest.skip("sparse vectors need SciPy 1.13")
     for x in (
         linalg.cg(MATRIX, b, np.ones(6))[0],
         linalg.lsqr(MATRIX, b)[0],

@@ -159,7 +159,9 @@ def test_members_and_right_hand_sides_broadcast(rng):
     for shape in [(6, 1), (3, 1, 6, 2), (2, 1, 1, 2, 6, 9)]:
         b = rng.standard_normal(shape)
         x = factors.solve(as_mlx(b, mx.float64))
-        assert_close(x, np.linalg.solve(matrices.reshape(5, 1, 2, 6, 6), b))
+        # NumPy 1 takes a right side of one axis fewer for vectors.
+        columns = np.array(b, ndmin=5)
+        assert_close(x, np.linalg.solve(matrices.reshape(5, 1, 2, 6, 6), columns))
     assert reused(pattern) == 9
 
 

@@ -37,7 +37,7 @@ def test_a_sweep_through_a_sharp_resonance(count):
     b = np.linspace(0, 1, n)
     real, imag = ms.fromdense(dense.real, dtype=mx.float64), ms.eye(n, dtype=mx.float64) * -1e-8
     x = joined(linalg.spsolve_complex(real, imag, b, 0 * b))
-    wanted = np.linalg.solve(dense, b)
+    wanted = np.array([np.linalg.solve(member, b) for member in dense])
     assert np.abs(x - wanted).max() < 1e-6 * np.abs(wanted).max()
 
 

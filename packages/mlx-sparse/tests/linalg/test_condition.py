@@ -40,7 +40,7 @@ def test_the_estimate_covers_the_true_error(rng, shape, transpose, dtype):
         b = matrix @ random_dense(rng, (matrix.shape[1], 2), dtype)
         factors = kernels.factor(*stored(exact, dtype), "lu" if shape[0] == shape[1] else "qr")
         x = factors.solve(as_mlx(b, dtype), transpose=transpose)
-        wanted = np.linalg.lstsq(matrix, b)[0]
+        wanted = np.linalg.lstsq(matrix, b, rcond=None)[0]
         error = np.abs(to_numpy(x) - wanted).max() / np.abs(wanted).max()
         estimate = factors.rounding_error(x, transpose=transpose).item()
         assert error / 3 < estimate < 2**-24 * condition * 10 * max(shape)

@@ -98,7 +98,8 @@ def test_a_residual_that_has_risen_is_cut_back_to_the_best_point_on_the_way():
     x, info = linalg.cg(sparse(dense, mx.float64), b, maxiter=3, callback=seen.append)
     last = to_numpy(seen[-1])
     assert (info, residual(dense, seen[-1], b) > 50**0.5) == (3, True)
-    assert_near(x, last * np.linalg.lstsq((dense @ last)[:, None], np.ones(50))[0], 1e-10)
+    factor = np.linalg.lstsq((dense @ last)[:, None], np.ones(50), rcond=None)[0]
+    assert_near(x, last * factor, 1e-10)
 
 
 @solvers
