@@ -119,3 +119,9 @@ def test_mlx_scalars_inside_lists_keep_their_gradient(build):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_too_many_values_are_refused_in_the_constructors_name(format):
+    with pytest.raises(ValueError, match=rf"\[{format}_array\] data must have shape"):
+        getattr(ms, f"{format}_array")(([1.0, 2.0, 3.0], ([0, 1], [0, 1])))

@@ -22,7 +22,7 @@ from .._base.dtypes import (
     require_count_fits,
 )
 from .._base.plans import Indices, apply_plan, coo_pattern, flatten_matrix, gather_plan
-from .._base.stored import from_pattern, issparse
+from .._base.stored import CLASSES, assemble, from_pattern, issparse
 from .._ops.convert import canonical as make_canonical
 from .._ops.filter import read_mask
 from .._ops.scipy import from_scipy, is_scipy, wrap_scipy
@@ -152,7 +152,8 @@ def _from_buffers(format: Format, arg: Sequence[Any], shape: Any, dtype: Any) ->
         if shape is None:
             shape = (indptr.size - 1, _extent(indices, operation))[:: 1 if format == "csr" else -1]
         pattern = getattr(Pattern, format)(indices, indptr, shape)
-    a = from_pattern(pattern, as_floating(arg[0], operation, "data", dtype))
+    values = as_floating(arg[0], operation, "data", dtype)
+    a = assemble(CLASSES[pattern.format], pattern, values, operation)
     return a if a.format == format else make_canonical(a, format)
 
 
