@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
+from mlx_sparse_kernels.builders import sort_entries
 from mlx_sparse_kernels.recurrences import State
 from mlx_sparse_kernels.tracing import detach, in_transform, is_traced
 
@@ -62,8 +63,15 @@ def _constant(array: mx.array) -> mx.array:
     return copy
 
 
-def _as_operator(A: LinearMap) -> Any:
-    return A.forward.matrix(A.params) if isinstance(A.forward, SparseAction) else A
+def _as_operator(A: LinearMap, traced: bool) -> Any:
+    if not isinstance(A.forward, SparseAction):
+        return A
+    pattern, values = A.forward.matrix(A.params)
+    if pattern.format == "csr" or traced or pattern.traced or mx.default_device() != mx.cpu:
+        return pattern, values
+    # An adjoint's rows are worth a copy, as the CPU multiplies by columns several times slower.
+    pattern, plan = sort_entries(pattern, "csr")
+    return pattern, _constant(plan.apply(values))
 
 
 def _start(
@@ -85,16 +93,16 @@ def _start(
         "tiny": 2.0**-1022 if b.dtype == mx.float64 else 2.0**-126,
         **{name: settings.options[name] for name in settings.method.options},
     }
-    operators = {"A": _as_operator(A)}
+    operators = {"A": _as_operator(A, traced)}
     if settings.method.least_squares:
-        operators["A.H"] = _as_operator(A.H)
+        operators["A.H"] = _as_operator(A.H, traced)
     kind: Preconditioning = None
     if M is not None and isinstance(M.forward, DiagonalAction):
         column = M.forward.column(M.params).astype(b.dtype)
         columns = mx.broadcast_to(column, (*column.shape[:-1], b.shape[-1]))
         kind, values["diagonal"] = "diagonal", mx.contiguous(columns)
     elif M is not None:
-        kind, operators["M"] = "operator", _as_operator(M)
+        kind, operators["M"] = "operator", _as_operator(M, traced)
     state = record(settings.method, kind, has_guess).start(
         values, operators, reduce=settings.reduce
     )
