@@ -31,6 +31,20 @@ def test_an_unfinished_search_for_repeated_values_raises():
     assert_close(linalg.eigsh(A, 3, maxiter=10)[0], [9, 9, 9])
 
 
+@pytest.mark.parametrize("seed", [35, 82, 169, 367])
+def test_restarts_lose_no_value_from_the_rim_of_a_random_spectrum(seed):
+    rng = np.random.default_rng(seed)
+    n, k, which = (
+        rng.choice(choices).item()
+        for choices in ([100, 200, 300], [1, 3, 6, 8, 10, 15], ["LM", "LM", "LR"])
+    )
+    dense = (rng.normal(size=(n, n)) * (rng.random((n, n)) < 0.05)).astype(np.float32)
+    found = np.array(linalg.eigs(ms.csr_array(dense), k, which=which)[0])
+    size = np.abs if which == "LM" else np.real
+    wanted = np.sort(size(np.linalg.eigvals(dense.astype(float))))[-k:]
+    np.testing.assert_allclose(np.sort(size(found)), wanted, rtol=1e-5)
+
+
 def test_a_symmetric_shape_hides_no_mode():
     path = ms.diags([[-1] * 9, [1] + [2] * 8 + [1], [-1] * 9], [-1, 0, 1])
     for v0 in (None, mx.ones(10)):

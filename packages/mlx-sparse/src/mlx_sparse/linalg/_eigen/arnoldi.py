@@ -243,6 +243,9 @@ class Arnoldi:
     def _rows_to_keep(self, k: int, errors: Host, bounds: Host, may_shorten: bool) -> int:
         """A third of the spare rows, or more if at the last cycle's rate few steps remain."""
         m, before = self._size, self._digits_left
+        if not self._iteration.hermitian:
+            # Its Ritz values wander, so dropping more than half can purge a wanted eigenvector.
+            return (k + m - 1) // 2
         reached, wanted = np.log10(np.maximum([errors[:k], bounds[:k]], np.finfo(float).tiny))
         self._digits_left = left = float(np.max(reached - wanted))
         steps = m
@@ -287,7 +290,7 @@ class Arnoldi:
             if complete:
                 break
 
-            kept = self._rows_to_keep(k, errors, bounds, hermitian and cycle + 1 < cycles)
+            kept = self._rows_to_keep(k, errors, bounds, cycle + 1 < cycles)
             # LAPACK lists the upper of two conjugates first.
             wanted, kept = (c + (real and values[c - 1].imag > 0) for c in (k, kept))
             lock = False
