@@ -63,7 +63,8 @@ std::optional<array> join_vectors_now(const Arrays& parts) {
 
 // As `spmm` with a vector, but with no derivative. Waking the stream's thread takes as long as such
 // a product. A shorter one is likely part of a longer graph, and a longer one hides that wait.
-std::optional<array> spmv_now(const PatternView& a, const array& values, const array& x) {
+// The operands are copies, which keep their memory if another thread assigns to the originals.
+std::optional<array> spmv_now(const PatternView& a, const array values, const array x) {
   constexpr int64_t kFewestEntries = 1 << 14, kMostWork = 1 << 20;
   if (a.size() < kFewestEntries || int64_t{a.size()} + a.rows() > kMostWork) return std::nullopt;
   for (const array* part : {&a.pattern->outer, &a.pattern->inner, &values, &x}) {

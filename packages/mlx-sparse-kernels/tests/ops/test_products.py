@@ -255,6 +255,24 @@ def test_a_vector_product_at_once_has_the_bits_of_a_lazy_one(dtype, rng):
 
 
 @pytest.mark.large
+@pytest.mark.cpu_default
+def test_a_vector_product_at_once_outlives_an_assignment_in_another_thread():
+    n = 200_000
+    pattern, values, x = Pattern.csr(np.arange(n), np.arange(n + 1), (n, n)), mx.ones(n), mx.ones(n)
+    mx.eval(values, x)
+
+    def assign():
+        for value in range(1000):
+            x[:] = mx.array(np.full(n, value, np.float32))
+
+    with ThreadPoolExecutor(1) as pool:
+        assigning = pool.submit(assign)
+        while not assigning.done():
+            assert np.ptp(np.array(kernels.spmm(pattern, values, x))) == 0
+        assigning.result()
+
+
+@pytest.mark.large
 def test_a_vector_product_of_evaluated_operands_keeps_its_derivatives(rng):
     pattern, values, x, expected = middle_sized(rng, mx.float32)
 
