@@ -77,6 +77,8 @@ def race(cases: Callable[[], Iterable[Case]]) -> None:
     for case in cases():
         if only not in case.operation:
             continue
+        # Otherwise a case cycles through the buffers of earlier ones, which are in no cache.
+        mx.clear_cache()
         _check(case)
         times = median_seconds({"ours": lambda case=case: mx.eval(case.ours()), **case.peers})
         ours = times.pop("ours")
