@@ -180,13 +180,14 @@ def result_of(pattern: Pattern, values: mx.array, *operands: SparseArray) -> Spa
     if not pattern.traced:
         if not (history := _history(pattern)):
             direct = [a.pattern for a in operands]
-            older = [weak() for p in direct for q in (p, p.T) for weak in _history(q)[1:]]
+            views = [(p, p.T) for p in direct]
+            older = [weak() for both in views for p in both for weak in _history(p)[1:]]
             recent = [p for p in (*direct, *older) if p is not None and p != pattern][:8]
             alike = [p for p in recent if p.nnz == pattern.nnz]
             # For `A = (A + B).T`. With one operand it would test each conversion for symmetry.
             alike += [p.T for p in alike if len(direct) > 1]
             equal = next((p for p in alike if same_entries(p, pattern)), pattern)
-            history[:] = [ref(p) for p in (equal, *(p.T for p in direct), *recent)]
+            history[:] = [ref(p) for p in (equal, *(flipped for _, flipped in views), *recent)]
         pattern = history[0]() or pattern
     return kernels.pack(CLASSES[pattern.format], values.__copy__(), pattern)
 
