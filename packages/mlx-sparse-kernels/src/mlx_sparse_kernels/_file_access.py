@@ -120,6 +120,8 @@ def check_npy_size(file: IO[bytes], size: int) -> None:
         raise ValueError(f"the header of its array is damaged: {error}") from error
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded.")
+    if dtype.itemsize < 0:  # which only NumPy 1 accepts
+        raise ValueError(f"the header of its array is damaged: it names the type {dtype.str}.")
     needed, held = math.prod(shape) * dtype.itemsize, size - file.tell()
     if needed > held:
         raise ValueError(
