@@ -11,7 +11,7 @@ import mlx_sparse_kernels as kernels
 
 
 def assert_bounded_memory(step):
-    assert_no_growth(memory_after_each(step, range(200)))
+    assert_no_growth(memory_after_each(step, range(200)), last=25)
 
 
 def assert_flat_memory(step):

@@ -25,7 +25,7 @@ def memory_after_each(step, steps):
         gc.enable()
 
 
-def assert_no_growth(series):
-    """The least of the last quarter, because MLX may free a temporary a moment late."""
+def assert_no_growth(series, last):
+    """The least of the `last` steps, because MLX may free a temporary a moment late."""
     count = len(series)
-    assert min(series[-count // 4 :]) <= max(series[: count // 2]), series[:: count // 10]
+    assert min(series[-last:]) <= max(series[: count // 2]), series[:: count // 10]

@@ -29,6 +29,6 @@ def repeat(step, first, times=200):
         live_counts.append(len(live))
 
     with mock.patch.object(Structure, "__init__", counted):
-        assert_no_growth(memory_after_each(advance, range(times)))
-    assert_no_growth(live_counts)
+        assert_no_growth(memory_after_each(advance, range(times)), last=times // 4)
+    assert_no_growth(live_counts, last=times // 4)
     return sum(when >= 10 for when in built)
